@@ -1,0 +1,1 @@
+"""Declarative, typed training of convolutional networks."""

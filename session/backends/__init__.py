@@ -1,0 +1,1 @@
+"""Backends, which run a `Program` on a device."""

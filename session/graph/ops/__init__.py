@@ -1,0 +1,1 @@
+"""Operators, filed by kind. Each is its attributes, its shape rule and its gradient."""

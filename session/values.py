@@ -1,0 +1,26 @@
+"""The base of every setting: a frozen, typed value that survives JSON and TOML."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Value(BaseModel):
+    """A frozen pydantic model that refuses unknown keys and takes its first field by position.
+
+    Declare that field with `Field(kw_only=False)`, so that type checkers allow it too. Values that
+    share a union carry a `kind` literal, which never counts as the first field.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def __init__(self, /, *first: Any, **fields: Any) -> None:
+        if first:
+            name = next((name for name in type(self).model_fields if name != "kind"), None)
+            if name is None or len(first) > 1:
+                allowed = f"only `{name}`" if name else "nothing"
+                raise TypeError(f"{type(self).__name__} takes {allowed} by position")
+            if name in fields:
+                raise TypeError(f"{type(self).__name__} was given `{name}` twice")
+            fields[name] = first[0]
+        super().__init__(**fields)

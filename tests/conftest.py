@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+import pytest
+
+EXTERNAL = "FEI_TEST_DATA"
+
+
+@pytest.fixture(scope="session")
+def mxnet_fixtures():
+    """Results recorded from MXNet 1.9.1."""
+    return Path(__file__).parent / "fixtures" / "mxnet"
+
+
+@pytest.fixture(scope="session")
+def external():
+    """Finds an entry of the folder of test data that the project cannot ship, or skips the test.
+
+    The entries are `public` (other people's MXNet files), `photos` and `cifar-10-batches-bin`.
+    """
+
+    def find(name):
+        if EXTERNAL not in os.environ:
+            pytest.skip(f"{EXTERNAL} is not set")
+        path = Path(os.environ[EXTERNAL]) / name
+        assert path.exists(), f"{EXTERNAL} is set, but {path} is missing"
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def hub(external):
+    """Lets a test download models from huggingface.co, which only the full test run does."""
+    external(".")
