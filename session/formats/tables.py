@@ -1,0 +1,68 @@
+"""Delimited text, with whichever separator its maker chose."""
+
+import csv
+import io
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from session.errors import FormatError
+from session.formats.text import read_text
+
+_SEPARATORS = "\t;,| "  # a tie goes to the first, which is the least likely to be part of a value
+_SNIFFED_ROWS = 200
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def read_rows(path: str | os.PathLike[str]) -> list[Row]:
+    """The rows that hold anything, each cell stripped, without the empty cells at their ends."""
+    text = read_text(path)
+    if hint := _EXCEL_HINT.match(text):
+        separator, text = hint[1], text[hint.end() - 1 :]
+    else:
+        separator = _sniff(text[: 1 << 16])
+    try:
+        return list(_split(text, separator))
+    except (csv.Error, ValueError) as error:
+        raise FormatError(f"{path}: is not a table ({error}). Check its quotes.") from error
+
+
+def _split(text: str, separator: str) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    for cells in reader:
+        cells = [cell.strip() for cell in cells]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield Row(reader.line_num, cells)
+
+
+def _sniff(start: str) -> str:
+    """The separator that cuts most rows into one number of cells. `csv.Sniffer` picks letters."""
+
+    def agreeing_rows(separator: str) -> float:
+        widths = Counter(len(row.cells) for row in islice(_split(start, separator), _SNIFFED_ROWS))
+        count = max((count for width, count in widths.items() if width > 1), default=0)
+        return count / 2 if separator == " " else count  # spaces are common inside values
+
+    return max(_SEPARATORS, key=agreeing_rows)
+
+
+def parse_number(cell: str) -> float | None:
+    """The number in a cell, with a decimal point or a decimal comma, or None."""
+    return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else None
+
+
+def parse_whole(cell: str) -> int | None:
+    """The whole number from 0 up in a cell, also when written as 3.000000, or None."""
+    number = parse_number(cell)
+    return int(number) if number is not None and number >= 0 and number.is_integer() else None
