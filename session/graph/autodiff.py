@@ -1,0 +1,47 @@
+"""Reverse-mode differentiation. A gradient is more terms, so it is pruned and fused like any other."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from session.graph.op import Op, Term
+from session.graph.ops.arithmetic import Add
+from session.graph.ops.loss import Loss
+
+
+@dataclass(frozen=True)
+class Applied:
+    """One node of a network as a step computes it."""
+
+    name: str
+    op: Op
+    sources: tuple[str, ...]
+    inputs: tuple[Term, ...]
+    result: Term
+
+
+def differentiate(
+    nodes: Sequence[Applied], wanted: Collection[str], gradients: dict[str, Term]
+) -> Iterator[str]:
+    """Adds to `gradients`, which starts with those of the outputs, all that lead to `wanted`.
+
+    The gradients are those of the summed losses. Yields each node's name before making its terms.
+    """
+    leads_to_wanted = _downstream(wanted, {node.name: node.sources for node in nodes})
+    for node in reversed(nodes):
+        # A loss makes its own gradient and ignores any that reaches it.
+        dy = node.result if isinstance(node.op, Loss) else gradients.get(node.name)
+        if dy is None or leads_to_wanted.isdisjoint(node.sources):
+            continue
+        yield node.name
+        parts = node.op.gradient(node.result, dy, *node.inputs)
+        for source, part in zip(node.sources, parts, strict=True):
+            if part is not None and source in leads_to_wanted:
+                gradients[source] = Add()(gradients[source], part) if source in gradients else part
+
+
+def _downstream(names: Collection[str], sources: Mapping[str, Sequence[str]]) -> set[str]:
+    reached = set(names)
+    for name, inputs in sources.items():
+        if not reached.isdisjoint(inputs):
+            reached.add(name)
+    return reached

@@ -1,0 +1,98 @@
+"""Losses. Each outputs a prediction, and sends back the gradient of its loss summed over samples."""
+
+import math
+from dataclasses import dataclass
+
+from session.errors import GraphError
+from session.graph.op import Gradients, Op, Role, Shape, Term
+from session.graph.ops.activation import Activation, Softmax
+from session.graph.ops.arithmetic import Add, ScalarAffine
+from session.graph.ops.checks import require_between, require_channels
+from session.graph.ops.shape import Flatten, reshaped
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loss(Op):
+    """An output with a label. `weight` scales its loss among the others."""
+
+    weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_between(self, -math.inf, math.inf, weight=self.weight)
+
+    @property
+    def roles(self) -> tuple[Role, ...]:
+        return ("label",)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SoftmaxOutput(Loss):
+    """Probabilities (N, K) over all axes after the first, with the cross-entropy as the loss.
+
+    The target is 1 - smoothing on the label and smoothing / (K - 1) on each other class. A sample's
+    loss is scaled by its class's weight, and is 0 where its label is `ignore_label`. With
+    `mean_over_valid` the batch's mean counts only the samples that are not ignored.
+    """
+
+    smoothing: float = 0.0
+    class_weights: tuple[float, ...] | None = None
+    ignore_label: float | None = None
+    mean_over_valid: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_between(self, 0, 1, smoothing=self.smoothing)
+        for weight in self.class_weights or ():
+            require_between(self, 0, math.inf, class_weights=weight)
+
+    def implied(self, x: Shape, /) -> dict[Role, Shape]:
+        require_channels(x)
+        return {"label": x[:1]}
+
+    def shape(self, *inputs: Shape) -> Shape:
+        samples, classes = Flatten().shape(inputs[0])
+        if self.class_weights is not None and len(self.class_weights) != classes:
+            raise GraphError(f"{len(self.class_weights)} class weights for {classes} classes.")
+        return (samples, classes)
+
+    def expand(self, *inputs: Term) -> Term:
+        return Softmax()(Flatten().expand(inputs[0]))
+
+    def gradient(self, y: Term, dy: Term, *inputs: Term) -> Gradients:
+        x, label = inputs
+        return reshaped(CrossEntropyGradient(self)(y, label), x.shape), None
+
+
+@dataclass(frozen=True)
+class CrossEntropyGradient(Op):
+    """The gradient of `forward` for the logits, from the probabilities and the labels."""
+
+    forward: SoftmaxOutput
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ElementwiseLoss(Loss):
+    """A loss whose gradient is prediction - label, averaged over each sample's outputs."""
+
+    def implied(self, x: Shape, /) -> dict[Role, Shape]:
+        return {"label": x}
+
+    def gradient(self, y: Term, dy: Term, *inputs: Term) -> Gradients:
+        error = Add()(y, ScalarAffine(-1.0)(inputs[1]))
+        return ScalarAffine(self.weight / math.prod(y.shape[1:]))(error), None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SigmoidOutput(_ElementwiseLoss):
+    """sigmoid(x), with the binary cross-entropy as the loss."""
+
+    def expand(self, *inputs: Term) -> Term:
+        return Activation("sigmoid")(inputs[0])
+
+
+@dataclass(frozen=True, kw_only=True)
+class SquaredError(_ElementwiseLoss):
+    """x itself, with (x - label) ** 2 / 2 as the loss."""
+
+    def expand(self, *inputs: Term) -> Term:
+        return inputs[0]
