@@ -1,0 +1,105 @@
+"""Data sets from arrays in memory."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from session.data.dataset import Dataset
+from session.data.labels import Labels, encode_names, encode_values
+from session.data.stores import ArrayStore
+from session.errors import ConfigError, DataError
+
+Layout = Literal["NCHW", "NHWC"]
+_CHANNEL_COUNTS = (1, 3, 4)
+
+
+def from_arrays(
+    images: Any,
+    labels: Any = None,
+    *,
+    classes: Iterable[str] | None = None,
+    layout: Layout | None = None,
+) -> Dataset:
+    """A data set of `images`, which are neither copied nor rescaled.
+
+    `images` is (N, C, H, W), (N, H, W, C), (N, H, W) for grey images, or (N, F) for flat features.
+    Four axes are read as NHWC when the last has 1, 3 or 4 entries, the second has not, and the
+    last two differ; otherwise as NCHW. `layout` overrules that.
+
+    `labels` are class names, class numbers, or any other numbers for a regression or sigmoid head.
+    `classes` orders the names, or names the numbers.
+    """
+    dataset = array_dataset(images, labels, layout=layout)
+    return dataset if classes is None else dataset.with_classes(classes)
+
+
+def array_dataset(
+    images: Any, labels: Any, *, layout: Layout | None = None, origin: str | None = None
+) -> Dataset:
+    """`from_arrays`, for arrays that came from the file `origin`."""
+    samples = _to_numpy(images, "images")
+    if samples.dtype.kind not in "biuf":
+        raise DataError(f"images: expected numbers, got values of type {samples.dtype}.")
+    if not 2 <= samples.ndim <= 4 or samples.size == 0:
+        raise DataError(
+            f"images: got the shape {samples.shape}. Expected at least one sample, as "
+            "(N, C, H, W), (N, H, W, C), (N, H, W) or (N, features)."
+        )
+    store = ArrayStore(_channels_first(samples, layout), origin)
+    if labels is None:
+        return Dataset(store, None)
+    return Dataset(store, *_encode(_to_numpy(labels, "labels"), len(samples)))
+
+
+def _to_numpy(value: Any, what: str) -> NDArray[Any]:
+    try:
+        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+            return np.from_dlpack(value)
+        return np.asarray(value)
+    except (ValueError, TypeError, RuntimeError, BufferError) as error:
+        raise DataError(
+            f"{what}: expected one array on the host, with samples of one shape ({error})"
+        ) from error
+
+
+def _channels_first(samples: NDArray[Any], layout: Layout | None) -> NDArray[Any]:
+    if layout not in (None, "NCHW", "NHWC"):
+        raise ConfigError(f"layout: expected 'NCHW' or 'NHWC', got {layout!r}.")
+    if samples.ndim != 4:
+        if layout:
+            raise DataError(f"images: the layout {layout} has 4 axes; got {samples.shape}.")
+        return samples[:, None] if samples.ndim == 3 else samples
+    _, second, third, last = samples.shape
+    looks_nhwc = last in _CHANNEL_COUNTS and second not in _CHANNEL_COUNTS and third != last
+    if layout == "NHWC" or (layout is None and looks_nhwc):
+        return samples.transpose(0, 3, 1, 2)
+    return samples
+
+
+def _encode(labels: NDArray[Any], count: int) -> tuple[Labels, tuple[str, ...]]:
+    if labels.shape[:1] != (count,) or labels.size == 0:
+        raise DataError(
+            f"labels: got the shape {labels.shape} for {count:,} images. Expected one row for each."
+        )
+    if labels.dtype.kind == "O":  # as pandas gives them
+        labels = _unboxed(labels)
+    if labels.dtype.kind in "biuf":
+        return encode_values(labels)
+    if labels.dtype.kind not in "UST" or labels.size != count:
+        raise DataError(
+            f"labels: expected numbers, or one name for each image; got {labels.dtype} values of "
+            f"shape {labels.shape}."
+        )
+    names = labels.reshape(-1).tolist()
+    return encode_names([n.decode(errors="replace") if isinstance(n, bytes) else n for n in names])
+
+
+def _unboxed(labels: NDArray[Any]) -> NDArray[Any]:
+    for row, label in enumerate(labels.reshape(len(labels), -1)[:, 0]):
+        if label is None or isinstance(label, str) != isinstance(labels.flat[0], str):
+            raise DataError(
+                f"labels: sample {row} has the label {label!r}. Expected all names or all numbers."
+            )
+    return _to_numpy(labels.tolist(), "labels")

@@ -1,0 +1,170 @@
+"""A data set: images, their labels and the names of their classes."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from session.data.draws import Purpose, permutation, whole_number
+from session.data.labels import Labels, checked_classes, listed, numbered, numbers_among
+from session.data.stores import ArrayStore, Store
+from session.errors import ConfigError, DataError
+
+_MEASURED_PICTURES = 64
+
+
+class Dataset:
+    """Samples in a fixed order. `load` and `from_arrays` make one; its methods give new ones.
+
+    `dataset[i]` is `(image, label)`, with the image as (C, H, W).
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        labels: Labels | None,
+        classes: tuple[str, ...] = (),
+        rows: NDArray[np.int64] | None = None,
+    ) -> None:
+        self._store = store
+        self._rows = np.arange(len(store)) if rows is None else rows
+        self._labels = labels
+        self._classes = classes
+        if labels is not None:
+            labels.flags.writeable = False
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> tuple[NDArray[Any], Any]:
+        image = np.array(self._store.image(self._rows[index]), order="C")
+        return image, None if self._labels is None else self._labels[index].copy()
+
+    def __repr__(self) -> str:
+        return f"<Dataset of {len(self):,} samples in {len(self._classes):,} classes>"
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The name of each class number. Empty where the labels are not classes."""
+        return self._classes
+
+    @property
+    def named_classes(self) -> bool:
+        """False where the classes are only "0", "1" and so on."""
+        return self._classes != numbered(len(self._classes))
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        """Class numbers as int64, or other targets as float32."""
+        if self._labels is None:
+            raise DataError("This data set has no labels.")
+        return self._labels
+
+    @property
+    def channels(self) -> int | None:
+        """None where the samples are not images."""
+        if isinstance(self._store, ArrayStore):
+            return self._store.array.shape[1] if self._store.array.ndim == 4 else None
+        return 3
+
+    @cached_property
+    def image_size(self) -> tuple[int, int] | None:
+        """The (height, width) that the images share, judged from 64 of them, or None."""
+        if isinstance(self._store, ArrayStore):
+            shape = self._store.array.shape
+            return (shape[2], shape[3]) if len(shape) == 4 else None
+        spread = np.linspace(0, len(self) - 1, min(len(self), _MEASURED_PICTURES), dtype=int)
+        sizes = map(self._store.size, self._rows[spread])
+        first = next(sizes)
+        return first if all(size == first for size in sizes) else None
+
+    def name_of(self, index: int) -> str:
+        """Where a sample came from: its path, or its place in a file."""
+        return self._store.name(self._rows[index])
+
+    def subset(self, indices: ArrayLike) -> "Dataset":
+        """The samples at `indices`, or where a mask is true, with the same classes."""
+        if np.size(indices) == 0:
+            raise DataError("subset: selects no sample.")
+        try:
+            chosen = np.arange(len(self))[np.asarray(indices)].reshape(-1)
+        except IndexError as error:
+            raise DataError(f"subset: {error}.") from error
+        if len(chosen) == 0:
+            raise DataError("subset: selects no sample.")
+        labels = None if self._labels is None else self._labels[chosen]
+        return Dataset(self._store, labels, self._classes, self._rows[chosen])
+
+    def split(self, fraction: float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
+        """`(rest, held_out)`, where `held_out` has about `fraction` of each class.
+
+        Each class is in both parts where their sizes allow it. A lone sample stays in `rest`.
+        """
+        if not 0 < fraction < 1:
+            raise ConfigError(f"split: expected a fraction between 0 and 1, got {fraction}.")
+        if len(self) < 2:
+            raise DataError("split: one sample cannot be split. Add more data.")
+        count = min(max(round(fraction * len(self)), 1), len(self) - 1)
+        held = self._choose(count, (Purpose.SPLIT, whole_number(seed, "seed")), spare_last=True)
+        return self.subset(~held), self.subset(held)
+
+    def limit(self, count: int) -> "Dataset":
+        """At most `count` samples, taken from all classes in proportion; always the same ones."""
+        count = whole_number(count, "limit", least=1)
+        if count >= len(self):
+            return self
+        return self.subset(self._choose(count, (Purpose.LIMIT,), spare_last=False))
+
+    def with_classes(self, classes: Iterable[str]) -> "Dataset":
+        """The same samples, numbered by another list of classes, which must hold all that occur.
+
+        Classes that are only numbers take the names at those positions.
+        """
+        classes = checked_classes(classes)
+        if classes == self._classes:
+            return self
+        self._require_classes()
+        used, first, positions = np.unique(self.labels, return_index=True, return_inverse=True)
+        numbers = numbers_among([self._classes[label] for label in used], classes)
+        if None in numbers:
+            unknown = numbers.index(None)
+            raise DataError(
+                f"{self.name_of(first[unknown])}: its class, {self._classes[used[unknown]]!r}, is "
+                f"not among the {len(classes):,} known classes ({listed(classes)}). "
+                "Rename that class or leave its samples out."
+            )
+        return Dataset(self._store, np.array(numbers, np.int64)[positions], classes, self._rows)
+
+    def _require_classes(self) -> None:
+        if self._classes:
+            return
+        if self.labels.ndim > 1:
+            raise DataError(
+                f"{self.name_of(0)}: has {self.labels[0].size} label values, and classifying "
+                "needs one class number for each sample."
+            )
+        odd = (self.labels % 1 != 0) | (self.labels < 0)
+        index = int(odd.argmax() if odd.any() else self.labels.argmax())
+        raise DataError(
+            f"{self.name_of(index)}: has the label {self.labels[index]:g}, and classifying needs "
+            "whole numbers that count the classes from 0."
+        )
+
+    def _choose(self, count: int, key: tuple[int, ...], *, spare_last: bool) -> NDArray[np.bool_]:
+        """A mask of `count` random samples, shared among the classes in proportion to their sizes.
+
+        A sample's turn is the share of its class that is taken before it, so every class gives
+        one sample before any gives two.
+        """
+        shuffled = permutation(key, len(self))
+        groups = self.labels[shuffled] if self._classes else np.zeros(len(self), np.int64)
+        sizes = np.bincount(groups)
+        ranks = np.empty(len(self), np.int64)
+        ranks[np.argsort(groups, kind="stable")] = np.arange(len(self))
+        ranks -= (np.cumsum(sizes) - sizes)[groups]
+        turns = ranks / sizes[groups] + (spare_last & (ranks == sizes[groups] - 1))
+        mask = np.zeros(len(self), np.bool_)
+        mask[shuffled[np.argsort(turns, kind="stable")[:count]]] = True
+        return mask

@@ -1,0 +1,80 @@
+"""Labels as users give them, turned into class numbers with names, or into float targets."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from session.errors import DataError
+
+MAX_CLASSES = 1_000_000
+
+Labels = NDArray[np.int64] | NDArray[np.float32]
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    """The names of classes that have only numbers."""
+    return tuple(map(str, range(count)))
+
+
+def is_number(name: str) -> bool:
+    return name.isascii() and name.isdigit() and len(name) < 19
+
+
+def in_class_order(names: Iterable[str]) -> tuple[str, ...]:
+    """The different names, sorted as Gluon and torchvision do; but by value if all are numbers."""
+    ordered = sorted(set(names))
+    return tuple(sorted(ordered, key=int) if all(map(is_number, ordered)) else ordered)
+
+
+def encode_names(names: Sequence[str]) -> tuple[Labels, tuple[str, ...]]:
+    classes = in_class_order(names)
+    numbers = {name: number for number, name in enumerate(classes)}
+    return np.array([numbers[name] for name in names], np.int64), classes
+
+
+def encode_values(values: NDArray[Any]) -> tuple[Labels, tuple[str, ...]]:
+    """Numbers keep their values. One whole number a sample, from 0 up, is a class."""
+    finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
+    if not finite.all():
+        sample = finite.argmin()
+        raise DataError(f"labels: sample {sample} has the label {values[sample]}. Remove it.")
+    whole = values.dtype.kind != "f" or bool((values % 1 == 0).all())
+    if values.ndim == 1 and whole and values.min() >= 0 and int(values.max()) < MAX_CLASSES:
+        return values.astype(np.int64), numbered(int(values.max()) + 1)
+    return values.astype(np.float32), ()
+
+
+def checked_classes(classes: Iterable[object]) -> tuple[str, ...]:
+    if isinstance(classes, str):
+        raise DataError(f"classes: expected a list of names, got the one string {classes!r}.")
+    names = tuple(map(str, classes))
+    if not names:
+        raise DataError("classes: the list is empty.")
+    return names
+
+
+def numbers_among(used: Sequence[str], classes: Sequence[str]) -> list[int | None]:
+    """Each used name's number among `classes`, or None where it has none.
+
+    A name matches a name. Where `classes` are words and the labels only numbers, as in a record
+    file, a number is a position in the list.
+    """
+    if all(map(is_number, used)) and not set(used) <= set(classes):
+        by_position = not all(map(is_number, classes))
+        if by_position:
+            return [int(name) if int(name) < len(classes) else None for name in used]
+    counts = Counter(classes)
+    # ImageNet has two classes called "crane", so a repeat is a fault only where it is used.
+    if repeated := [name for name in used if counts[name] > 1]:
+        raise DataError(f"classes: {repeated[0]!r} is listed more than once, so it has no number.")
+    numbers = {name: number for number, name in enumerate(classes)}
+    return [numbers.get(name) for name in used]
+
+
+def listed(names: Sequence[object], most: int = 8) -> str:
+    """A few names for a message."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + rest
