@@ -1,4 +1,4 @@
-"""The errors that a user can cause. Each message names the cause and, where there is one, the remedy."""
+"""The errors that a user can cause. A message names the cause, and any remedy."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -48,6 +48,6 @@ class DivergenceError(SessionError):
 
 
 def did_you_mean(wanted: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known names nearest to `wanted`, or nothing when none are known."""
+    """A sentence that offers the known names nearest to `wanted`, if any are known."""
     nearest = get_close_matches(wanted, list(known), n=3, cutoff=0)
     return f" Did you mean {' or '.join(f'{name!r}' for name in nearest)}?" if nearest else ""

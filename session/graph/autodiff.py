@@ -1,4 +1,4 @@
-"""Reverse-mode differentiation. A gradient is more terms, so it is pruned and fused like any other."""
+"""Reverse-mode differentiation. A gradient is more terms, which the compiler prunes and fuses."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,10 +21,10 @@ class Applied:
 
 def differentiate(
     nodes: Sequence[Applied], wanted: Collection[str], gradients: dict[str, Term]
-) -> Iterator[str]:
+) -> Iterator[tuple[str, Term]]:
     """Adds to `gradients`, which starts with those of the outputs, all that lead to `wanted`.
 
-    The gradients are those of the summed losses. Yields each node's name before making its terms.
+    The gradients are those of the summed losses. Yields each one with the node that made it.
     """
     leads_to_wanted = _downstream(wanted, {node.name: node.sources for node in nodes})
     for node in reversed(nodes):
@@ -32,11 +32,11 @@ def differentiate(
         dy = node.result if isinstance(node.op, Loss) else gradients.get(node.name)
         if dy is None or leads_to_wanted.isdisjoint(node.sources):
             continue
-        yield node.name
         parts = node.op.gradient(node.result, dy, *node.inputs)
         for source, part in zip(node.sources, parts, strict=True):
             if part is not None and source in leads_to_wanted:
                 gradients[source] = Add()(gradients[source], part) if source in gradients else part
+                yield node.name, gradients[source]
 
 
 def _downstream(names: Collection[str], sources: Mapping[str, Sequence[str]]) -> set[str]:

@@ -27,7 +27,7 @@ class Term:
     op: Op
     inputs: tuple[Term, ...]
     shape: Shape
-    birth: int = field(default_factory=lambda: next(_births))
+    birth: float = field(default_factory=lambda: next(_births))
 
     def __repr__(self) -> str:
         return f"<{self.op.kind} {self.shape}>"

@@ -1,4 +1,4 @@
-"""Losses. Each outputs a prediction, and sends back the gradient of its loss summed over samples."""
+"""Losses. Each outputs a prediction, and sends back the gradient of its summed loss."""
 
 import math
 from dataclasses import dataclass

@@ -20,7 +20,7 @@ def _rows(table: Term) -> list[Term]:
 
 @dataclass(frozen=True)
 class NormCoefficients(Op):
-    """From mean, variance, gamma and beta, three rows: scale, shift and 1 / sqrt(variance + eps)."""
+    """From mean, variance, gamma and beta, three rows: scale, shift and 1 / deviation."""
 
     eps: float
     fix_gamma: bool
@@ -85,12 +85,10 @@ class BatchNorm(Op):
         scale, shift, _ = _rows(self._coefficients(*inputs)[1])
         return ChannelAffine()(inputs[0], scale, shift)
 
-    def moved_statistics(self, *inputs: Term) -> list[tuple[Term, Term]]:
-        """Each running statistic that a training step moves, with its next value."""
-        if self.use_global_stats:
-            return []
+    def moved_statistics(self, *inputs: Term) -> list[Term]:
+        """The running mean and variance after a step that normalises by the batch's."""
         pairs = zip(inputs[3:], _rows(Moments()(inputs[0])), strict=True)
-        return [(old, MovingAverage(self.momentum)(old, batch)) for old, batch in pairs]
+        return [MovingAverage(self.momentum)(old, batch) for old, batch in pairs]
 
     def gradient(self, y: Term, dy: Term, *inputs: Term) -> Gradients:
         x = inputs[0]

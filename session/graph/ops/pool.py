@@ -40,7 +40,7 @@ class Pool(Op):
         return (*x[:2], *counts)
 
     def spans(self, x: Shape, axis: int) -> list[int]:
-        """The divisor of a sum is the product of its window's spans along axes 0 and 1 of the map."""
+        """Each window's extent down (0) or across (1). Their product divides its sum."""
         count = self.shape(x)[2 + axis]
         if self.reduction != "avg":
             return [1] * count

@@ -1,0 +1,72 @@
+"""The backend that runs every instruction with its reference kernel."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from session.backends.base import REFERENCE, Backend, Executable, Memory, Stretch
+from session.backends.reference.interpreter import interpret
+from session.backends.reference.registry import ArrayModule
+from session.backends.reference.update import adam, sgd
+from session.compiler.layout import Array
+from session.compiler.program import Phase, Program
+from session.graph.ops.update import SgdRule, UpdateRule
+
+
+class _Interpreted(Executable):
+    def __init__(self, xp: ArrayModule, program: Program) -> None:
+        self._xp = xp
+        self.kernels = [REFERENCE] * len(program.instructions)
+
+    def bind(self, memory: Memory) -> None:
+        self._memory = memory
+
+    def run(self, phase: Phase) -> None:
+        for instruction in self._memory.program.instructions:
+            if instruction.phase == phase:
+                interpret(self._xp, instruction, self._memory)
+
+
+class ReferenceBackend(Backend):
+    """Unfused and in NCHW, on NumPy or on a module that mimics it, such as CuPy."""
+
+    name = REFERENCE
+
+    def __init__(self, dtype: str = "float32", xp: ArrayModule = np) -> None:
+        self.dtype = np.dtype(dtype)
+        self._xp = xp
+
+    def zeros(self, size: int) -> Array:
+        return self._xp.zeros(size, self.dtype)
+
+    def to_device(self, values: NDArray[Any]) -> Array:
+        return self._xp.asarray(values)
+
+    def to_host(self, values: Array) -> NDArray[Any]:
+        return super().to_host(values if self._xp is np else self._xp.asnumpy(values))
+
+    def prepare(self, program: Program) -> Executable:
+        return _Interpreted(self._xp, program)
+
+    def norm(self, values: Array) -> float:
+        return float(self._xp.sqrt((values.astype(self._xp.float64) ** 2).sum()))
+
+    def update(
+        self,
+        rule: UpdateRule,
+        weights: Array,
+        gradients: Array,
+        state: Sequence[Array],
+        stretches: Sequence[Stretch],
+        scale: float,
+    ) -> None:
+        for stretch in stretches:
+            span = slice(stretch.start, stretch.stop)
+            arrays = (weights[span], scale * gradients[span], [slot[span] for slot in state])
+            with np.errstate(all="ignore"):
+                if isinstance(rule, SgdRule):
+                    sgd(self._xp, rule, stretch, *arrays)
+                else:
+                    adam(self._xp, rule, stretch, *arrays)

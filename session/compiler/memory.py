@@ -1,0 +1,125 @@
+"""Plans the arena: every array gets an offset, and memory is reused once its last reader has run."""
+
+import bisect
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from session.compiler.layout import Layout
+from session.compiler.program import Instruction, Place, aligned
+from session.graph.op import Term
+from session.graph.ops.arithmetic import Copy
+from session.graph.ops.channel import Row
+
+#: Smaller arrays keep their memory. Reusing it would save little and splinter the large holes.
+_SMALL = 4096
+
+
+class _Heap:
+    """A best-fit allocator of offsets."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._holes: list[tuple[int, int]] = []
+
+    def take(self, size: int) -> int:
+        fitting = [hole for hole in self._holes if hole[1] - hole[0] >= size]
+        if fitting:
+            start, stop = min(fitting, key=lambda hole: hole[1] - hole[0])
+            self._holes.remove((start, stop))
+            if start + size < stop:
+                bisect.insort(self._holes, (start + size, stop))
+            return start
+        at_top = self._holes and self._holes[-1][1] == self.size
+        start = self._holes.pop()[0] if at_top else self.size
+        self.size = start + size
+        return start
+
+    def give_back(self, start: int, size: int) -> None:
+        stop = start + size
+        index = bisect.bisect(self._holes, (start, stop))
+        if index < len(self._holes) and self._holes[index][0] == stop:
+            stop = self._holes.pop(index)[1]
+        if index > 0 and self._holes[index - 1][1] == start:
+            start = self._holes.pop(index - 1)[0]
+        bisect.insort(self._holes, (start, stop))
+
+
+def plan_memory(
+    instructions: Sequence[Instruction],
+    placed: Mapping[Term, Place],
+    kept: Collection[Term],
+    layout: Layout,
+) -> tuple[list[Instruction], dict[Term, Place], int]:
+    """The instructions that are more than a view, every term's place, and the arena's size.
+
+    Terms in `placed` live outside the arena, and those in `kept` stay until the end. A term that
+    no instruction writes is there from the start.
+    """
+    views: dict[Term, tuple[Term, int]] = {}
+    work = []
+    for instruction in instructions:
+        term = instruction.output
+        if term.op.is_view and _can_share(term, placed, layout):
+            owner, offset = views.get(term.inputs[0], (term.inputs[0], 0))
+            index = term.op.index if isinstance(term.op, Row) else 0
+            views[term] = (owner, offset + index * math.prod(term.shape))
+        else:
+            work.append(instruction)
+
+    def owner_of(term: Term) -> Term:
+        return views[term][0] if term in views else term
+
+    last_use = {
+        owner_of(term): index
+        for index, instruction in enumerate(work)
+        for term in (*instruction.reads(), *instruction.writes())
+    }
+    last_use |= {owner_of(term): len(work) for term in kept}
+    sizes = {term: aligned(layout.size(term.shape)) for term in last_use if term not in placed}
+    dying = defaultdict(list)
+    for term, size in sizes.items():
+        if size >= _SMALL:
+            dying[last_use[term]].append(term)
+
+    heap = _Heap()
+    written = {term for instruction in work for term in instruction.writes()}
+    offsets = {
+        term: heap.take(size)
+        for term, size in sizes.items()
+        if size < _SMALL or term not in written
+    }
+    for index, instruction in enumerate(work):
+        reads = [owner_of(term) for term in instruction.reads()]
+        for term in _read_in_step(instruction):
+            if term in dying[index] and reads.count(term) == 1 and instruction.output in sizes:
+                # Its cache lines have just been read, so writing them costs no further miss.
+                offsets[instruction.output] = offsets[term]
+                dying[index].remove(term)
+                break
+        for term in instruction.writes():
+            if term in sizes and term not in offsets:
+                offsets[term] = heap.take(sizes[term])
+        for term in dying[index]:
+            heap.give_back(offsets[term], sizes[term])
+
+    places = {**placed, **{term: Place("arena", at, layout) for term, at in offsets.items()}}
+    for term, (owner, offset) in views.items():
+        places[term] = replace(places[owner], offset=places[owner].offset + offset, layout=layout)
+    return work, places, heap.size
+
+
+def _can_share(view: Term, placed: Mapping[Term, Place], layout: Layout) -> bool:
+    (source,) = view.inputs
+    source_layout = placed[source].layout if source in placed else layout
+    return source_layout.is_row_order(source.shape) and layout.is_row_order(view.shape)
+
+
+def _read_in_step(instruction: Instruction) -> Iterator[Term]:
+    """The tensors of which the instruction reads each element just as it writes that element."""
+    if instruction.epilogue is not None:
+        return (part.tensor for part in instruction.epilogue.parts[1:])
+    if isinstance(instruction.op, Copy):
+        return (part.tensor for part in instruction.operands[0].parts)
+    return iter(())

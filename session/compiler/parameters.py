@@ -1,0 +1,59 @@
+"""The flat buffer of a network's parameters, which all of its programs share."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from session.compiler.layout import Layout, Target
+from session.compiler.program import aligned
+from session.graph.op import Shape
+from session.graph.ops.linear import Conv
+from session.graph.ops.norm import BatchNorm
+from session.graph.symbol import Graph, Parameter
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One parameter's stretch of the buffer."""
+
+    shape: Shape
+    layout: Layout
+    offset: int
+
+    @property
+    def stop(self) -> int:
+        return self.offset + self.layout.size(self.shape)
+
+
+class ParameterTable:
+    """Puts the trainable parameters first, so that gradients and optimizer state can mirror them."""
+
+    def __init__(
+        self, graph: Graph, shapes: Mapping[str, Shape], fixed: Collection[str], target: Target
+    ) -> None:
+        self.fixed = frozenset(fixed)
+        self.trainable = tuple(
+            name
+            for name, parameter in graph.parameters.items()
+            if name not in self.fixed and can_learn(parameter)
+        )
+        uses = Counter(source.name for node in graph.nodes for source in node.inputs)
+        self.slots: dict[str, Slot] = {}
+        self.size = 0
+        for name in dict.fromkeys([*self.trainable, *graph.parameters]):
+            parameter, layout = graph.parameters[name], Layout()
+            if parameter.role == "weight" and uses[name] == 1:
+                op = parameter.layer.op
+                layout = target.filter_layout(
+                    shapes[name], op.groups if isinstance(op, Conv) else 1
+                )
+            self.slots[name] = Slot(shapes[name], layout, self.size)
+            self.size = aligned(self.slots[name].stop)
+        self.trainable_size = aligned(self.slots[self.trainable[-1]].stop) if self.trainable else 0
+
+
+def can_learn(parameter: Parameter) -> bool:
+    """Whether a gradient can change this parameter."""
+    op = parameter.layer.op
+    unused = parameter.role == "gamma" and isinstance(op, BatchNorm) and op.fix_gamma
+    return not (parameter.is_statistic or unused)

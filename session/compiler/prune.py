@@ -1,0 +1,25 @@
+"""Keeps only the terms that a result needs, each in the first phase that needs it."""
+
+from collections.abc import Iterable, Mapping
+
+from session.compiler.program import Blend, Instruction, Phase
+from session.graph.op import Given, Term
+
+
+def prune(results: Mapping[Phase, Iterable[Term]], layers: Mapping[Term, str]) -> list[Instruction]:
+    """One instruction for each needed term that is computed, in the order to run them."""
+    instructions = []
+    seen: set[Term] = set()
+    for phase, roots in results.items():
+        needed, pending = [], list(roots)
+        while pending:
+            if (term := pending.pop()) not in seen:
+                seen.add(term)
+                needed.append(term)
+                pending += term.inputs
+        instructions += [
+            Instruction(layers[term], phase, term.op, tuple(map(Blend.of, term.inputs)), term)
+            for term in sorted(needed, key=lambda term: term.birth)
+            if not isinstance(term.op, Given)
+        ]
+    return instructions

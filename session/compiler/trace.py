@@ -1,0 +1,108 @@
+"""The first pass: a graph, with its gradient when training, as terms that have kernels."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from session.compiler.parameters import ParameterTable
+from session.graph.autodiff import Applied, differentiate
+from session.graph.op import Given, Op, Shape, Term, Variable
+from session.graph.ops.dropout import Dropout
+from session.graph.ops.loss import Loss
+from session.graph.ops.norm import BatchNorm, values_per_channel
+from session.graph.symbol import Graph, Symbol
+
+
+@dataclass(frozen=True)
+class Request:
+    """Which step to compile. `inputs` may name inner nodes, and the step then starts from them."""
+
+    inputs: tuple[tuple[str, Shape], ...]
+    outputs: tuple[str, ...]
+    training: bool = False
+    input_grads: tuple[str, ...] = ()
+
+
+@dataclass
+class Step:
+    """The results of a step, and the layer that each term behind them belongs to.
+
+    Training computes the network's own outputs, the `heads`, whichever `outputs` are asked for.
+    """
+
+    outputs: list[Term] = field(default_factory=list)
+    heads: list[Term] = field(default_factory=list)
+    statistics: list[tuple[str, Term]] = field(default_factory=list)
+    gradients: dict[str, Term] = field(default_factory=dict)
+    layers: dict[Term, str] = field(default_factory=dict)
+
+    def claim(self, layer: str, result: Term) -> None:
+        """Credits `layer` with the terms behind `result` that belong to no layer yet."""
+        pending = [result]
+        while pending:
+            if (term := pending.pop()) not in self.layers:
+                self.layers[term] = layer
+                pending += term.inputs
+
+
+def trace(graph: Graph, parameters: ParameterTable, request: Request) -> Step:
+    given = dict(request.inputs)
+    heads = [output.name for output in graph.outputs] if request.training else []
+    wanted = [*request.outputs, *heads]
+    stored = {name: slot.shape for name, slot in parameters.slots.items()}
+    shapes = graph.infer_shapes(stored | given, wanted)
+
+    step = Step()
+    values: dict[str, Term] = {}
+    applied: list[Applied] = []
+    for node in graph.needed_for(wanted, given):
+        name = node.name
+        if name in given or isinstance(node.op, Variable):
+            values[name] = Given(shapes[name], name, "parameter" if name in stored else "input")()
+        else:
+            sources = tuple(source.name for source in node.inputs)
+            inputs = tuple(values[source] for source in sources)
+            op = _as_it_acts(node, shapes, parameters.fixed, request.training)
+            values[name] = op.expand(*inputs)
+            applied.append(Applied(name, op, sources, inputs, values[name]))
+        step.claim(name, values[name])
+    step.outputs = [values[name] for name in request.outputs]
+    step.heads = [values[name] for name in heads]
+
+    if request.training:
+        _add_statistics(step, applied, parameters.fixed)
+        gradients = {
+            name: Given(shapes[name], name, "output_grad")()
+            for name in heads
+            if not isinstance(graph[name].op, Loss)
+        }
+        learnt = [*parameters.trainable, *request.input_grads]
+        for name, term in [*gradients.items(), *differentiate(applied, learnt, gradients)]:
+            step.claim(name, term)
+        step.gradients = {name: gradients[name] for name in learnt if name in gradients}
+    return step
+
+
+def _as_it_acts(
+    node: Symbol, shapes: Mapping[str, Shape], fixed: frozenset[str], training: bool
+) -> Op:
+    if not training:
+        return node.op.for_inference()
+    if isinstance(node.op, Dropout):
+        return replace(node.op, salt=zlib.crc32(node.name.encode(errors="replace")))
+    if isinstance(node.op, BatchNorm):
+        # One value has no variance: normalising by it would give beta and spoil the statistics.
+        is_lone = values_per_channel(shapes[node.name]) == 1
+        if is_lone or fixed.issuperset(source.name for source in node.inputs[3:]):
+            return node.op.for_inference()
+    return node.op
+
+
+def _add_statistics(step: Step, applied: list[Applied], fixed: frozenset[str]) -> None:
+    for node in applied:
+        if isinstance(node.op, BatchNorm) and not node.op.use_global_stats:
+            moved = node.op.moved_statistics(*node.inputs)
+            for name, term in zip(node.sources[3:], moved, strict=True):
+                if name not in fixed:
+                    step.statistics.append((name, term))
+                    step.claim(node.name, term)

@@ -1,0 +1,278 @@
+"""One device's copy of a network: its parameters, optimizer state and compiled programs.
+
+A replica takes and gives host arrays in NCHW. It trusts its caller to have checked them, and its
+gradients are those of the loss summed over the batch.
+"""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from session.backends.base import REFERENCE, Backend, Executable, Memory, Stretch
+from session.compiler.compile import compile_program
+from session.compiler.cost import flops
+from session.compiler.layout import Array
+from session.compiler.parameters import ParameterTable
+from session.compiler.program import Program, aligned
+from session.compiler.trace import Request
+from session.errors import ConfigError
+from session.graph.op import Shape
+from session.graph.ops.update import UpdateRule
+from session.graph.symbol import Graph
+
+Arrays = dict[str, NDArray[Any]]
+
+#: Each batch size has a program. Few recur, so the ones used longest ago are dropped.
+_MAX_PROGRAMS = 12
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    """One instruction: its layer, its phase, what it computes and how."""
+
+    name: str
+    phase: str
+    kernel: str
+    flops: int
+    reference: bool
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a step runs, and the bytes of all the arrays that it needs."""
+
+    kernels: tuple[KernelInfo, ...]
+    flops: int
+    peak_bytes: int
+
+
+@dataclass
+class _Compiled:
+    program: Program
+    executable: Executable
+    memory: Memory | None = None
+
+    @property
+    def arena_size(self) -> int:
+        return self.program.arena_size + self.executable.workspace
+
+
+class Replica:
+    def __init__(
+        self,
+        graph: Graph,
+        parameter_shapes: Mapping[str, Shape],
+        *,
+        fixed: frozenset[str],
+        input_grads: tuple[str, ...],
+        backend: Backend,
+    ) -> None:
+        self._graph, self._input_grads, self._backend = graph, input_grads, backend
+        self._table = ParameterTable(graph, parameter_shapes, fixed, backend)
+        self.trainable = self._table.trainable
+        self._parameters = backend.zeros(self._table.size)
+        self._gradients = backend.zeros(self._table.trainable_size)
+        self._state: dict[str, Array] = {}
+        self._compiled: dict[Request, _Compiled] = {}
+        # Inference has its own arena, so that it can run between a forward and a backward pass.
+        self._arenas = {training: backend.zeros(0) for training in (False, True)}
+        self._pending: tuple[Executable, Memory, Request] | None = None
+
+    def read(self, names: Iterable[str] | None = None) -> Arrays:
+        """Copies of parameters, in MXNet's layouts."""
+        return self._unpack(self._parameters, self._graph.parameters if names is None else names)
+
+    def write(self, values: Mapping[str, NDArray[Any]]) -> None:
+        self._pack(self._parameters, values)
+
+    def read_gradients(self) -> Arrays:
+        return self._unpack(self._gradients, self.trainable)
+
+    def read_state(self) -> dict[str, Arrays]:
+        """The optimizer's arrays, by slot and parameter."""
+        return {slot: self._unpack(flat, self.trainable) for slot, flat in self._state.items()}
+
+    def write_state(self, state: Mapping[str, Mapping[str, NDArray[Any]]]) -> None:
+        """Replaces the optimizer's arrays. Trainable parameters that `state` lacks get zeros."""
+        self.clear_state()
+        for slot, values in state.items():
+            self._pack(self._slot(slot), {n: values[n] for n in self.trainable if n in values})
+
+    def clear_state(self) -> None:
+        self._state = {}
+
+    def infer(
+        self, inputs: Mapping[str, NDArray[Any]], outputs: Sequence[str]
+    ) -> list[NDArray[Any]]:
+        """The nodes named, in inference mode. `inputs` may name inner nodes to start from."""
+        executable, memory = self._ready(self._request(_shapes(inputs), outputs, training=False))
+        return self._run_forward(executable, memory, inputs)
+
+    def forward(
+        self,
+        inputs: Mapping[str, NDArray[Any]],
+        *,
+        noise_key: tuple[int, ...],
+        outputs: Sequence[str] | None = None,
+    ) -> list[NDArray[Any]]:
+        """The forward phase of a training step, which changes no parameter."""
+        self._pending = None
+        request = self._request(_shapes(inputs), outputs, training=True)
+        executable, memory = self._ready(request)
+        if (key := memory.program.noise_key) is not None:
+            digest = hashlib.blake2b(repr(tuple(map(int, noise_key))).encode(), digest_size=8)
+            memory.write(key, self._backend.to_device(np.frombuffer(digest.digest(), "<u2")))
+        results = self._run_forward(executable, memory, inputs)
+        self._pending = (executable, memory, request)
+        return results
+
+    def commit_statistics(self) -> None:
+        """Moves the running statistics towards those of the last forward pass."""
+        self._last_forward()[0].run("statistics")
+
+    def backward(self, output_grads: Mapping[str, NDArray[Any]], *, accumulate: bool) -> Arrays:
+        """Fills or adds to the gradient buffer, and gives the gradients of `input_grads`."""
+        executable, memory, request = self._last_forward()
+        self._pending = None
+        for name, term in memory.program.output_gradients.items():
+            given = output_grads[name] if name in output_grads else np.zeros(term.shape)
+            memory.write(term, self._backend.to_device(given))
+        earlier = self._gradients.copy() if accumulate else None
+        executable.run("backward")
+        if earlier is not None:
+            self._gradients += earlier
+        reached, shapes = memory.program.input_gradients, dict(request.inputs)
+        return {
+            name: self._backend.to_host(memory.read(reached[name]))
+            if name in reached
+            else np.zeros(shapes[name], self._backend.dtype)
+            for name in self._input_grads
+        }
+
+    def update(
+        self,
+        rule: UpdateRule,
+        rates: Mapping[str, tuple[float, float]],
+        *,
+        scale: float,
+        clip_norm: float | None,
+    ) -> None:
+        """One optimizer step, with each trainable parameter's (rate, decay) in `rates`.
+
+        The gradient is multiplied by `scale`, and then shrunk to a norm of at most `clip_norm`.
+        """
+        if clip_norm is not None:
+            norm = scale * self._backend.norm(self._gradients)
+            if norm > clip_norm:
+                scale *= clip_norm / norm
+        stretches: list[Stretch] = []
+        for name in self.trainable:
+            slot = self._table.slots[name]
+            if stretches and (stretches[-1].lr, stretches[-1].decay) == rates[name]:
+                stretches[-1] = replace(stretches[-1], stop=aligned(slot.stop))
+            else:
+                stretches.append(Stretch(slot.offset, aligned(slot.stop), *rates[name]))
+        state = [self._slot(slot) for slot in rule.slots]
+        self._backend.update(rule, self._parameters, self._gradients, state, stretches, scale)
+
+    def describe(
+        self, input_shapes: Mapping[str, Shape], *, training: bool, state_slots: int = 0
+    ) -> Description:
+        """The plan of a step. It compiles no kernel and allocates no arena."""
+        compiled = self._compile(self._request(input_shapes, None, training))
+        kernels = tuple(
+            KernelInfo(
+                name=instruction.layer,
+                phase=instruction.phase,
+                kernel=instruction.op.kind if kernel == REFERENCE else kernel,
+                flops=flops(instruction),
+                reference=kernel == REFERENCE,
+            )
+            for instruction, kernel in zip(
+                compiled.program.instructions, compiled.executable.kernels, strict=True
+            )
+        )
+        mirrors = (1 + state_slots) * self._table.trainable_size if training else 0
+        elements = self._table.size + mirrors + compiled.arena_size
+        total = sum(kernel.flops for kernel in kernels)
+        return Description(kernels, total, elements * self._backend.dtype.itemsize)
+
+    def _request(
+        self, shapes: Mapping[str, Shape], outputs: Sequence[str] | None, training: bool
+    ) -> Request:
+        names = [output.name for output in self._graph.outputs] if outputs is None else outputs
+        input_grads = self._input_grads if training else ()
+        return Request(tuple(sorted(shapes.items())), tuple(names), training, input_grads)
+
+    def _compile(self, request: Request) -> _Compiled:
+        compiled = self._compiled.pop(request, None)
+        if compiled is None:
+            program = compile_program(self._graph, self._table, request, self._backend)
+            compiled = _Compiled(program, self._backend.prepare(program))
+        self._compiled[request] = compiled
+        if len(self._compiled) > _MAX_PROGRAMS:
+            del self._compiled[next(iter(self._compiled))]
+        return compiled
+
+    def _ready(self, request: Request) -> tuple[Executable, Memory]:
+        compiled = self._compile(request)
+        if compiled.memory is None:
+            if self._arenas[request.training].size < compiled.arena_size:
+                self._grow_arena(request, compiled.arena_size)
+            arena = self._arenas[request.training]
+            memory = Memory(
+                compiled.program,
+                {"parameters": self._parameters, "gradients": self._gradients, "arena": arena},
+            )
+            compiled.executable.bind(memory)
+            compiled.memory = memory
+        return compiled.executable, compiled.memory
+
+    def _grow_arena(self, request: Request, size: int) -> None:
+        # The old arena goes first, with the programs bound to it, so that both never coexist.
+        self._compiled = {
+            other: compiled
+            for other, compiled in self._compiled.items()
+            if other.training != request.training or compiled.memory is None
+        }
+        self._arenas[request.training] = self._backend.zeros(0)
+        self._arenas[request.training] = self._backend.zeros(size)
+
+    def _run_forward(
+        self, executable: Executable, memory: Memory, inputs: Mapping[str, NDArray[Any]]
+    ) -> list[NDArray[Any]]:
+        for name, term in memory.program.inputs.items():
+            memory.write(term, self._backend.to_device(inputs[name]))
+        executable.run("forward")
+        return [self._backend.to_host(memory.read(term)) for term in memory.program.outputs]
+
+    def _last_forward(self) -> tuple[Executable, Memory, Request]:
+        if self._pending is None:
+            raise ConfigError("backward() needs a forward_train() of its own before it.")
+        return self._pending
+
+    def _slot(self, name: str) -> Array:
+        if name not in self._state:
+            self._state[name] = self._backend.zeros(self._table.trainable_size)
+        return self._state[name]
+
+    def _unpack(self, flat: Array, names: Iterable[str]) -> Arrays:
+        slots = {name: self._table.slots[name] for name in names}
+        return {
+            name: self._backend.to_host(slot.layout.read(flat[slot.offset : slot.stop], slot.shape))
+            for name, slot in slots.items()
+        }
+
+    def _pack(self, flat: Array, values: Mapping[str, NDArray[Any]]) -> None:
+        for name, array in values.items():
+            slot = self._table.slots[name]
+            on_device = self._backend.to_device(array)
+            slot.layout.write(flat[slot.offset : slot.stop], slot.shape, on_device)
+
+
+def _shapes(inputs: Mapping[str, NDArray[Any]]) -> dict[str, Shape]:
+    return {name: values.shape for name, values in inputs.items()}
