@@ -4,6 +4,7 @@ from session.data.arrays import from_arrays
 from session.data.dataset import Dataset
 from session.data.loader import Loader
 from session.data.preprocessing import Preprocessing
+from session.data.splits import load
 from session.data.transforms import (
     CenterCrop,
     ColorJitter,
@@ -26,4 +27,5 @@ __all__ = [
     "Resize",
     "ResizedCrop",
     "from_arrays",
+    "load",
 ]

@@ -39,18 +39,18 @@ def array_dataset(
     images: Any, labels: Any, *, layout: Layout | None = None, origin: str | None = None
 ) -> Dataset:
     """`from_arrays`, for arrays that came from the file `origin`."""
-    samples = _to_numpy(images, "images")
+    samples, source = _to_numpy(images, "images"), origin or "images"
     if samples.dtype.kind not in "biuf":
-        raise DataError(f"images: expected numbers, got values of type {samples.dtype}.")
+        raise DataError(f"{source}: expected numbers, got values of type {samples.dtype}.")
     if not 2 <= samples.ndim <= 4 or samples.size == 0:
         raise DataError(
-            f"images: got the shape {samples.shape}. Expected at least one sample, as "
+            f"{source}: got the shape {samples.shape}. Expected at least one sample, as "
             "(N, C, H, W), (N, H, W, C), (N, H, W) or (N, features)."
         )
     store = ArrayStore(_channels_first(samples, layout), origin)
     if labels is None:
         return Dataset(store, None)
-    return Dataset(store, *_encode(_to_numpy(labels, "labels"), len(samples)))
+    return Dataset(store, *_encode(_to_numpy(labels, "labels"), len(samples), origin or "labels"))
 
 
 def _to_numpy(value: Any, what: str) -> NDArray[Any]:
@@ -78,19 +78,19 @@ def _channels_first(samples: NDArray[Any], layout: Layout | None) -> NDArray[Any
     return samples
 
 
-def _encode(labels: NDArray[Any], count: int) -> tuple[Labels, tuple[str, ...]]:
+def _encode(labels: NDArray[Any], count: int, source: str) -> tuple[Labels, tuple[str, ...]]:
     if labels.shape[:1] != (count,) or labels.size == 0:
         raise DataError(
-            f"labels: got the shape {labels.shape} for {count:,} images. Expected one row for each."
+            f"{source}: expected a label for each of {count:,} images, got the shape {labels.shape}."
         )
     if labels.dtype.kind == "O":  # as pandas gives them
         labels = _unboxed(labels)
     if labels.dtype.kind in "biuf":
-        return encode_values(labels)
+        return encode_values(labels, source)
     if labels.dtype.kind not in "UST" or labels.size != count:
         raise DataError(
-            f"labels: expected numbers, or one name for each image; got {labels.dtype} values of "
-            f"shape {labels.shape}."
+            f"{source}: expected numbers as labels, or one name for each image; got "
+            f"{labels.dtype} values of shape {labels.shape}."
         )
     names = labels.reshape(-1).tolist()
     return encode_names([n.decode(errors="replace") if isinstance(n, bytes) else n for n in names])

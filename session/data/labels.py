@@ -35,12 +35,12 @@ def encode_names(names: Sequence[str]) -> tuple[Labels, tuple[str, ...]]:
     return np.array([numbers[name] for name in names], np.int64), classes
 
 
-def encode_values(values: NDArray[Any]) -> tuple[Labels, tuple[str, ...]]:
+def encode_values(values: NDArray[Any], source: str) -> tuple[Labels, tuple[str, ...]]:
     """Numbers keep their values. One whole number a sample, from 0 up, is a class."""
     finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
     if not finite.all():
         sample = finite.argmin()
-        raise DataError(f"labels: sample {sample} has the label {values[sample]}. Remove it.")
+        raise DataError(f"{source}: sample {sample} has the label {values[sample]}. Remove it.")
     whole = values.dtype.kind != "f" or bool((values % 1 == 0).all())
     if values.ndim == 1 and whole and values.min() >= 0 and int(values.max()) < MAX_CLASSES:
         return values.astype(np.int64), numbered(int(values.max()) + 1)
@@ -62,10 +62,9 @@ def numbers_among(used: Sequence[str], classes: Sequence[str]) -> list[int | Non
     A name matches a name. Where `classes` are words and the labels only numbers, as in a record
     file, a number is a position in the list.
     """
-    if all(map(is_number, used)) and not set(used) <= set(classes):
-        by_position = not all(map(is_number, classes))
-        if by_position:
-            return [int(name) if int(name) < len(classes) else None for name in used]
+    only_numbers = all(map(is_number, used)) and not all(map(is_number, classes))
+    if only_numbers and not set(used) <= set(classes):
+        return [int(name) if int(name) < len(classes) else None for name in used]
     counts = Counter(classes)
     # ImageNet has two classes called "crane", so a repeat is a fault only where it is used.
     if repeated := [name for name in used if counts[name] > 1]:

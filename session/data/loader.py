@@ -54,7 +54,7 @@ class Loader:
         least_names = 1 if dataset._labels is None else 2
         if isinstance(names, str) or not least_names <= len(set(names)) == len(names) <= 2:
             raise ConfigError(
-                f"names: expected one name for the images and another for the labels, got {names!r}."
+                f"names: expected two different names, for images and labels; got {names!r}."
             )
         self.dataset = dataset
         self.batch_size = whole_number(batch_size, "batch_size", least=1)

@@ -66,8 +66,8 @@ class FileStore(EncodedStore):
 
 
 class RecordStore(EncodedStore):
-    def __init__(self, path: Path, offsets: Sequence[int]) -> None:
-        self._origin = str(path)
+    def __init__(self, path: Path, offsets: Sequence[int], origin: str | None = None) -> None:
+        self._origin = origin or str(path)
         self._path = path.absolute()
         self._offsets = offsets
 

@@ -1,0 +1,159 @@
+"""Which rows of a list are samples, and which of its columns hold their files and labels."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from session.data.decoding import SUFFIXES
+from session.data.labels import listed
+from session.data.parts import TRAIN_WORDS, VAL_WORDS, Reading
+from session.errors import DataError
+from session.formats.tables import Row, parse_whole, read_rows
+
+# Headings, in order of preference, without case, spaces or underscores.
+_FILE_HEADINGS = (
+    *("path", "filepath", "imagepath", "file", "filename", "image", "imagename", "imageid"),
+    *("img", "picture", "photo", "id"),
+)
+_LABEL_HEADINGS = ("label", "labels", "class", "classname", "category", "target", "y")
+_INDEX_HEADINGS = ("", "id", "index", "idx", "no", "row", "unnamed0")
+_PICTURE_SUFFIXES = tuple(SUFFIXES)
+
+
+class Entry(NamedTuple):
+    line: int
+    file: str
+    labels: list[str]
+    part: str = ""
+
+
+class _Table(NamedTuple):
+    header: Row | None
+    rows: list[Row]
+    file_column: int
+
+
+def read_lst_entries(path: Path, reading: Reading) -> list[Entry]:
+    """MXNet's lists: an index, one or more labels, then the file."""
+    table = _read_table(path, reading)
+    first = min(column for column in range(table.file_column + 1) if any(_cells(table, column)))
+    if table.file_column - first < 2:  # not MXNet's order of columns, whatever the file's name
+        return _entries_by_column(table, path, reading)
+    for row in table.rows:
+        if len(row.cells) != table.file_column + 1:
+            raise DataError(
+                f"{path}, line {row.line}: expected an index, {table.file_column - first - 1} "
+                f"label(s) and a file; found {row.cells}."
+            )
+    return [Entry(row.line, row.cells[-1], row.cells[first + 1 : -1]) for row in table.rows]
+
+
+def read_csv_entries(path: Path, reading: Reading) -> list[Entry]:
+    return _entries_by_column(_read_table(path, reading), path, reading)
+
+
+def _read_table(path: Path, reading: Reading) -> _Table:
+    rows = [row for row in read_rows(path) if not _is_comment(row)]
+    votes = Counter(i for row in rows for i, cell in enumerate(row.cells) if _names_picture(cell))
+    if votes:
+        column = votes.most_common(1)[0][0]
+        start = next(i for i, row in enumerate(rows) if _names_picture(_cell(row, column)))
+    else:  # the names have no suffix, so a heading must say which column they are in
+        headed = (i for i, row in enumerate(rows) if _find(row, _FILE_HEADINGS) is not None)
+        start = next(headed, len(rows)) + 1
+        if start >= len(rows):
+            raise DataError(
+                f"{path}: lists no picture. Expected a row such as `cats/1.jpg,cat` for each."
+            )
+        column = _find(rows[start - 1], _FILE_HEADINGS) or 0
+    above = [row for row in rows[:start] if len(row.cells) > 1]
+    labelled = (row for row in above if _find(row, _LABEL_HEADINGS) is not None)
+    header = next(labelled, above[-1] if above else None)
+    if others := [row.line for row in rows[:start] if row is not header]:
+        reading.notes.append(f"{path}: line(s) {listed(others)} name no picture, and were skipped.")
+    # Lists that were joined repeat their header.
+    samples = [row for row in rows[start:] if header is None or row.cells != header.cells]
+    return _Table(header, samples, column)
+
+
+def _entries_by_column(table: _Table, path: Path, reading: Reading) -> list[Entry]:
+    width = _checked_width(table, path)
+    others = [i for i in range(width) if i != table.file_column and any(_cells(table, i))]
+    part_column = next((i for i in others if len(others) > 1 and _holds_parts(table, i)), None)
+    others = [column for column in others if column != part_column]
+    label_column = _find(table.header, _LABEL_HEADINGS)
+    if label_column is None or label_column == table.file_column:
+        unnumbered = [column for column in others if not _counts_rows(table, column)]
+        candidates = others if len(others) == 1 else unnumbered
+        if len(candidates) != 1:
+            found = "several columns that could be the label" if others else "no labels"
+            raise DataError(
+                f"{path}: has {found}: line {table.rows[0].line} is {table.rows[0].cells}. "
+                "Give each picture its class, in a column with the heading `label`."
+            )
+        label_column = candidates[0]
+    if len(others) > 1:
+        heading = _cell(table.header, label_column) or f"number {label_column + 1}"
+        reading.notes.append(f"{path}: the labels are taken from the column {heading}.")
+    return [
+        Entry(
+            row.line,
+            _cell(row, table.file_column),
+            [_cell(row, label_column)],
+            "" if part_column is None else _cell(row, part_column).lower(),
+        )
+        for row in table.rows
+    ]
+
+
+def _checked_width(table: _Table, path: Path) -> int:
+    """A row with a cell too many has a separator inside a value, and would be misread."""
+    usual = Counter(len(row.cells) for row in table.rows).most_common(1)[0][0]
+    width = len(table.header.cells) if table.header else usual
+    for row in table.rows:
+        if len(row.cells) > width:
+            raise DataError(
+                f"{path}, line {row.line}: has {len(row.cells)} cells where {width} are expected: "
+                f"{row.cells}. Put quotes around a value that holds the separator."
+            )
+    return width
+
+
+def _holds_parts(table: _Table, column: int) -> bool:
+    """Whether the column says train, val or test; its few other values are reported later."""
+    cells = _cells(table, column)
+    return 2 * sum(cell.lower() in (*TRAIN_WORDS, *VAL_WORDS) for cell in cells) > len(cells)
+
+
+def _counts_rows(table: _Table, column: int) -> bool:
+    if table.header:
+        return _plain(_cell(table.header, column)) in _INDEX_HEADINGS
+    numbers = {parse_whole(cell) for cell in _cells(table, column)}
+    return column == 0 and None not in numbers and len(numbers) == len(table.rows)
+
+
+def _find(header: Row | None, headings: tuple[str, ...]) -> int | None:
+    found = [_plain(cell) for cell in header.cells] if header else []
+    return next((found.index(heading) for heading in headings if heading in found), None)
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading).lower()
+
+
+def _cell(row: Row | None, column: int) -> str:
+    return row.cells[column] if row and column < len(row.cells) else ""
+
+
+def _cells(table: _Table, column: int) -> list[str]:
+    return [_cell(row, column) for row in table.rows]
+
+
+def _names_picture(cell: str) -> bool:
+    return cell.lower().endswith(_PICTURE_SUFFIXES)
+
+
+def _is_comment(row: Row) -> bool:
+    headed = _find(row, _LABEL_HEADINGS) is not None
+    return row.cells[0].startswith("#") and not headed and not any(map(_names_picture, row.cells))

@@ -1,0 +1,112 @@
+"""Downloads and archives, turned into local files. Each is either complete or absent."""
+
+import hashlib
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from session.errors import DataError
+from session.formats.archive import unpack
+from session.formats.atomic import atomic_write, write_error
+
+logger = logging.getLogger(__name__)
+
+CACHE_VARIABLE = "FEI_CACHE_DIR"
+TIMEOUT_SECONDS = 30
+_ATTEMPTS = 3
+
+
+def cached_download(url: str) -> Path:
+    """The file at `url`, fetched the first time and kept in the cache."""
+    try:
+        parts = urlsplit(url)
+    except ValueError as error:
+        raise DataError(f"{url}: is not a valid address ({error}).") from error
+    if parts.scheme not in ("http", "https"):
+        raise DataError(f"{url}: only http and https are fetched. Copy the data to a local folder.")
+    name = unquote(parts.path).rpartition("/")[2]
+    name = "".join(letter if letter.isalnum() or letter in ".-" else "_" for letter in name)
+    target = _cache_entry(url) / (name.strip(".")[-100:] or "download")
+    if not target.exists():
+        download(url, target)
+    return target
+
+
+def cached_unpack(archive: Path) -> Path:
+    """A folder in the cache with the archive's files. A changed archive is unpacked anew."""
+    status = archive.stat()
+    folder = _cache_entry(f"{archive.resolve()} {status.st_size} {status.st_mtime_ns}")
+    if not folder.exists():
+        logger.info("Unpacking %s into %s", archive, folder)
+        with scratch_folder(folder.parent) as scratch:
+            unpack(archive, scratch)
+            publish(scratch, folder)
+    return folder
+
+
+def download(url: str, target: Path) -> None:
+    """Fetches `url`, trying again when a transfer breaks off."""
+    import pooch
+
+    # Messages are shown and stored, and an address may carry a password or a token.
+    scheme, _, rest = url.partition("?")[0].partition("://")
+    host, slash, path = rest.partition("/")
+    shown = f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
+    logger.info("Downloading %s", shown)
+    fetch = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS, chunk_size=1 << 16)
+    with atomic_write(target) as stream:
+        for attempt in range(1, _ATTEMPTS + 1):
+            stream.seek(0)
+            stream.truncate()
+            try:
+                fetch(url, stream, None)
+                return
+            except (OSError, ValueError) as error:
+                if isinstance(getattr(error, "errno", None), int):
+                    raise  # the disk's, for `atomic_write` to explain; those of requests have none
+                if stream.tell() == 0 or attempt == _ATTEMPTS:
+                    cause = _cause(error, stream.tell())
+                    raise DataError(f"{shown}: cannot be downloaded: {cause}.") from error
+
+
+def _cause(error: Exception, received: int) -> str:
+    if received:
+        return f"the transfer broke off after {received:,} bytes, {_ATTEMPTS} times. Try again"
+    if (response := getattr(error, "response", None)) is not None:
+        return f"the server answered {response.status_code} {response.reason}"
+    return f"there is no network, or the server cannot be reached ({type(error).__name__})"
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """A new folder on the disk of `parent`, removed afterwards unless it was published."""
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=parent))
+    except OSError as error:
+        raise write_error(parent, error) from error
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def publish(finished: Path, folder: Path) -> None:
+    """Gives a finished folder its name, unless another process got there first."""
+    try:
+        finished.rename(folder)
+    except OSError as error:
+        if not folder.is_dir():
+            raise write_error(folder, error) from error
+
+
+def _cache_entry(key: str) -> Path:
+    from platformdirs import user_cache_path
+
+    root = Path(os.environ.get(CACHE_VARIABLE) or user_cache_path("fei-session"))
+    return root / "data" / hashlib.sha256(os.fsencode(key)).hexdigest()[:16]

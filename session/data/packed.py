@@ -1,0 +1,139 @@
+"""Data sets packed into a few files: RecordIO, CIFAR, MNIST and NumPy archives."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from session.data.arrays import array_dataset
+from session.data.dataset import Dataset
+from session.data.labels import encode_values, listed
+from session.data.parts import TRAIN_WORDS, VAL_WORDS, Parts, Reading
+from session.data.stores import RecordStore
+from session.errors import DataError
+from session.formats import cifar
+from session.formats.idx import read_idx
+from session.formats.npz import read_npz
+from session.formats.recordio import ImageRecord, iter_records, read_index
+
+MNIST_IMAGES = re.compile(r"images([-.])idx3(?=-ubyte(\.gz)?$)")
+_ROLES = {
+    "images": ("x", "image", "images", "data", "features", "arr0"),
+    "labels": ("y", "label", "labels", "target", "targets", "arr1"),
+    "classes": ("classes", "classnames", "labelnames"),
+}
+
+
+def read_record_file(path: Path, reading: Reading, origin: str | None = None) -> Dataset:
+    """The records in the file's order: all, or those that an `.idx` beside it lists."""
+    labels = {
+        offset: np.atleast_1d(ImageRecord.unpack(payload, f"{path}, record {row}").label).tolist()
+        for row, (offset, payload) in enumerate(iter_records(path))
+    }
+    if not labels:
+        raise DataError(f"{path}: is empty.")
+    store = RecordStore(path, list(labels), origin)
+    rows = _indexed_rows(path.with_suffix(".idx"), list(labels), reading)
+    values = list(labels.values())
+    for row in rows:
+        if len(values[row]) != len(values[rows[0]]):
+            raise DataError(
+                f"{store.name(row)}: has {len(values[row])} labels, and record {rows[0]} has "
+                f"{len(values[rows[0]])}. Every record needs the same number."
+            )
+    table = np.array([values[row] for row in rows], np.float32)
+    encoded = encode_values(table[:, 0] if table.shape[1] == 1 else table, str(path))
+    return Dataset(store, *encoded, np.array(rows))
+
+
+def _indexed_rows(index: Path, offsets: list[int], reading: Reading) -> list[int]:
+    if not index.exists():
+        return list(range(len(offsets)))
+    wanted = set(read_index(index).values())
+    if not wanted or not wanted.issubset(offsets):
+        stray = min(wanted.difference(offsets), default=None)
+        finding = "lists no record" if stray is None else f"no record starts at byte {stray:,}"
+        raise DataError(
+            f"{index}: does not fit its .rec file: {finding}. The index is optional: delete it."
+        )
+    if len(wanted) < len(offsets):
+        reading.notes.append(f"{index} lists only {len(wanted):,} of {len(offsets):,} records.")
+    return [row for row, offset in enumerate(offsets) if offset in wanted]
+
+
+def read_cifar_files(paths: list[Path], edition: cifar.Edition) -> Dataset:
+    images, labels = cifar.read_cifar(paths, edition)
+    origin = paths[0].name if len(paths) == 1 else f"{edition.name} training set"
+    classes = cifar.read_class_names(paths[0].parent, edition)
+    return array_dataset(images, labels, origin=origin).with_classes(classes)
+
+
+def read_cifar_folder(folder: Path, edition: cifar.Edition) -> Parts:
+    train = read_cifar_files([folder / name for name in edition.train_files], edition)
+    test = folder / edition.test_file
+    return Parts(train, read_cifar_files([test], edition) if test.exists() else None)
+
+
+def read_mnist(path: Path) -> Dataset:
+    """An idx file of images, with the file of labels that is named after it."""
+    name = MNIST_IMAGES.sub(r"labels\1idx1", path.name).removesuffix(".gz")
+    labels = path.with_name(name if path.with_name(name).exists() else f"{name}.gz")
+    return array_dataset(read_idx(path), read_idx(labels), origin=path.name)
+
+
+def read_numpy_archive(path: Path, reading: Reading) -> Parts:
+    """Arrays called images and labels, x and y, x_train, train_images and the like."""
+    stored = read_npz(path)
+    arrays = {re.sub(r"[\W_]", "", key).lower(): array for key, array in stored.items()}
+
+    def find(role: str, part: str = "") -> NDArray[Any] | None:
+        keys = (key for word in _ROLES[role] for key in (word + part, part + word))
+        return next((arrays[key] for key in keys if key in arrays), None)
+
+    def read(words: tuple[str, ...]) -> Dataset | None:
+        for word in words:
+            images, labels = find("images", word), find("labels", word)
+            if images is not None and labels is not None:
+                origin = f"{path} ({word})" if word else str(path)
+                pixels = _as_pixels(images, origin, reading)
+                dataset = array_dataset(pixels, _as_classes(labels), origin=origin)
+                classes = find("classes")
+                return (
+                    dataset if classes is None else dataset.with_classes(classes.astype(str).flat)
+                )
+        return None
+
+    train = read((*TRAIN_WORDS, ""))
+    if train is None:
+        raise DataError(
+            f"{path}: holds {listed(list(stored)) or 'no array'}. Expected `images` and `labels`, "
+            "or `x_train` and `y_train` with an optional `x_val` and `y_val`."
+        )
+    return Parts(train, read(VAL_WORDS))
+
+
+def _as_pixels(images: NDArray[Any], origin: str, reading: Reading) -> NDArray[Any]:
+    if images.ndim < 3 or images.dtype.kind not in "biuf" or images.dtype == np.uint8:
+        return images
+    least, most = images.min(initial=0), images.max(initial=0)
+    if least >= 0 and most <= 1:
+        reading.notes.append(f"{origin}: its pixels run from 0 to 1, and were scaled to 0 to 255.")
+        return np.multiply(images, 255, dtype=np.float32)
+    if not (least >= 0 and most <= 255):
+        reading.notes.append(
+            f"{origin}: its pixels run from {least:g} to {most:g}, where 0 to 255 is expected. "
+            "They are used as they are."
+        )
+    return images
+
+
+def _as_classes(labels: NDArray[Any]) -> NDArray[Any]:
+    """Keras and MedMNIST store class numbers as a column, or one-hot."""
+    if labels.ndim != 2 or labels.size == 0 or labels.dtype.kind not in "biuf":
+        return labels
+    if labels.shape[1] == 1:
+        return labels[:, 0]
+    one_hot = np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()
+    return labels.argmax(axis=1) if one_hot else labels

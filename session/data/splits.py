@@ -1,0 +1,101 @@
+"""From any source to data sets that share one list of classes."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from session.data.dataset import Dataset
+from session.data.labels import listed
+from session.data.parts import Parts, Reading
+from session.data.screening import screen
+from session.data.sources import Source, read_source
+from session.errors import ConfigError, DataError
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: Dataset
+    val: Dataset
+    notes: tuple[str, ...]
+    """Sentences for the user, on what was chosen, assumed or left out."""
+
+
+def load(
+    path: Source,
+    *,
+    part: Literal["train", "val"] = "train",
+    classes: Iterable[str] | None = None,
+    skip_bad: bool = False,
+) -> Dataset:
+    """The data set in a folder, a file, an archive or at an address; or "sample".
+
+    Of a source that has a training and a validation part, `part` picks one; both are numbered by
+    the training classes, or by `classes`. `skip_bad` leaves out the pictures that cannot be read,
+    and logs each of them.
+    """
+    if part not in ("train", "val"):
+        raise ConfigError(f"part: expected 'train' or 'val', got {part!r}.")
+    reading = Reading(skip_bad)
+    train, val = _aligned(read_source(path, reading, with_partner=part == "val"), classes)
+    dataset = train if part == "train" else val
+    if dataset is None:
+        raise DataError(f"{path}: has no validation part. Hold one out with Dataset.split.")
+    if skip_bad:
+        dataset = screen(dataset, reading)
+    for note in reading.notes:
+        logger.warning("%s", note)
+    return dataset
+
+
+def load_splits(
+    source: Source,
+    *,
+    val_fraction: float = 0.2,
+    limit: int | None = None,
+    classes: Iterable[str] | None = None,
+    skip_bad: bool = False,
+    split: bool = True,
+) -> Splits:
+    """Training and validation sets for a classifier, each of at most `limit` samples.
+
+    A source without a validation part gives up `val_fraction` of each class, always the same
+    samples. With `split` off, which is for evaluating, it is both parts at once.
+    """
+    reading = Reading(skip_bad)
+    parts = read_source(source, reading, with_partner=True)
+    parts.train._require_classes()
+    train, val = _aligned(parts, classes)
+    if split and len(train.classes) < 2:
+        raise DataError(
+            f"{source}: has the one class {train.classes[0]!r}, and training needs two or more."
+        )
+    if val is None and split:
+        total = len(train)
+        train, val = train.split(val_fraction)
+        reading.notes.append(
+            f"There is no validation part, so {len(val):,} of the {total:,} samples are held out."
+        )
+
+    def finish(dataset: Dataset) -> Dataset:
+        return screen(dataset if limit is None else dataset.limit(limit), reading)
+
+    train = finish(train)
+    val = train if val is None else finish(val)
+    counts = np.bincount(train.labels, minlength=len(train.classes))
+    if split and (absent := [train.classes[label] for label in np.flatnonzero(counts == 0)]):
+        reading.notes.append(
+            f"{len(absent):,} class(es) have no training sample: {listed(absent)}."
+        )
+    return Splits(train, val, tuple(reading.notes))
+
+
+def _aligned(parts: Parts, classes: Iterable[str] | None) -> Parts:
+    train = parts.train if classes is None else parts.train.with_classes(classes)
+    if parts.val is None or not train.classes:
+        return Parts(train, parts.val)
+    return Parts(train, parts.val.with_classes(train.classes))

@@ -1,0 +1,105 @@
+"""Unpacking tar and zip archives, inside one folder and within limits."""
+
+import lzma
+import shutil
+import tarfile
+import zipfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path, PureWindowsPath
+from typing import IO, NamedTuple
+
+from session.errors import FormatError
+from session.formats.atomic import write_error
+from session.formats.binary import open_binary, size_of
+from session.formats.npz import ZIP_ERRORS, ZIP_MAGIC
+
+SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+MAX_MEMBERS = 20_000_000
+# An archive may unpack to the larger of these: a multiple of its size, or a fixed amount.
+MAX_EXPANSION = 100
+ALWAYS_ALLOWED_BYTES = 1 << 30
+
+_DAMAGE = (*ZIP_ERRORS, tarfile.TarError, lzma.LZMAError, OSError, KeyError)
+
+
+class _Member(NamedTuple):
+    name: str
+    size: int
+    open: Callable[[], IO[bytes] | None]
+
+
+def is_archive(path: Path) -> bool:
+    return path.name.lower().endswith(SUFFIXES)
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    """Writes the archive's files under `folder`. It makes plain files only, never links."""
+    with open_binary(archive) as stream:
+        room = max(size_of(stream) * MAX_EXPANSION, ALWAYS_ALLOWED_BYTES)
+        left = room
+        members = _zip_members if stream.peek(2).startswith(ZIP_MAGIC) else _tar_members
+        try:
+            for count, member in enumerate(members(stream), 1):
+                left -= member.size
+                if left < 0 or count > MAX_MEMBERS:
+                    raise FormatError(
+                        f"{archive}: unpacks to more than {room:,} bytes or {MAX_MEMBERS:,} files, "
+                        "which is the limit. If you trust it, unpack it yourself."
+                    )
+                _write(member, folder / _inside(member.name, archive))
+        except _DAMAGE as error:
+            raise FormatError(
+                f"{archive}: is cut short, damaged or encrypted ({error}). Get a fresh copy, or "
+                "unpack it yourself."
+            ) from error
+
+
+def _zip_members(stream: IO[bytes]) -> Iterator[_Member]:
+    with zipfile.ZipFile(stream) as archive:
+        for info in archive.infolist():
+            if not info.filename.endswith(("/", "\\")):
+                yield _Member(info.filename, info.file_size, partial(archive.open, info))
+
+
+def _tar_members(stream: IO[bytes]) -> Iterator[_Member]:
+    with tarfile.open(fileobj=stream) as archive:
+        for info in archive:
+            if info.isfile():
+                yield _Member(info.name, info.size, partial(archive.extractfile, info))
+            elif info.islnk():  # tar stores a second name for a file in this way
+                original = archive.getmember(info.linkname)
+                if not original.isfile():
+                    raise tarfile.TarError(f"{info.name} links to something that is no file")
+                yield _Member(info.name, original.size, partial(archive.extractfile, original))
+            elif not info.isdir():
+                raise FormatError(
+                    f"{archive.name}: {info.name!r} is a symbolic link or a device, and those are "
+                    "not unpacked. If you trust the archive, unpack it yourself."
+                )
+        # tarfile takes a header that is cut short or damaged for the end of the archive.
+        assert archive.fileobj is not None
+        archive.fileobj.seek(archive.offset)
+        if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.TarError("it has no end mark")
+
+
+def _inside(name: str, archive: Path) -> Path:
+    # Windows' rules are the stricter: both slashes separate, and a drive is an anchor.
+    path = PureWindowsPath(name)
+    if path.anchor or not path.parts or ".." in path.parts:
+        raise FormatError(f"{archive}: {name!r} would be written outside the archive's folder.")
+    return Path(*path.parts)
+
+
+def _write(member: _Member, target: Path) -> None:
+    source = member.open()
+    assert source is not None
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with source, target.open("wb") as stream:
+            shutil.copyfileobj(source, stream)
+    except OSError as error:
+        if error.errno is None:  # not the disk's: gzip and bz2 report damage in this way
+            raise
+        raise write_error(target, error) from error
