@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from session.errors import FormatError, WeightsError
+from session.errors import FormatError
 from session.formats.container import write_file
+from session.formats.exported import exported_parameters
 from session.formats.symbol_json import save_symbol
 from session.graph.symbol import Graph
 
@@ -23,14 +23,9 @@ def write_mxnet_checkpoint(
     """
     if epoch < 0:
         raise FormatError(f"{prefix}: a checkpoint's epoch is 0 or more, not {epoch}.")
-    if missing := [name for name in graph.parameters if name not in arrays]:
-        raise WeightsError(
-            f"{prefix}: {len(missing)} of the network's parameters have no value, "
-            f"such as {missing[0]!r}."
-        )
     keyed = {
-        f"{'aux' if parameter.is_statistic else 'arg'}:{name}": np.asarray(arrays[name], np.float32)
-        for name, parameter in graph.parameters.items()
+        f"{'aux' if graph.parameters[name].is_statistic else 'arg'}:{name}": array
+        for name, array in exported_parameters(graph, arrays, prefix).items()
     }
     symbol_path, params_path = Path(f"{prefix}-symbol.json"), Path(f"{prefix}-{epoch:04d}.params")
     save_symbol(graph, symbol_path)

@@ -17,10 +17,11 @@ from session.formats.symbol_json.document import (
     check_node_count,
     parse_document,
 )
-from session.formats.symbol_json.from_mxnet import DIFFERENCES, READERS, SUMS
+from session.formats.symbol_json.from_mxnet import DIFFERENCES, READERS, SUMS, first_pooling
 from session.graph.op import Op, Variable
-from session.graph.ops.arithmetic import Add, Multiply, ScalarAffine
+from session.graph.ops.arithmetic import Add, Identity, Multiply, ScalarAffine
 from session.graph.ops.norm import BatchNorm
+from session.graph.ops.pool import Pool
 from session.graph.ops.shape import Concat
 from session.graph.symbol import Graph, Symbol
 
@@ -138,9 +139,13 @@ class _Builder:
         if node.op in DIFFERENCES:
             inputs[1] = self._part(ScalarAffine(-1.0), inputs[1:], f"{name}_negated")
         elif node.op in SUMS and len(inputs) == 1:
-            op = ScalarAffine()
+            op = Identity()
         elif node.op in SUMS:
             inputs[:-1] = [reduce(lambda *two: self._part(op, two, f"{name}_part"), inputs[:-1])]
+        elif node.op == "Pooling_v1" and isinstance(op, Pool):
+            *steps, op = first_pooling(op)
+            for step in steps:
+                inputs = [self._part(step, inputs, f"{name}_part")]
         return self._make(op, inputs, name)
 
     def _claim(self, node: Node) -> str:

@@ -1,6 +1,7 @@
 """MXNet's operators as ours. Every default here is MXNet's, and several differ from our layers'."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from session.formats.symbol_json.attributes import Attributes
 from session.graph.op import Op
@@ -88,6 +89,16 @@ def _pooling(attrs: Attributes) -> Op:
         round_up=attrs.choice("pooling_convention", {"valid": False, "full": True}, "valid"),
         count_padding=attrs.flag("count_include_pad", True),
     )
+
+
+def first_pooling(pool: Pool) -> tuple[Op, ...]:
+    """The steps of `Pooling_v1`, whose maximum counts padding and whose mean counts overhang."""
+    if pool.reduction == "max" and any(pool.padding):
+        border = Pad(tuple((width, width) for width in (0, 0, *pool.padding)))
+        return border, replace(pool, padding=(0, 0))
+    if pool.reduction == "avg" and pool.round_up:
+        return replace(pool, reduction="sum"), ScalarAffine(1 / (pool.kernel[0] * pool.kernel[1]))
+    return (pool,)
 
 
 def _adaptive_pooling(attrs: Attributes) -> Op:

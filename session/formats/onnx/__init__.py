@@ -1,0 +1,103 @@
+"""Export to ONNX: a network as it runs in inference, with its normalisation, at any batch size."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from session.errors import FormatError, GraphError
+from session.formats.atomic import atomic_write
+from session.formats.exported import exported_parameters
+from session.formats.onnx.inference import batch_shapes, inference_graph
+from session.formats.onnx.model import Model
+from session.formats.onnx.model import require_onnx as require_onnx
+from session.formats.onnx.operators import Translator
+from session.graph.op import Shape
+from session.graph.symbol import Graph
+
+
+def write_onnx(
+    path: str | os.PathLike[str],
+    graph: Graph,
+    arrays: Mapping[str, NDArray[Any]],
+    *,
+    input_shape: Shape | Mapping[str, Shape],
+    scale: float = 1.0,
+    mean: Sequence[float] = (0.0,),
+    std: Sequence[float] = (1.0,),
+    bgr: bool = False,
+    metadata: Mapping[str, object] | None = None,
+    probabilities: bool = True,
+) -> None:
+    """Writes one self-contained float32 file. Its inputs keep their names, and it needs no label.
+
+    `input_shape` has no batch axis, and is given by name where there are several inputs. The first
+    input becomes (x * scale - mean) / std, and then has its channels reversed for `bgr`.
+
+    With `probabilities`, an output that is neither a loss nor a softmax is taken for logits and
+    gets a softmax, and a lone output is named "probabilities". Metadata that is not text is JSON.
+    """
+    require_onnx()
+    graph = inference_graph(graph, probabilities=probabilities)
+    parameters = exported_parameters(graph, arrays, path)
+    samples = _sample_shapes(graph, input_shape)
+    shapes = batch_shapes(graph, samples, {name: array.shape for name, array in parameters.items()})
+
+    model = Model(node.name for node in graph.nodes)
+    translator = Translator(model, shapes, parameters)
+    for name in samples:
+        model.add_input(name, shapes[name])
+    first = next(iter(samples))
+    translator.values[first] = _normalised(model, first, samples[first], scale, mean, std, bgr)
+    for node in graph.nodes:
+        translator.translate(node)
+    for output in graph.outputs:
+        name = "probabilities" if probabilities and len(graph.outputs) == 1 else output.name
+        model.add_output(name, translator.value_of(output), shapes[output.name])
+
+    texts = {
+        key: value if isinstance(value, str) else json.dumps(value)
+        for key, value in (metadata or {}).items()
+    }
+    encoded = model.encode(texts, str(path))
+    with atomic_write(path) as stream:
+        stream.write(encoded)
+
+
+def _sample_shapes(graph: Graph, given: Shape | Mapping[str, Shape]) -> dict[str, Shape]:
+    by_name = given if isinstance(given, Mapping) else dict.fromkeys(graph.inputs[:1], given)
+    if not graph.inputs or set(by_name) != set(graph.inputs):
+        raise GraphError(
+            f"The network has the inputs {list(graph.inputs)}, and shapes were given for "
+            f"{list(by_name)}. An export needs one for each."
+        )
+    return {name: tuple(shape) for name, shape in by_name.items()}
+
+
+def _normalised(
+    model: Model,
+    value: str,
+    sample: Shape,
+    scale: float,
+    mean: Sequence[float],
+    std: Sequence[float],
+    bgr: bool,
+) -> str:
+    channels = sample[0] if sample else 1
+    if {len(mean), len(std)} - {1, channels} or not all(std):
+        raise FormatError(
+            f"mean {tuple(mean)} and std {tuple(std)} do not fit an input of shape {sample}: "
+            "give one value or one for each channel, and no deviation of 0."
+        )
+    by_channel = (-1, *[1] * (len(sample) - 1))
+    gain, offset = np.divide(scale, std), np.divide(mean, std)
+    if np.any(gain != 1):
+        value = model.apply("Mul", value, gain.reshape(by_channel), stem="scaled")
+    if np.any(offset != 0):
+        value = model.apply("Sub", value, offset.reshape(by_channel), stem="normalised")
+    if bgr and channels > 1:
+        value = model.apply("Gather", value, np.arange(channels)[::-1], stem="bgr", axis=1)
+    return value
