@@ -1,0 +1,155 @@
+"""Ways to watch and steer `fit`."""
+
+import logging
+import math
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Literal
+
+from session.errors import ConfigError, did_you_mean
+
+if TYPE_CHECKING:
+    from session.session import Session
+
+__all__ = ["Callback", "EarlyStopping", "Progress"]
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Progress:
+    """Where a run stands. `fit` keeps one up to date and hands it to every hook.
+
+    Attributes:
+        model: What is being trained.
+        epoch: The current epoch, from 1.
+        epochs: The number of the last epoch.
+        batch: The current batch, from 1. In `on_epoch_begin` it is the number already done, which
+            is 0 unless the run resumes in mid-epoch.
+        batches: How many an epoch has, or None if the data has no length.
+        samples: How many this epoch has trained on.
+        results: The running training metrics; after the last batch, the epoch's row of the
+            history. What a callback adds to that row stays in it.
+        history: The rows of the finished epochs, those before a resume too.
+    """
+
+    model: "Session"
+    epoch: int = 0
+    epochs: int = 0
+    batch: int = 0
+    batches: int | None = None
+    samples: int = 0
+    results: dict[str, Any] = field(default_factory=dict)
+    history: list[dict[str, Any]] = field(default_factory=list)
+    _stopping: bool = field(default=False, init=False, repr=False)
+
+    def stop(self) -> None:
+        """Ends the run as soon as no gradient waits for its update, and writes the checkpoint."""
+        self._stopping = True
+
+
+class Callback:
+    """Override the hooks that you need."""
+
+    def on_epoch_begin(self, progress: Progress) -> None:
+        """Before an epoch's first batch, and again if the run resumes inside that epoch."""
+
+    def on_batch_begin(self, progress: Progress) -> None:
+        """Before a training batch."""
+
+    def on_batch_end(self, progress: Progress) -> None:
+        """After a training batch and, unless gradients are accumulating, its update."""
+
+    def on_validation_end(self, progress: Progress) -> None:
+        """After validation, where there is any."""
+
+    def on_epoch_end(self, progress: Progress) -> None:
+        """Last in an epoch, before the checkpoint is written."""
+
+    def get_state(self) -> dict[str, Any]:
+        """What a checkpoint must keep: numbers, text, None and arrays, in lists and dicts."""
+        return {}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Takes back what `get_state` gave, when a run resumes."""
+
+
+class EarlyStopping(Callback):
+    """Stops after `patience` epochs in a row in which `monitor` has not improved.
+
+    An improvement is one of more than `min_delta`, and NaN is never one. Without a `mode`, the
+    names of the built-in metrics say whether more or less is better.
+    """
+
+    def __init__(
+        self,
+        monitor: str = "val_acc",
+        *,
+        patience: int = 3,
+        mode: Literal["max", "min"] | None = None,
+        min_delta: float = 0.0,
+    ) -> None:
+        if patience < 1 or not min_delta >= 0 or mode not in ("max", "min", None):
+            raise ConfigError(
+                "EarlyStopping needs a patience of 1 or more, a min_delta of 0 or more and a mode "
+                f"of 'max' or 'min', not {patience!r}, {min_delta!r} and {mode!r}."
+            )
+        self._monitor = monitor
+        self._patience = patience
+        self._mode = mode or _usual_mode(monitor)
+        self._min_delta = min_delta
+        self._best: float | None = None
+        self._waited = 0
+
+    def on_epoch_begin(self, progress: Progress) -> None:
+        if not progress.history:
+            self._best, self._waited = None, 0
+        elif self._waited >= self._patience:  # a run that ended this way has been resumed
+            progress.stop()
+
+    def on_epoch_end(self, progress: Progress) -> None:
+        numbers = {key: value for key, value in progress.results.items() if isinstance(value, Real)}
+        if self._monitor not in numbers:
+            raise ConfigError(
+                f"EarlyStopping: the epoch's results have no number called {self._monitor!r}."
+                + did_you_mean(self._monitor, numbers)
+            )
+        value = float(numbers[self._monitor])
+        if improves(value, self._best, self._monitor, mode=self._mode, min_delta=self._min_delta):
+            self._best, self._waited = value, 0
+            return
+        self._waited += 1
+        if self._waited >= self._patience:
+            logger.info("Stopping: %s has not improved for %d epochs", self._monitor, self._waited)
+            progress.stop()
+
+    def get_state(self) -> dict[str, Any]:
+        return {"monitor": self._monitor, "best": self._best, "waited": self._waited}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        if state["monitor"] == self._monitor:
+            self._best, self._waited = state["best"], state["waited"]
+
+
+def improves(
+    value: float,
+    best: float | None,
+    monitor: str,
+    *,
+    mode: Literal["max", "min"] | None = None,
+    min_delta: float = 0.0,
+) -> bool:
+    """Whether `value` of the result called `monitor` beats `best`. Only a finite value can."""
+    sign = 1 if (mode or _usual_mode(monitor)) == "max" else -1
+    if not math.isfinite(value):
+        return False
+    return best is None or not math.isfinite(best) or sign * (value - best) > min_delta
+
+
+def _usual_mode(monitor: str) -> Literal["max", "min"]:
+    metric = monitor.rpartition("_")[2]
+    if metric in ("ce", "loss", "mse"):
+        return "min"
+    if metric in ("acc", "f1") or metric.rstrip("0123456789") == "top":
+        return "max"
+    raise ConfigError(f"Is more or less of {monitor!r} better? Say so with mode='max' or 'min'.")

@@ -1,0 +1,62 @@
+"""Everything that a `Session` needs to know besides the network."""
+
+from collections import Counter
+from typing import Annotated, Literal, Self, TypeAlias
+
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
+
+from session.init import He, Initializer
+from session.values import Value
+
+
+def _check_context(context: str) -> str:
+    device, colon, index = context.partition(":")
+    if context != "auto" and (device not in ("cpu", "gpu") or (colon and not index.isdecimal())):
+        raise ValueError(f"{context!r} is not 'auto', 'cpu', 'cpu:N', 'gpu' or 'gpu:N'")
+    return context
+
+
+_Context: TypeAlias = Annotated[str, AfterValidator(_check_context)]
+_InputShape: TypeAlias = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
+
+
+class Config(Value):
+    """How to run a network.
+
+    Attributes:
+        data: The shape of each input, batch axis first. A batch may have any number of samples.
+        labels: The inputs that only training needs. Their shapes are inferred.
+        initializers: First values, by name rule. A glob never reaches running statistics.
+        default_initializer: For what no rule names. One from `init` fills the weights, and leaves
+            biases and betas at 0 and gammas at 1. A plain function is asked for those too.
+        fixed_params: Name rules for what training must not change. A batch norm whose running
+            statistics are fixed normalises with them in training too.
+        context: The device.
+        backend: "reference" runs the plain NumPy kernels, unfused.
+        dtype: "float64" needs the reference backend.
+        input_grads: The inputs whose gradients `Session.backward` returns.
+        seed: Decides the first values and the dropout masks.
+    """
+
+    data: dict[str, _InputShape] = Field(min_length=1, kw_only=False)
+    labels: tuple[str, ...] = ()
+    initializers: dict[str, Initializer] = Field(default_factory=dict)
+    default_initializer: Initializer = He()
+    fixed_params: tuple[str, ...] = ()
+    context: _Context | Annotated[tuple[_Context, ...], Field(min_length=1)] = "auto"
+    backend: Literal["auto", "reference"] = "auto"
+    dtype: Literal["float32", "float64"] = "float32"
+    input_grads: tuple[str, ...] = ()
+    seed: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _check_agreement(self) -> Self:
+        if repeated := [name for name, n in Counter([*self.data, *self.labels]).items() if n > 1]:
+            raise ValueError(f"{repeated[0]!r} is named twice in data and labels")
+        if len({shape[0] for shape in self.data.values()}) > 1:
+            raise ValueError(f"every shape in data must start with one batch size: {self.data}")
+        if unknown := [name for name in self.input_grads if name not in self.data]:
+            raise ValueError(f"input_grads: {unknown[0]!r} is not in data, {list(self.data)}")
+        if self.dtype == "float64" and self.backend != "reference":
+            raise ValueError("dtype='float64' needs backend='reference'")
+        return self

@@ -1,0 +1,114 @@
+"""Doing frozen work once: the outputs of the frozen layers, kept by sample."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from session.arrays import Array, Batch
+from session.batches import CachedBatch
+from session.data import Loader
+from session.frozen import frozen_edge
+from session.session import Session
+
+logger = logging.getLogger(__name__)
+
+
+class FeatureCache:
+    """Holds a whole data set or none of it, for as many loaders as fit in `limit` bytes."""
+
+    def __init__(self, model: Session, kept: Sequence[str], limit: int) -> None:
+        self._model = model
+        self._kept = kept
+        self._limit = limit
+        self._generation = model._generation
+        self._tables: dict[Loader, _Table | None] = {}
+
+    def epoch(self, loader: Loader, epoch: int, start: int) -> Iterator[Batch]:
+        """`loader.epoch(epoch, start)`, with features in place of images where that is sound."""
+        if table := self._table(loader):
+            for batch in table.epoch(epoch, start):
+                yield batch
+                start += 1
+                # The next epoch starts a new table. Starting one now could cost a pass over the
+                # data for each batch, under a callback that sets parameters as often.
+                if self.is_stale:
+                    break
+        yield from loader.epoch(epoch, start)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether parameters were set, loaded, fixed or freed since the features were computed."""
+        return self._generation != self._model._generation
+
+    def _table(self, loader: Loader) -> "_Table | None":
+        if self.is_stale:
+            self._generation, self._tables = self._model._generation, {}
+        if loader not in self._tables:
+            self._tables[loader] = self._new_table(loader)
+        return self._tables[loader]
+
+    def _new_table(self, loader: Loader) -> "_Table | None":
+        binding = self._model._binding
+        if loader._is_random or not self._limit:
+            return None
+        edge = frozen_edge(binding, self._model._replica.trainable, self._kept)
+        if not edge:
+            return None
+        dtype = np.dtype(binding.config.dtype)
+        shapes = {name: (len(loader.dataset), *binding.shapes[name][1:]) for name in edge}
+        size = sum(map(math.prod, shapes.values())) * dtype.itemsize
+        room = self._limit - sum(table.size for table in self._tables.values() if table)
+        what = f"{', '.join(edge)} for {len(loader.dataset):,} samples ({size / 1e6:,.0f} MB)"
+        if size > room:
+            logger.info("Not keeping %s: cache_bytes leaves %.0f MB", what, room / 1e6)
+            return None
+        logger.info("Keeping %s, as the layers up to there are frozen", what)
+        return _Table(self._model, loader, {n: np.empty(s, dtype) for n, s in shapes.items()})
+
+
+class _Table:
+    """One data set's features, computed when they are first needed.
+
+    A sample's rounding can depend on its place in a batch. So features are always computed in the
+    batches of epoch 0, called blocks here, and a resumed run gets the bits of an unbroken one.
+    """
+
+    def __init__(self, model: Session, loader: Loader, features: dict[str, Array]) -> None:
+        self.size = sum(array.nbytes for array in features.values())
+        self._model = model
+        self._loader = loader
+        self._features = features
+        self._blocks = loader._index_batches(0)
+        self._block_of = np.argsort(np.concatenate(self._blocks)) // loader.batch_size
+        self._is_filled = np.zeros(len(self._blocks), bool)
+
+    def epoch(self, epoch: int, start: int) -> Iterator[Batch]:
+        loader = self._loader
+        batches = loader._index_batches(epoch, start)
+        needs = self._first_needs(batches)
+        images = loader._load(0, (self._blocks[block] for blocks in needs for block in blocks))
+        for indices, blocks in zip(batches, needs, strict=True):
+            for block in blocks:
+                self._fill(block, next(images))
+            is_labelled = loader.dataset._labels is not None
+            yield CachedBatch(
+                {name: array[indices] for name, array in self._features.items()},
+                {loader.names[1]: loader._labels_of(indices)} if is_labelled else {},
+            )
+
+    def _first_needs(self, batches: Sequence[Array]) -> list[Array]:
+        """For each batch, the empty blocks that no earlier batch will have filled."""
+        is_known, needs = self._is_filled.copy(), []
+        for indices in batches:
+            blocks = self._block_of[indices]
+            needs.append(np.unique(blocks[~is_known[blocks]]))
+            is_known[blocks] = True
+        return needs
+
+    def _fill(self, block: int, batch: Batch) -> None:
+        values = self._model.forward_only(batch, list(self._features))
+        for array, value in zip(self._features.values(), values, strict=True):
+            array[self._blocks[block]] = value
+        self._is_filled[block] = True

@@ -1,0 +1,74 @@
+"""The data of `fit`: a `Loader` or any other batches, behind one way to go through an epoch."""
+
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sized
+from itertools import islice
+from typing import Any
+
+from session.arrays import Batch
+from session.batches import CachedBatch, check_input, check_names
+from session.binding import Binding
+from session.data import Dataset, Loader
+from session.errors import DataError
+from session.feature_cache import FeatureCache
+
+
+class Feed:
+    """Checks at once what can be checked without reading a batch."""
+
+    def __init__(
+        self, role: str, data: Iterable[Batch], binding: Binding, cache: FeatureCache, epochs: int
+    ) -> None:
+        if isinstance(data, Dataset | Mapping | str) or not isinstance(data, Iterable):
+            raise DataError(
+                f"fit: {role} must be a data.Loader or a list of batches, not a "
+                f"{type(data).__name__}."
+            )
+        if isinstance(data, Iterator) and epochs > 1:
+            raise DataError(
+                f"fit: {role} is an iterator, which the first epoch would use up. Give the Loader "
+                "itself, a list, or an object whose __iter__ starts again."
+            )
+        self._data = data
+        self._cache = cache
+        self.length = len(data) if isinstance(data, Sized) else None
+        if self.length == 0:
+            raise DataError(f"fit: {role} has no batches.")
+        if isinstance(data, Loader):
+            _check_loader(role, data, binding)
+
+    @property
+    def order(self) -> dict[str, Any]:
+        """What decides which samples a batch has, as far as that can be seen."""
+        data = self._data
+        if not isinstance(data, Loader):
+            return {"batches": self.length}
+        return {
+            "samples": len(data.dataset),
+            "batch_size": data.batch_size,
+            "shuffle": bool(data._shuffle),
+            "seed": data._pipeline.seed,
+        }
+
+    def epoch(self, n: int, start: int) -> Generator[Batch, None, None]:
+        """The batches of epoch `n`, from batch `start` on. Both count from 0."""
+        if isinstance(self._data, Loader):
+            yield from self._cache.epoch(self._data, n, start)
+        else:
+            yield from islice(self._data, start, None)
+
+    def refreshed(self, batch: Batch, n: int, index: int) -> Batch:
+        """`batch`, or its images if a callback has made its features stale since it was given."""
+        if isinstance(batch, CachedBatch) and self._cache.is_stale:
+            assert isinstance(self._data, Loader)
+            return next(self._data.epoch(n, index))
+        return batch
+
+
+def _check_loader(role: str, loader: Loader, binding: Binding) -> None:
+    labels = loader.dataset._labels
+    try:
+        check_names(binding.graph.inputs, loader.names)
+        if labels is not None and loader.names[1] in binding.graph.labels:
+            check_input(binding, loader.names[1], labels)
+    except DataError as error:
+        raise DataError(f"fit: in the {role} data set: {error}") from None

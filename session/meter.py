@@ -1,0 +1,76 @@
+"""The running totals behind metrics."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from session.arrays import Array, Batch
+from session.errors import ConfigError
+from session.outputs import pick_output
+from session.predictions import Prediction
+
+if TYPE_CHECKING:
+    from session.metrics import Metric
+
+Results: TypeAlias = dict[str, Any]
+
+
+class Meter:
+    """Adds up a metric over batches, as float64 sums and counts, so every sample counts once.
+
+    Results are named `PREFIX_NAME`, or `NAME` without a prefix. They are NaN while nothing has
+    been counted.
+    """
+
+    def __init__(self, metric: "Metric", prefix: str | None = None) -> None:
+        from session.metrics import parts_of  # that module offers Meter, so it imports this one
+
+        start = f"{prefix}_" if prefix else ""
+        self._metrics = {start + part._key: part for part in parts_of(metric)}
+        self._totals: dict[str, tuple[Array, float]] = {}
+
+    def update(self, batch: Batch, outputs: Sequence[Any]) -> None:
+        """Counts one batch. If any metric refuses it, none counts it."""
+        totals = {}
+        for key, metric in self._metrics.items():
+            output, loss, label = pick_output(outputs, metric.output, key)
+            prediction = Prediction(key, output, loss, batch, metric.label or label)
+            amount, count = metric._tally(prediction)
+            earlier, earlier_count = self._totals.get(key, (0.0, 0.0))
+            totals[key] = (earlier + np.asarray(amount, np.float64), earlier_count + count)
+        self._totals = totals
+
+    def results(self) -> Results:
+        """Each metric's value over all that was counted since the last `reset`."""
+        results = dict.fromkeys(self._metrics, float("nan"))
+        for key, (amount, count) in self._totals.items():
+            if count and not np.isnan(amount).any():
+                results[key] = self._metrics[key]._result(amount, count)
+        return results
+
+    def reset(self) -> None:
+        """Forgets what was counted."""
+        self._totals = {}
+
+    def _nodes(self) -> list[str]:
+        """The nodes that the metrics ask for by name."""
+        return [part.output for part in self._metrics.values() if isinstance(part.output, str)]
+
+    def _reads(self, inputs: Collection[str]) -> list[str]:
+        """Those nodes, and any of the network's `inputs` that serves a metric as its label."""
+        labels = (part.label for part in self._metrics.values())
+        return [*self._nodes(), *(name for name in labels if name and name in inputs)]
+
+    def _state(self) -> dict[str, Any]:
+        return {key: [amount, count] for key, (amount, count) in self._totals.items()}
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        if state and state.keys() != self._metrics.keys():
+            raise ConfigError(
+                f"The run stopped in mid-epoch while counting {list(state)}, so it cannot go on "
+                f"with {list(self._metrics)}. Resume it with the same metric."
+            )
+        self._totals = {
+            key: (np.asarray(amount, np.float64), count) for key, (amount, count) in state.items()
+        }

@@ -1,0 +1,121 @@
+"""The checkpoint of a run of `fit`: the session's state, and the loop's on top of it."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, NonNegativeInt
+
+from session.callbacks import Callback, Progress
+from session.checkpoints import read_checkpoint, write_checkpoint
+from session.errors import ConfigError, FormatError
+from session.feeds import Feed
+from session.meter import Meter
+from session.stored import parse_record
+
+logger = logging.getLogger(__name__)
+
+
+class _LoopState(BaseModel):
+    history: list[dict[str, Any]]
+    batch: NonNegativeInt
+    samples: NonNegativeInt
+    order: dict[str, Any]
+    meter: dict[str, tuple[Any, float]]
+    callbacks: dict[str, dict[str, Any]]
+    fixed_at_start: list[str]
+    fixed_params: list[str]
+
+
+class RunFile:
+    """Saves a run's position, and moves a new run to it."""
+
+    def __init__(
+        self,
+        path: Path,
+        progress: Progress,
+        feed: Feed,
+        meter: Meter,
+        callbacks: Sequence[Callback],
+    ) -> None:
+        self._path = path
+        self._progress = progress
+        self._feed = feed
+        self._meter = meter
+        self._callbacks = _by_name(callbacks)
+        self._fixed_at_start = sorted(progress.model._binding.fixed)
+        _check_writable(path)
+
+    def save(self) -> None:
+        progress = self._progress
+        state = _LoopState.model_construct(
+            history=progress.history,
+            batch=progress.batch,
+            samples=progress.samples,
+            order=self._feed.order,
+            meter=self._meter._state(),
+            callbacks={name: callback.get_state() for name, callback in self._callbacks.items()},
+            fixed_at_start=self._fixed_at_start,
+            fixed_params=list(progress.model.config.fixed_params),
+        )
+        write_checkpoint(self._path, replace(progress.model._checkpoint(), loop=dict(state)))
+
+    def resume(self) -> None:
+        source, progress = str(self._path), self._progress
+        if not self._path.exists():
+            logger.warning("%s does not exist yet, so the run starts from the beginning.", source)
+            return
+        checkpoint = read_checkpoint(self._path)
+        if checkpoint.loop is None:
+            raise ConfigError(
+                f"{source}: was not written by fit, so it has no position in the data. Read it "
+                "with load_checkpoint, and call fit without resume."
+            )
+        state = parse_record(_LoopState, checkpoint.loop, source)
+        if state.batch:
+            self._check_order(state.order)
+        self._meter._restore(state.meter)
+
+        # A session set up as the run began takes over what the run's callbacks fixed or freed.
+        is_as_it_began = self._fixed_at_start == state.fixed_at_start
+        changes = {"fixed_params": state.fixed_params} if is_as_it_began else {}
+        progress.model._restore(checkpoint, source, **changes)
+        if list(progress.model.config.fixed_params) == state.fixed_params:
+            self._fixed_at_start = state.fixed_at_start
+        for name in self._callbacks.keys() & state.callbacks.keys():
+            self._callbacks[name].set_state(state.callbacks[name])
+        progress.history = state.history
+        progress.batch, progress.samples = state.batch, state.samples
+        logger.info("Resuming after %d epochs and %d batches", len(state.history), state.batch)
+
+    def _check_order(self, stored: dict[str, Any]) -> None:
+        for key, value in self._feed.order.items():
+            if stored.get(key, value) != value:
+                raise ConfigError(
+                    f"{self._path}: the run stopped in mid-epoch with {key}={stored[key]}, and "
+                    f"train has {key}={value}. Resume it with the same data."
+                )
+
+
+def _by_name(callbacks: Sequence[Callback]) -> dict[str, Callback]:
+    """Keys that stay the same when callbacks of other classes are added or left out."""
+    seen: Counter[str] = Counter()
+    named = {}
+    for callback in callbacks:
+        kind = type(callback).__name__
+        named[f"{kind}.{seen[kind]}"] = callback
+        seen[kind] += 1
+    return named
+
+
+def _check_writable(path: Path) -> None:
+    """Finds the usual faults before an epoch's work is spent."""
+    nearest = next(folder for folder in path.absolute().parents if os.access(folder, os.F_OK))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise FormatError(f"{path}: cannot be written, as {nearest} is no writable folder.")
+    if path.is_dir():
+        raise FormatError(f"{path}: is a folder. Give checkpoint= the name of a file.")

@@ -1,0 +1,116 @@
+"""What a weights file holds: arrays, and in our own files a trailer that describes them.
+
+The trailer's JSON has the keys `graph` (MXNet's symbol JSON), `inputs` (each input's shape) and
+`info` (a `ModelInfo`). A checkpoint adds to it, as `checkpoints` describes. Keys may be added to
+it, but files of every earlier release must go on opening.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+from pydantic import BaseModel, PositiveInt, ValidationError
+
+from session.arrays import Array
+from session.errors import ConfigError, FormatError
+from session.formats.container import StoredFile, read_file, write_file
+from session.formats.symbol_json import decode_symbol, encode_symbol
+from session.graph.op import Shape
+from session.graph.symbol import Graph
+from session.info import ModelInfo
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_Record = TypeVar("_Record", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Parameters under their bare names. Only our own files have the rest."""
+
+    arrays: dict[str, Array]
+    graph: Graph | None = None
+    info: ModelInfo | None = None
+    inputs: Mapping[str, Shape] = field(default_factory=dict)
+
+
+class _Trailer(BaseModel):
+    graph: dict[str, Any] | None = None
+    inputs: dict[str, tuple[PositiveInt, ...]] = {}
+    info: ModelInfo | None = None
+
+
+def read_weights(path: PathLike) -> Weights:
+    """Reads the weights of any file that `read_file` knows, a checkpoint too."""
+    return weights_of(read_file(path), str(path))
+
+
+def weights_of(stored: StoredFile, source: str) -> Weights:
+    """The weights in a file, without Fei's gradients and a checkpoint's state."""
+    arrays: dict[str, Array] = {}
+    for key, array in stored.arrays.items():
+        name = key[4:] if key.startswith(("arg:", "aux:")) else key
+        is_extra = name == key and (stored.metadata is not None or key.endswith("__grad"))
+        if name in arrays:
+            raise FormatError(f"{source}: holds two arrays for the parameter {name!r}.")
+        if not is_extra:
+            arrays[name] = array
+    trailer = parse_record(_Trailer, stored.metadata or {}, source)
+    graph = None if trailer.graph is None else decode_symbol(trailer.graph, source)
+    return Weights(arrays, graph, trailer.info, trailer.inputs)
+
+
+def write_weights(
+    path: PathLike, graph: Graph, arrays: Mapping[str, Array], info: ModelInfo | None
+) -> None:
+    """Writes a file that is enough to predict with, and that MXNet reads as its own."""
+    save_weights(path, Weights(dict(arrays), graph, info))
+
+
+def save_weights(path: PathLike, weights: Weights) -> None:
+    """The same, with the shapes of the inputs."""
+    if Path(path).suffix == ".safetensors":
+        raise FormatError(
+            f"{path}: weights are saved in MXNet's format, so name the file .params. "
+            "`python -m experiments.export` turns that into safetensors."
+        )
+    write_file(path, *encode_weights(weights))
+
+
+def encode_weights(weights: Weights) -> tuple[dict[str, Array], dict[str, Any]]:
+    """The arrays under MXNet's keys, and the trailer."""
+    assert weights.graph is not None
+    if not isinstance(weights.info, ModelInfo | None):
+        raise ConfigError(f"info must be a ModelInfo, not a {type(weights.info).__name__}.")
+    arrays = {
+        ("aux:" if parameter.is_statistic else "arg:") + name: weights.arrays[name]
+        for name, parameter in weights.graph.parameters.items()
+    }
+    return arrays, {
+        "graph": encode_symbol(weights.graph),
+        "inputs": dict(weights.inputs),
+        "info": weights.info and weights.info.model_dump(mode="json"),
+    }
+
+
+def parse_record(model: type[_Record], document: object, source: str) -> _Record:
+    """A part of a trailer, checked."""
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"]))
+        raise FormatError(
+            f"{source}: its trailer is damaged, or from a newer release: {place}: {problem['msg']}."
+        ) from error
+
+
+def symbol_beside(path: PathLike) -> Path | None:
+    """The graph that MXNet (`net-symbol.json` for `net-0003.params`) or Fei (`net.json`) left."""
+    weights = Path(path)
+    prefix = re.sub(r"-\d{4,}$", "", weights.stem)
+    candidates = weights.with_name(f"{prefix}-symbol.json"), weights.with_suffix(".json")
+    return next((candidate for candidate in candidates if candidate.is_file()), None)
