@@ -2,5 +2,6 @@
 
 from zoo.catalog import build, names
 from zoo.freezing import freeze
+from zoo.loading import load_weights
 
-__all__ = ["build", "freeze", "names"]
+__all__ = ["build", "freeze", "load_weights", "names"]

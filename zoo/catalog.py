@@ -10,6 +10,7 @@ from zoo.small import SMALL
 #: The member that a family's name stands for when no weights pick another.
 FAMILIES = {"resnet": "resnet50_v2", "resnext": "resnext164"}
 HEAD = "output"
+INPUT = "x"
 
 
 def names() -> list[str]:

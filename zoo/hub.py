@@ -1,0 +1,63 @@
+"""Downloads from the Hugging Face Hub. What is in its cache is used without asking the network."""
+
+import logging
+from pathlib import Path
+
+from session.errors import WeightsError
+
+WEIGHTS = "model.safetensors"
+CONFIG = "config.json"
+PREPROCESSOR = "preprocessor_config.json"
+
+logger = logging.getLogger(__name__)
+
+
+def download(name: str) -> Path:
+    """The weights of `owner/model` or `owner/model@revision`, with their settings beside them."""
+    config = _fetch(name, CONFIG)
+    weights = _fetch(name, WEIGHTS)
+    if weights is None:
+        raise WeightsError(
+            f"{name}: has no {WEIGHTS}. If it has only a pickle, such as pytorch_model.bin, "
+            "convert that where PyTorch is installed, with safetensors.torch.save_file, and give "
+            "the result's path."
+        )
+    # Only Transformers keeps its input's settings in a file of their own.
+    if config and b'"model_type"' in config.read_bytes():
+        _fetch(name, PREPROCESSOR)
+    return weights
+
+
+def _fetch(name: str, filename: str) -> Path | None:
+    """The file's place in the cache, or None if the repository has no such file."""
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    repository, _, pinned = name.partition("@")
+    revision = pinned or None
+    try:
+        cached = try_to_load_from_cache(repository, filename, revision=revision)
+        if cached is not None:
+            # The cache also remembers that a file does not exist, with a marker object.
+            return Path(cached) if isinstance(cached, str) else None
+        if filename == WEIGHTS:
+            logger.info("Downloading %s from the Hugging Face Hub", name)
+        return Path(hf_hub_download(repository, filename, revision=revision))
+    except errors.LocalEntryNotFoundError as error:
+        raise WeightsError(
+            f"{name}: its {filename} is not in the cache, and the Hugging Face Hub cannot be "
+            f"reached or does not serve it. Check the name and the connection, or copy {WEIGHTS} "
+            f"and {CONFIG} into a folder here and give that."
+        ) from error
+    except errors.EntryNotFoundError:
+        return None
+    except errors.GatedRepoError as error:
+        raise WeightsError(
+            f"{name}: is gated. Accept its terms on the Hugging Face Hub, and set HF_TOKEN."
+        ) from error
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError) as error:
+        raise WeightsError(
+            f"{name}: is neither a local path nor a model on the Hugging Face Hub. Check the "
+            "spelling; a private model needs HF_TOKEN."
+        ) from error
+    except Exception as error:  # The HTTP client, and so its errors, differ between releases.
+        raise WeightsError(f"{name}: the download of {filename} failed: {error}") from error
