@@ -10,6 +10,8 @@ from session.graph.op import Pair
 
 Choice = TypeVar("Choice")
 
+MAX_SIZES = 32
+
 _INTEGER = re.compile(r"([+-]?[0-9]{1,10})L?")  # Python 2 wrote its long integers as 3L
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 _OURS = "__fei_"
@@ -71,7 +73,9 @@ class Attributes:
     def integers(self, key: str, default: tuple[int, ...] | None = None) -> tuple[int, ...]:
         if default is not None and not self.has(key):
             return default
-        return tuple(self._integer(key, entry) for entry in self._entries(key))
+        if len(entries := self._entries(key)) > MAX_SIZES:
+            raise self._malformed(key, f"at most {MAX_SIZES} numbers")
+        return tuple(self._integer(key, entry) for entry in entries)
 
     def numbers(self, key: str) -> tuple[float, ...]:
         return tuple(self._number(key, entry, True) for entry in self._entries(key))
