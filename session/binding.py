@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from session.config import Config
-from session.errors import ConfigError, did_you_mean
+from session.errors import ConfigError, GraphError, did_you_mean
 from session.graph.op import Variable
-from session.graph.ops.loss import Loss
+from session.graph.ops.loss import Loss, SoftmaxOutput
 from session.graph.ops.norm import BatchNorm
 from session.graph.symbol import Graph
 from session.outputs import Objective
@@ -83,6 +83,13 @@ class Binding:
     def training_inputs(self) -> tuple[str, ...]:
         """The inputs and the labels."""
         declared = (*self.config.data, *self.config.labels)
+        for output, objective in self.objectives.items():
+            # Class numbers index memory, so they must come straight from a checked batch.
+            is_softmax = isinstance(objective.loss, SoftmaxOutput)
+            if is_softmax and objective.label not in self.graph.labels:
+                raise GraphError(
+                    f"{output}: its label is computed by {objective.label!r}. Give it a variable."
+                )
         if missing := [name for name in self.graph.labels if name not in declared]:
             raise ConfigError(
                 f"labels: training needs {missing[0]!r}, which the Config leaves out. "

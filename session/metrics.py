@@ -85,8 +85,9 @@ class TopK(_Classifying):
     """`top5` and so on: the fraction whose label is among the `k` best classes."""
 
     kind: Literal["top_k"] = "top_k"
-    k: PositiveInt
+    k: PositiveInt = 5
 
+    # Inherited fields come first, so the one that goes by position has to be spelt out.
     def __init__(self, k: int = 5, **fields: Any) -> None:
         super().__init__(**{"k": k, **fields})
 
@@ -163,7 +164,7 @@ class Norm(_Single):
     """`norm`: the mean of each sample's L1 or L2 norm. It needs no label."""
 
     kind: Literal["norm"] = "norm"
-    order: Literal[1, 2]
+    order: Literal[1, 2] = 2
 
     def __init__(self, order: Literal[1, 2] = 2, **fields: Any) -> None:
         super().__init__(**{"order": order, **fields})

@@ -1,5 +1,6 @@
 """From an optimizer's settings to the engine's update, and the counts that go with it."""
 
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ from session.optim import SGD, Adam, AdamW, Group, Optimizer
 from session.replica import Replica
 from session.rules import match_rules
 from session.schedules import rate_at
+
+logger = logging.getLogger(__name__)
 
 _NO_GROUP = Group()
 
@@ -59,6 +62,8 @@ class Updater:
         if (kind := "/".join([optimizer.kind, *rule.slots])) != self.kind:
             replica.clear_state()
             self.kind, self.updates = kind, {}
+            if not replica.trainable:
+                logger.warning("No parameter is trainable, so updates change no weight.")
         updates = {name: self.updates.get(name, 0) + 1 for name in replica.trainable}
         rates = {name: self._rates(optimizer, lr, name, count) for name, count in updates.items()}
         replica.update(rule, rates, scale=1 / samples, clip_norm=optimizer.clip_norm)

@@ -41,6 +41,11 @@ def test_a_fixed_weight_has_no_gradient_and_no_optimizer_state(tmp_path):
     assert keys == ["arg:body.conv.weight"]
 
 
+def test_training_with_everything_fixed_says_so(caplog):
+    assert moved_by_training(nets.conv_session(fixed_params=["*"]), steps=2) == set()
+    assert caplog.text.count("No parameter is trainable") == 1
+
+
 def test_reconfigure_keeps_weights_and_step():
     session = nets.conv_session(fixed_params=["body.*"])
     moved_by_training(session, steps=2)

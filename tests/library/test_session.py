@@ -86,6 +86,13 @@ def test_a_session_without_labels_only_infers():
         session.fit_and_eval(optim.SGD(0.1), nets.batch())
 
 
+def test_class_numbers_that_cannot_be_checked_are_refused():
+    net = layers.softmax_output(nets.conv_logits(), layers.variable("y") + 100)
+    session = Session(net, Config(data={"x": (8, *nets.SAMPLE), "y": (8,)}))
+    with pytest.raises(GraphError, match="its label is computed by .* Give it a variable"):
+        session.fit_and_eval(optim.SGD(0.1), nets.batch())
+
+
 def test_a_list_of_one_context_runs_and_a_longer_one_is_refused():
     nets.conv_session(context=["cpu:0"])
     with pytest.raises(DeviceError, match="runs on one device, but 2 are listed"):
