@@ -1,0 +1,29 @@
+"""The command lines, and the typed `Experiment` behind those that train."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+from experiments.installation import require_dependencies
+
+if TYPE_CHECKING:
+    from experiments.settings.experiment import Experiment
+    from experiments.training.runner import Result, run
+
+__all__ = ["Experiment", "Result", "run"]
+
+# Python gives argv[0] this value only while it looks for the module of `python -m`.
+if sys.argv[:1] == ["-m"]:
+    require_dependencies()
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, which keeps NumPy and the library out of `--help`."""
+    if name == "Experiment":
+        from experiments.settings import experiment
+
+        return experiment.Experiment
+    if name in __all__:
+        from experiments.training import runner
+
+        return getattr(runner, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,19 @@
+"""Trains or fine-tunes a network on CIFAR-10.
+
+    python -m experiments.cifar10 -m resnet18 -p timm/resnet18.a1_in1k --data sample
+    python -m experiments.cifar10 -m resnext -p weights.params
+
+Without --data it looks under data/, and downloads the set if it is not there.
+"""
+
+from collections.abc import Sequence
+
+from experiments.training.command import train_from_flags
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return train_from_flags("cifar10", __doc__, argv)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,41 @@
+"""What all commands share: flags go in, and an exit status comes out."""
+
+import io
+import os
+import sys
+from collections.abc import Callable
+
+from experiments.terminal.text import printable
+
+USER_MISTAKE = 2
+INTERRUPTED = 130
+
+
+def exit_status(work: Callable[[], object]) -> int:
+    """Does the work. What a user can cause ends in a message; only our own bugs in a traceback."""
+    from session.errors import SessionError  # slow to import, so only once the flags are read
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that its encoding lacks
+    try:
+        work()
+        sys.stdout.flush()
+    except SessionError as error:
+        return _fail(str(error))
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except MemoryError:
+        return _fail("Out of memory. Lower --batch-size or --image-size.")
+    except KeyboardInterrupt:
+        sys.stderr.write("Interrupted.\n")
+        return INTERRUPTED
+    return 0
+
+
+def _fail(message: str) -> int:
+    lines = "\n".join(map(printable, message.split("\n")))
+    sys.stderr.write(f"error: {lines}\n")
+    return USER_MISTAKE

@@ -1,0 +1,1 @@
+"""Putting trained weights to use."""

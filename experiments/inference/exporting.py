@@ -1,0 +1,140 @@
+"""Trained weights in the formats of other programs."""
+
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from experiments.inference.trained import Trained, open_trained
+from experiments.settings.uses import Export
+from experiments.terminal.screen import Screen
+from experiments.terminal.text import by, input_text
+from experiments.training.folder import check_writable
+from session.errors import ConfigError, SessionError
+from session.formats.atomic import atomic_write
+from session.formats.mxnet_checkpoint import write_mxnet_checkpoint
+from session.formats.onnx import require_onnx, write_onnx
+from session.formats.safetensors import write_safetensors
+from session.formats.text import read_text
+from session.graph.ops.activation import Softmax
+from session.graph.symbol import Graph, Symbol
+from zoo.export import to_timm
+
+_MXNET_INPUT = "data"
+
+
+def export(settings: Export) -> None:
+    screen, out, suffix = Screen(), settings.out, settings.out.suffix.lower()
+    check_writable("--out", out)
+    if suffix == ".onnx":
+        require_onnx()
+    with screen.relaying_logs():
+        trained = open_trained(settings, screen)
+        write = {".onnx": _to_onnx, ".safetensors": _to_timm, ".params": _to_mxnet}[suffix]
+        write(trained, out, screen)
+
+
+def _to_onnx(trained: Trained, out: Path, screen: Screen) -> None:
+    network, preprocessing = trained.network, trained.preprocessing
+    _spare_source(trained, out)
+    write_onnx(
+        out,
+        Graph.of(network.logits),
+        network.arrays,
+        input_shape=trained.input_shape,
+        scale=preprocessing.scale,
+        mean=preprocessing.mean,
+        std=preprocessing.std,
+        bgr=preprocessing.bgr,
+        metadata={
+            "classes": network.classes,
+            **preprocessing.model_dump(include={"crop_fraction", "interpolation"}),
+        },
+        probabilities=bool(network.classes),
+    )
+    screen.say("Wrote", str(out))
+    colours = "RGB" if preprocessing.channels == 3 else "pixels"
+    screen.say("Input", f"{network.input_name}: Nx{by(trained.input_shape)}, {colours} 0 to 255")
+
+
+def _to_timm(trained: Trained, out: Path, screen: Screen) -> None:
+    _spare_source(trained, out)
+    architecture, state = to_timm(trained.network.logits, trained.network.arrays)
+    card = _timm_card(trained, architecture)
+    write_safetensors(out, state, {"format": "pt", "config": json.dumps(card)})
+    screen.say("Wrote", f"{out}, for timm's {architecture} with {card['num_classes']} classes")
+    screen.say("Input", input_text(trained.preprocessing))
+    if out.name != "model.safetensors":
+        return
+    # With this name the folder is a model in the hub's layout, whose settings lie beside it.
+    config = out.with_name("config.json")
+    if trained.preprocessing.bgr:
+        screen.warn(f"{config} is not written, as it has no way to ask for BGR.")
+    elif config.exists() and not _is_timm_card(config):
+        screen.warn(f"{config} belongs to something else, so the model's is not written.")
+    else:
+        with atomic_write(config) as stream:
+            stream.write(json.dumps(card, indent=2).encode())
+        screen.say("Wrote", f"{config}, with the input and the class names")
+
+
+def _timm_card(trained: Trained, architecture: str) -> dict[str, Any]:
+    preprocessing, classes = trained.preprocessing, trained.network.classes
+
+    def by_channel(values: tuple[float, ...]) -> list[float]:
+        scaled = [value / 255 if preprocessing.raw_pixels else value for value in values]
+        return scaled * (preprocessing.channels // len(values))
+
+    return {
+        "architecture": architecture,
+        "num_classes": len(classes),
+        "label_names": classes,
+        "pretrained_cfg": {
+            "input_size": trained.input_shape,
+            "mean": by_channel(preprocessing.mean),
+            "std": by_channel(preprocessing.std),
+            "crop_pct": preprocessing.crop_fraction,
+            "interpolation": preprocessing.interpolation,
+            "num_classes": len(classes),
+            "first_conv": "conv1",
+            "classifier": "fc",
+        },
+    }
+
+
+def _is_timm_card(path: Path) -> bool:
+    with suppress(SessionError, ValueError, RecursionError):
+        card = json.loads(read_text(path))
+        return isinstance(card, dict) and "pretrained_cfg" in card
+    return False
+
+
+def _to_mxnet(trained: Trained, out: Path, screen: Screen) -> None:
+    network = trained.network
+    numbered = re.fullmatch(r"(.+)-(\d{4})", out.stem)
+    name, epoch = (numbered[1], int(numbered[2])) if numbered else (out.stem, 0)
+    _spare_source(trained, out.with_name(f"{name}-{epoch:04d}.params"))
+    net = _with_input_named(network.logits, network.input_name, _MXNET_INPUT)
+    if network.classes:  # unlike SoftmaxOutput, it has no label for Gluon to miss
+        net = Symbol(Softmax(), [net])
+    graph = Graph.of(net)
+    symbol, params = write_mxnet_checkpoint(out.with_name(name), epoch, graph, network.arrays)
+    screen.say("Wrote", f"{symbol} and {params}")
+    screen.say("Input", f"{graph.inputs[0]}: {input_text(trained.preprocessing)}")
+
+
+def _with_input_named(net: Symbol, old: str, new: str) -> Symbol:
+    graph = Graph.of(net)
+    if new in graph:
+        return net
+    copies: dict[str, Symbol] = {}
+    for node in graph.nodes:
+        inputs = [copies[source.name] for source in node.inputs]
+        copies[node.name] = Symbol(node.op, inputs, new if node.name == old else node.name)
+    return copies[graph.outputs[0].name]
+
+
+def _spare_source(trained: Trained, out: Path) -> None:
+    if out.resolve() == Path(trained.source).resolve():
+        raise ConfigError(f"--out would replace {out}, the weights themselves. Give another name.")

@@ -1,0 +1,107 @@
+"""Classes or embeddings for pictures."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from rich.progress import track
+
+from experiments.inference.sheets import write_csv
+from experiments.inference.trained import Trained, open_trained
+from experiments.models import check_context, contexts
+from experiments.settings.uses import Prediction
+from experiments.terminal.screen import Screen
+from experiments.terminal.text import counted
+from experiments.training.folder import check_writable
+from session import Config, Session
+from session.data import Dataset, Loader
+from session.data.pictures import load_pictures
+from session.errors import ConfigError, WeightsError
+from session.formats.atomic import atomic_write
+from session.loading import load_arrays
+
+_Rows = Iterator[tuple[str, NDArray[np.float32]]]
+
+
+def predict(settings: Prediction) -> None:
+    """Only the table goes to standard output, so that it can be piped."""
+    screen = Screen(stderr=True)
+    if settings.out:
+        check_writable("--out", settings.out)
+    check_context(settings.context)
+    with screen.relaying_logs():
+        pictures, notes = load_pictures(settings.pictures, skip_bad=settings.skip_bad)
+        for note in notes:
+            screen.note(note)
+        trained = open_trained(settings, screen)
+        if not (settings.embeddings or trained.network.classes):
+            raise ConfigError(f"{trained.source}: the network gives no classes. Add --embeddings.")
+        rows = _outputs(trained, pictures, settings, screen)
+        if settings.embeddings and settings.out:
+            _write_embeddings(settings.out, rows)
+        else:
+            _give_classes(settings, trained.network.classes, rows)
+    if settings.out:
+        screen.say("Wrote", f"{settings.out}, for {counted(len(pictures), 'picture')}")
+
+
+def _outputs(trained: Trained, pictures: Dataset, settings: Prediction, screen: Screen) -> _Rows:
+    """Each picture's name, with its logits or its embedding."""
+    network = trained.network
+    shape = (min(settings.batch_size, len(pictures)), *trained.input_shape)
+    config = Config(data={network.input_name: shape}, context=contexts(settings.context))
+    session = Session(network.logits, config)
+    load_arrays(session, network.arrays, source=trained.source)
+    batches = Loader(
+        pictures,
+        settings.batch_size,
+        transforms=trained.preprocessing.transforms(),
+        names=[network.input_name],
+        cache_bytes=0,
+    )
+    names = map(pictures.name_of, range(len(pictures)))
+    console = screen.console
+    for batch in track(
+        batches, "Predicting", console=console, transient=True, disable=not console.is_interactive
+    ):
+        (outputs,) = session.forward_only(
+            batch, [network.embedding] if settings.embeddings else None
+        )
+        for output, name in zip(outputs, names, strict=False):
+            if not np.isfinite(output).all():
+                raise WeightsError(
+                    f"{name}: {trained.source} gives NaN or infinity for it. Check --mean, --std "
+                    "and --raw-pixels, or use earlier weights."
+                )
+            yield name, output.reshape(len(output), -1).mean(axis=1)  # a map becomes a vector
+
+
+def _give_classes(settings: Prediction, classes: tuple[str, ...], rows: _Rows) -> None:
+    top = min(settings.top, len(classes))
+    style = ".6f" if settings.out else ".1%"
+
+    def cells(name: str, logits: NDArray[np.float32]) -> list[str]:
+        odds = np.exp(logits.astype(np.float64) - logits.max())
+        probabilities = odds / odds.sum()
+        ranked = np.argsort(-logits, kind="stable")[:top]
+        return [name, *(x for i in ranked for x in (classes[i], format(probabilities[i], style)))]
+
+    ranks = ["", *(f"_{rank}" for rank in range(2, top + 1))]
+    headings = ["file", *(name + rank for rank in ranks for name in ("class", "probability"))]
+    lines = (cells(name, logits) for name, logits in rows)
+    if settings.out:
+        write_csv(settings.out, headings, lines)
+    else:
+        Screen().table(headings, lines, right=range(2, len(headings), 2))
+
+
+def _write_embeddings(path: Path, rows: _Rows) -> None:
+    names, embeddings = zip(*rows, strict=True)
+    if path.suffix.lower() == ".npz":
+        with atomic_write(path) as stream:
+            np.savez(stream, files=np.array(names), embeddings=np.stack(embeddings))
+        return
+    headings = ["file", *(f"e{index}" for index in range(len(embeddings[0])))]
+    lines = ([name, *map(str, row)] for name, row in zip(names, embeddings, strict=True))
+    write_csv(path, headings, lines)

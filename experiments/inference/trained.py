@@ -1,0 +1,36 @@
+"""Trained weights, opened for use with their own head."""
+
+from dataclasses import dataclass
+
+from experiments.models import input_shape, with_overrides
+from experiments.settings.uses import TrainedModel
+from experiments.terminal.screen import Screen
+from session.data import Preprocessing
+from session.errors import WeightsError
+from zoo.pretrained import Assembly, assemble, check_model, open_weights
+
+
+@dataclass(frozen=True)
+class Trained:
+    source: str
+    network: Assembly
+    preprocessing: Preprocessing
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        return input_shape(self.preprocessing)
+
+
+def open_trained(settings: TrainedModel, screen: Screen) -> Trained:
+    """Shows what had to be assumed about weights from elsewhere."""
+    if settings.model:
+        check_model(settings.model)
+    source = settings.weights
+    with screen.busy(f"Opening {source}"):
+        weights = open_weights(source)
+        network = assemble(settings.model, weights, classes=None)
+    if network.preprocessing is None:
+        raise WeightsError(f"{source}: the network's input, {network.input_shape}, is no image.")
+    for note in network.notes:
+        screen.note(note)
+    return Trained(weights.source, network, with_overrides(network.preprocessing, settings))

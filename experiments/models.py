@@ -1,0 +1,48 @@
+"""From the flags that name a model to its input and device, for every command."""
+
+from experiments.settings.model import ModelSettings
+from session import Config, Session, layers
+from session.data import Preprocessing
+from session.errors import ConfigError
+
+
+def with_overrides(base: Preprocessing, settings: ModelSettings) -> Preprocessing:
+    """`base`, changed where the flags say so."""
+    raw_pixels = settings.raw_pixels
+    if raw_pixels is None:
+        raw_pixels = base.raw_pixels and not (settings.mean or settings.std)
+    # A mean of pixels / 255 is no use on raw pixels, nor the other way round.
+    mean, std = (base.mean, base.std) if raw_pixels == base.raw_pixels else ((0.0,), (1.0,))
+    for name, values, own in (("--mean", settings.mean, mean), ("--std", settings.std, std)):
+        if values and len(values) not in (1, base.channels):
+            raise ConfigError(
+                f"{name} has {len(values)} values, and the model's input has {base.channels} "
+                "channel(s). Give one value."
+            )
+        if values and values != own and not raw_pixels and max(values) > 1:
+            raise ConfigError(
+                f"{name} is of pixels / 255, so {max(values):g} is too large. Divide it by 255, or "
+                "add --raw-pixels."
+            )
+    changes = {
+        "size": settings.image_size or base.size,
+        "mean": settings.mean or mean,
+        "std": settings.std or std,
+        "raw_pixels": raw_pixels,
+        "bgr": base.bgr if settings.bgr is None else settings.bgr,
+    }
+    return Preprocessing.model_validate(base.model_dump() | changes)
+
+
+def input_shape(preprocessing: Preprocessing) -> tuple[int, int, int]:
+    return (preprocessing.channels, *preprocessing.size)
+
+
+def contexts(setting: str) -> str | tuple[str, ...]:
+    return tuple(setting.split(",")) if "," in setting else setting
+
+
+def check_context(setting: str) -> None:
+    """Tries the device with a network of one weight, which compiles nothing."""
+    net = layers.dense(layers.variable("x"), 1)
+    Session(net, Config(data={"x": (1, 1)}, context=contexts(setting)))

@@ -1,0 +1,1 @@
+"""What finished runs are judged by: `report.html`, and comparisons."""

@@ -1,0 +1,35 @@
+"""Building HTML and SVG so that no string can turn into markup by being forgotten."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from experiments.terminal.text import printable
+
+
+class Markup(str):
+    """What `tag` made, or we wrote. Any other string is text, and is escaped."""
+
+
+def tag(name: str, /, *children: str, **attributes: object) -> Markup:
+    """An element. In attributes `_` stands for `-`, and `class_` for `class`."""
+    settings = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{_escaped(str(value))}"'
+        for key, value in attributes.items()
+    )
+    if name in ("img", "meta"):
+        return Markup(f"<{name}{settings}>")
+    return Markup(f"<{name}{settings}>{''.join(map(_escaped, children))}</{name}>")
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], **attributes: object) -> Markup:
+    """A table whose first column names the rows."""
+    head = tag("tr", *(tag("th", heading, scope="col") for heading in headings))
+    body = (
+        tag("tr", tag("th", first, scope="row"), *(tag("td", cell) for cell in rest))
+        for first, *rest in rows
+    )
+    return tag("table", tag("thead", head), tag("tbody", *body), **attributes)
+
+
+def _escaped(content: str) -> str:
+    return content if isinstance(content, Markup) else escape(printable(content))

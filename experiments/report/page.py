@@ -1,0 +1,84 @@
+"""`report.html`: one page that loads nothing and runs nothing."""
+
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path, PurePath
+
+from experiments.report.charts import curves
+from experiments.report.classes import confusion_matrix, scores_by_class, worst_mistakes
+from experiments.report.markup import Markup, table, tag
+from experiments.settings.config_file import stored_settings
+from experiments.settings.experiment import Experiment
+from experiments.terminal.text import counted, duration, result_text, setting_text
+from experiments.training.recording import Validation
+from session.data import Dataset
+from session.formats.atomic import atomic_write
+
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+Rows = Sequence[Mapping[str, float]]
+
+
+def write_report(
+    path: Path, experiment: Experiment, rows: Rows, val: Dataset, best: Validation
+) -> None:
+    """`rows` are the epochs' results, after those of the starting weights if they were scored."""
+    model = experiment.model or experiment.pretrained
+    title = f"{PurePath(str(model)).name} on {PurePath(str(experiment.data)).name}"
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("title", title),
+        tag("style", Markup(files("experiments.report").joinpath("style.css").read_text("utf-8"))),
+    )
+    body = tag(
+        "body",
+        tag("h1", title),
+        _headline(experiment, rows, val, best),
+        _curves(rows) if rows[-1]["epoch"] else "",
+        tag("div", confusion_matrix(val, best), scores_by_class(val, best), class_="pair"),
+        worst_mistakes(val, best),
+        tag("div", _epochs(rows), _settings(experiment), class_="pair"),
+    )
+    with atomic_write(path) as stream:
+        stream.write(f"<!doctype html>\n{tag('html', head, body, lang='en')}\n".encode())
+
+
+def _headline(experiment: Experiment, rows: Rows, val: Dataset, best: Validation) -> Markup:
+    figures = {
+        "accuracy": result_text("acc", best.results["val_acc"]),
+        "mean F1": result_text("f1", best.results["val_f1"]),
+        "cross-entropy": result_text("ce", best.results["val_ce"]),
+        "time": duration(sum(row["seconds"] for row in rows)),
+    }
+    weights = "The starting weights"
+    if best.epoch:
+        weights = f"Epoch {best.epoch} of {rows[-1]['epoch']}, the best by {experiment.best_by}"
+    scope = f"{counted(len(val), 'validation image')} in {counted(len(val.classes), 'class')}"
+    tiles = (tag("div", tag("dt", name), tag("dd", value)) for name, value in figures.items())
+    return tag("header", tag("p", f"{weights}, on {scope}."), tag("dl", *tiles))
+
+
+def _curves(rows: Rows) -> Markup:
+    return tag(
+        "section",
+        curves("Accuracy", rows, {"train_acc": "training", "val_acc": "validation"}),
+        curves("Cross-entropy", rows, {"train_ce": "training", "val_ce": "validation"}),
+        curves("Learning rate at each epoch's end", rows, {"lr": ""}),
+        class_="curves",
+    )
+
+
+def _epochs(rows: Rows) -> Markup:
+    names = list(rows[-1])
+    cells = ([result_text(name, row.get(name)) for name in names] for row in rows)
+    numbers = table(names, cells, class_="numbers")
+    return tag("section", tag("h2", "Epochs"), tag("div", numbers, class_="scroll tall"))
+
+
+def _settings(experiment: Experiment) -> Markup:
+    cells = ([name, setting_text(value)] for name, value in stored_settings(experiment).items())
+    settings = table(["setting", "value"], cells)
+    return tag("section", tag("h2", "Settings"), tag("div", settings, class_="scroll tall"))

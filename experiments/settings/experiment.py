@@ -1,0 +1,152 @@
+"""A training run, as one value."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from experiments.settings.flags import flag
+from experiments.settings.model import Context, Location, ModelSettings, OneOrMore, Source
+
+Preset = Literal["cifar10", "finetune"]
+Augmentation = Literal["none", "flip", "shift", "crop", "photo"]
+OptimizerName = Literal["sgd", "adam", "adamw"]
+ScheduleName = Literal["linear", "cosine", "constant", "fei"]
+Score = Literal["val_acc", "val_f1", "val_ce"]
+
+
+def _by_rule(value: Any) -> Any:
+    if not isinstance(value, str | list | tuple):
+        return value
+    items = [value] if isinstance(value, str) else value
+    if not all(isinstance(item, str) and "=" in item for item in items):
+        raise ValueError("should be RULE=FACTOR, as in head=10")
+    return dict(item.rsplit("=", 1) for item in items)
+
+
+_Rules = Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)]
+_Factors = Annotated[dict[str, NonNegativeFloat], BeforeValidator(_by_rule)]
+_BelowOne = Annotated[float, Field(ge=0, lt=1)]
+_Share = Annotated[float, Field(gt=0, lt=1)]
+_Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+_DATA, _RECIPE, _RUN = "data", "training (chosen to suit the case unless given)", "the run"
+
+
+class Experiment(ModelSettings):
+    """Everything about a run. Each field is the flag, and the TOML key, of the same name.
+
+    A field left at None is chosen to suit the weights and the data. `preset` names the command
+    whose defaults apply.
+    """
+
+    preset: Preset = "finetune"
+    pretrained: Source | None = flag(
+        None,
+        "weights to start from: a .params or .safetensors file, a folder or a hub name",
+        "WEIGHTS",
+        short="-p",
+    )
+    freeze: _Rules | None = flag(
+        None,
+        "fei: the first convolution and stage, and every gamma and beta (the default with -p). "
+        "stem: all up to the end of the first stage. body: all but the head. none. Or name rules",
+        "WHAT",
+        nargs="+",
+    )
+
+    data: Source | None = flag(
+        None, "a folder, file or URL, or sample: 1,500 built-in CIFAR-10 images", "D", section=_DATA
+    )
+    limit: PositiveInt | None = flag(
+        None, "at most N samples of each split, from all classes", "N", section=_DATA
+    )
+    val_fraction: _Share | None = flag(
+        None,
+        "the share to validate on, where the data has no such part (default: 0.2)",
+        "F",
+        section=_DATA,
+    )
+    skip_bad: bool = flag(False, "list unreadable pictures and go on without them", section=_DATA)
+
+    recipe: Literal["auto", "fei"] = flag(
+        "auto", "fei: the exact settings of Fei's CIFAR-10 example", "NAME", section=_RECIPE
+    )
+    epochs: NonNegativeInt | None = flag(None, "in all; 0 only evaluates", "N", section=_RECIPE)
+    head_epochs: NonNegativeInt = flag(
+        0, "train the head alone in the first N of them", "N", section=_RECIPE
+    )
+    batch_size: PositiveInt | None = flag(None, "samples in a batch", "N", section=_RECIPE)
+    accumulate: PositiveInt = flag(1, "batches in an update", "N", section=_RECIPE)
+    optimizer: OptimizerName | None = flag(None, "sgd, adam or adamw", "NAME", section=_RECIPE)
+    lr: PositiveFloat | None = flag(None, "the peak learning rate", "RATE", section=_RECIPE)
+    lr_scale: _Factors | None = flag(
+        None,
+        "rates by group: factors for name rules, or for head",
+        "RULE=F",
+        nargs="+",
+        section=_RECIPE,
+    )
+    schedule: ScheduleName | None = flag(
+        None, "linear or cosine, each after a warm-up; constant; or fei", "NAME", section=_RECIPE
+    )
+    momentum: _BelowOne | None = flag(None, "of sgd; beta1 of the others", "M", section=_RECIPE)
+    weight_decay: NonNegativeFloat | None = flag(
+        None, "of weights; norms and biases have none", "W", section=_RECIPE
+    )
+    clip_norm: NonNegativeFloat | None = flag(
+        None, "the most that the gradient's norm may be; 0 for no limit", "C", section=_RECIPE
+    )
+    label_smoothing: _BelowOne | None = flag(
+        None, "the share of each label that goes to the other classes", "S", section=_RECIPE
+    )
+    class_weights: Literal["none", "balanced"] = flag(
+        "none", "balanced: every class weighs the same in the loss", "HOW", section=_RECIPE
+    )
+    augment: Augmentation | None = flag(
+        None,
+        "none, flip, shift, crop (shift and flip) or photo (resized crop, flip, colour jitter)",
+        "NAME",
+        section=_RECIPE,
+    )
+    best_by: Score = flag("val_acc", "or val_f1, or val_ce", "SCORE", section=_RECIPE)
+    patience: PositiveInt | None = flag(
+        None, "stop after N epochs in a row without a new best", "N", section=_RECIPE
+    )
+
+    seed: _Seed = flag(0, "decides first weights, order and augmentation", "N", section=_RUN)
+    context: Context = flag("auto", "the device", "DEVICE", section=_RUN)
+    out: Location | None = flag(
+        None, "the run folder (default: a new one under runs/)", "DIR", section=_RUN
+    )
+    save: Location | None = flag(None, "a copy of the final weights", "FILE", section=_RUN)
+    tensorboard: bool = flag(False, "write TensorBoard events in the run folder", section=_RUN)
+    resume: bool = flag(False, "go on with the run in --out; --epochs may grow", section=_RUN)
+    dry_run: bool = flag(False, "print the plan, and neither train nor write", section=_RUN)
+
+    @model_validator(mode="after")
+    def _check_agreement(self) -> Self:
+        if self.epochs and self.head_epochs > self.epochs:
+            raise ValueError(
+                f"--head-epochs {self.head_epochs} is more than --epochs {self.epochs}, the total"
+            )
+        if self.resume and self.out is None:
+            raise ValueError("--resume needs --out, the folder of the run to go on with")
+        return self
+
+
+class ExperimentFlags(Experiment):
+    config: Location | None = flag(
+        None, "a TOML file of settings, which flags override", "FILE", section=_RUN
+    )
+
+
+# These say what to do with an experiment this once. Were they stored, a rerun would overwrite it.
+UNSTORED = frozenset({"out", "save", "resume", "dry_run"})

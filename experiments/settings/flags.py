@@ -1,0 +1,110 @@
+"""Flags made from a settings class. Nothing here imports the library until a value is wrong."""
+
+import argparse
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_settings import BaseSettings, CliSettingsSource
+
+from experiments.terminal.text import printable
+
+
+class Settings(BaseModel):
+    """Like the library's `Value`, whose import `--help` cannot wait for."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+_MOST_FLAGS_IN_USAGE = 20
+_Kind = TypeVar("_Kind", bound=Settings)
+
+
+def flag(default: Any, description: str, metavar: str | None = None, **argument: Any) -> Any:
+    """A field that is a flag too. Without a `metavar` it is a switch.
+
+    `argument` may hold a `short` name, a `section` of the help, `positional=True` and `nargs`.
+    """
+    shape: dict[str, Any] = {"metavar": metavar, **argument}
+    return Field(default, description=description, json_schema_extra=shape)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {printable(message)}. See {self.prog} --help.\n")
+
+
+def make_parser(kind: type[Settings], command: str, description: str | None) -> _Parser:
+    """A parser with a flag for each of the fields that `flag` made."""
+    parser = _Parser(
+        prog=f"python -m experiments.{command}",
+        usage="%(prog)s [flags]" if len(kind.model_fields) > _MOST_FLAGS_IN_USAGE else None,
+        description=description,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # or a new flag could break a script that shortens an old one
+    )
+    sections: dict[str, Any] = {"": parser}
+
+    def add(_: object, name: str, *, dest: str, **generated: object) -> None:
+        field = kind.model_fields[dest]
+        if not isinstance(field.json_schema_extra, dict):
+            return
+        argument: dict[str, Any] = {**field.json_schema_extra, "help": field.description}
+        if (section := argument.pop("section", "")) not in sections:
+            sections[section] = parser.add_argument_group(section)
+        if argument["metavar"] is None:
+            del argument["metavar"]
+            # A switch that is otherwise decided for the user can be turned off as well.
+            either_way = field.default is None
+            argument["action"] = argparse.BooleanOptionalAction if either_way else "store_true"
+        elif field.default and not field.is_required():
+            argument["help"] += f" (default: {field.default})"
+        if argument.pop("positional", False):
+            parser.add_argument(dest, **argument)
+            return
+        names = [argument.pop("short"), name] if "short" in argument else [name]
+        sections[section].add_argument(
+            *names, dest=dest, default=argparse.SUPPRESS, required=field.is_required(), **argument
+        )
+
+    CliSettingsSource(
+        type(kind.__name__, (kind, BaseSettings), {"__module__": kind.__module__}),
+        root_parser=parser,
+        add_argument_method=add,
+        cli_kebab_case=True,
+    )
+    return parser
+
+
+def read_flags(
+    kind: type[Settings], command: str, description: str | None, argv: Sequence[str] | None
+) -> dict[str, Any]:
+    """The flags that were given, as typed.
+
+    They bypass pydantic-settings' own decoding, which would split a file name at a comma.
+    """
+    return vars(make_parser(kind, command, description).parse_intermixed_args(argv))
+
+
+def validated(
+    kind: type[_Kind], given: Mapping[str, Any], origins: Mapping[str, str] | None = None
+) -> _Kind:
+    """The settings, or an error that names each wrong one by its flag, or by its `origins`."""
+    from session.errors import ConfigError
+
+    try:
+        return kind.model_validate(given)
+    except ValidationError as error:
+        faults = []
+        for fault in error.errors():
+            message = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
+            if fault["loc"]:
+                name = str(fault["loc"][0])
+                place = (origins or {}).get(name, flag_name(name))
+                message = f"{place} is {fault['input']!r:.80}: {message}"
+            faults.append(f"{message}.")
+        raise ConfigError("\n".join(dict.fromkeys(faults))) from None
+
+
+def flag_name(field: str) -> str:
+    return "--" + field.replace("_", "-")

@@ -1,0 +1,76 @@
+"""The settings that say what a model is and what it expects, which most commands share."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
+
+from experiments.settings.flags import Settings, flag
+
+MOST_PIXELS_A_SIDE = 8192
+
+
+def _listed(value: Any) -> Any:
+    return (value,) if isinstance(value, str | int | float) else value
+
+
+def _one_or_three(values: tuple[float, ...]) -> tuple[float, ...]:
+    if len(values) not in (1, 3):
+        raise ValueError("should be three numbers, R G B, or one for all channels")
+    return values
+
+
+def _sides(value: Any) -> Any:
+    sides = re.split(r"[xX,]", value) if isinstance(value, str) else _listed(value)
+    if not isinstance(sides, list | tuple) or len(sides) not in (1, 2):
+        raise ValueError("should be one side, as in 96, or height and width, as in 96x128")
+    return (sides[0], sides[-1])
+
+
+def _located(value: Any) -> Any:
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(text, str) and (not text or "\0" in text):
+        raise ValueError("should be a name or a path")
+    # Unlike pathlib's, this one leaves a name such as "~backup" alone.
+    return os.path.expanduser(text) if isinstance(text, str) else text  # noqa: PTH111
+
+
+def _check_context(context: str) -> str:
+    if not re.fullmatch(r"auto|(cpu|gpu)(:\d+)?(,(cpu|gpu)(:\d+)?)*", context):
+        raise ValueError("should be auto, cpu, cpu:N, gpu or gpu:N")
+    return context
+
+
+OneOrMore = BeforeValidator(_listed)
+Source = Annotated[str, BeforeValidator(_located)]
+Location = Annotated[Path, BeforeValidator(_located)]
+Context = Annotated[str, AfterValidator(_check_context)]
+_Side = Annotated[PositiveInt, Field(le=MOST_PIXELS_A_SIDE)]
+_Size = Annotated[tuple[_Side, _Side], BeforeValidator(_sides)]
+_Means = Annotated[tuple[float, ...], OneOrMore, AfterValidator(_one_or_three)]
+_Deviations = Annotated[tuple[PositiveFloat, ...], OneOrMore, AfterValidator(_one_or_three)]
+
+_INPUT = "input (taken from the weights unless given)"
+
+
+class ModelSettings(Settings):
+    model: Source | None = flag(
+        None,
+        "a zoo name or a symbol JSON. resnet and resnext are families: the member that the "
+        "weights fit (default: what the weights say they are)",
+        "MODEL",
+        short="-m",
+    )
+    image_size: _Size | None = flag(None, "the model's input, as 96 or 96x128", "N", section=_INPUT)
+    mean: _Means | None = flag(
+        None, "R G B, subtracted from pixels / 255", "M", nargs="+", section=_INPUT
+    )
+    std: _Deviations | None = flag(
+        None, "R G B, by which the result is divided", "S", nargs="+", section=_INPUT
+    )
+    raw_pixels: bool | None = flag(
+        None, "pixels stay 0 to 255, as classic MXNet models expect", section=_INPUT
+    )
+    bgr: bool | None = flag(None, "the model takes blue, green, red", section=_INPUT)

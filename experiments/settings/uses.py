@@ -1,0 +1,59 @@
+"""The settings of the commands that use what training left."""
+
+from typing import Self
+
+from pydantic import PositiveInt, model_validator
+
+from experiments.settings.flags import Settings, flag
+from experiments.settings.model import Context, Location, ModelSettings, Source
+
+
+class TrainedModel(ModelSettings):
+    weights: Source = flag(
+        ...,
+        "a .params or .safetensors file, a run folder or a hub name",
+        "WEIGHTS",
+        positional=True,
+    )
+
+
+class Prediction(TrainedModel):
+    pictures: tuple[Location, ...] = flag(
+        ..., "files, or folders to search", "PICTURE", nargs="+", positional=True
+    )
+    out: Location | None = flag(
+        None, "a .csv file, or .npz for embeddings (default: a table on the terminal)", "FILE"
+    )
+    top: PositiveInt = flag(1, "how many classes to give for each picture", "K")
+    embeddings: bool = flag(False, "give the features that enter the head, not classes")
+    skip_bad: bool = flag(False, "list unreadable pictures and go on without them")
+    batch_size: PositiveInt = flag(32, "pictures in a batch", "N")
+    context: Context = flag("auto", "the device", "DEVICE")
+
+    @model_validator(mode="after")
+    def _check_out(self) -> Self:
+        suffixes = (".csv", ".npz") if self.embeddings else (".csv",)
+        if self.out is None and self.embeddings:
+            raise ValueError("--embeddings needs --out, a .csv or .npz file")
+        if self.out is not None and self.out.suffix.lower() not in suffixes:
+            raise ValueError(f"--out {self.out} should end in {' or '.join(suffixes)}")
+        return self
+
+
+class Export(TrainedModel):
+    out: Location = flag(..., "a .onnx, .safetensors or .params file", "FILE")
+
+    @model_validator(mode="after")
+    def _check_out(self) -> Self:
+        if self.out.suffix.lower() not in (".onnx", ".safetensors", ".params"):
+            raise ValueError(
+                f"--out {self.out} should end in .onnx, .safetensors (for timm) or .params (for "
+                "MXNet)"
+            )
+        return self
+
+
+class Comparison(Settings):
+    runs: tuple[Location, ...] = flag(
+        ..., "run folders, or a folder of them", "RUN", nargs="+", positional=True
+    )

@@ -1,0 +1,102 @@
+"""Labelled lines and tables: in colour on a terminal, and plain anywhere else."""
+
+import logging
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from experiments.terminal.text import printable
+
+_LABEL_WIDTH = 10
+_LIBRARY_LOGGERS = ("session", "zoo")
+_UNLIMITED = 100_000
+
+
+class Screen:
+    """Shows every string as it is: never as markup, and never with its control characters."""
+
+    def __init__(self, *, stderr: bool = False) -> None:
+        self.console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+        if not self.console.is_terminal:
+            self.console.width = _UNLIMITED  # a log or a pipe gets whole lines
+
+    def say(self, label: str, text: str, *, style: str = "bold cyan") -> None:
+        """A line under a label, which wraps beside that label."""
+        heading = Text(label.ljust(_LABEL_WIDTH), style)
+        room = max(self.console.width - _LABEL_WIDTH, _LABEL_WIDTH)
+        for line in Text(printable(text)).wrap(self.console, room):
+            line.rstrip()
+            self.console.print(Text.assemble(heading, line))
+            heading = Text(" " * _LABEL_WIDTH)
+
+    def note(self, text: str) -> None:
+        self.say("Note", text, style="dim")
+
+    def warn(self, text: str) -> None:
+        self.say("Warning", text, style="bold yellow")
+
+    def table(
+        self, headings: Sequence[str], rows: Iterable[Sequence[str]], *, right: Collection[int] = ()
+    ) -> None:
+        """`right` lists the columns of numbers. Those stay whole, and the others wrap."""
+        cells = [[printable(cell) for cell in row] for row in [headings, *rows]]
+        if not self.console.is_terminal:
+            self._plain_table(cells, right)
+            return
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for column, heading in enumerate(cells[0]):
+            if column in right:
+                table.add_column(Text(heading), justify="right", no_wrap=True)
+            else:
+                table.add_column(Text(heading), overflow="fold")
+        for row in cells[1:]:
+            table.add_row(*map(Text, row))
+        self.console.print(table)
+
+    def _plain_table(self, cells: list[list[str]], right: Collection[int]) -> None:
+        widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+        for row in cells:
+            gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+            padded = (
+                gap + cell if column in right else cell + gap
+                for column, (cell, gap) in enumerate(zip(row, gaps, strict=True))
+            )
+            self.console.file.write("  ".join(padded).rstrip() + "\n")
+
+    @contextmanager
+    def busy(self, doing: str) -> Iterator[None]:
+        """On a terminal, a spinner that goes when the work is done."""
+        with self.console.status(Text(printable(doing))):
+            yield
+
+    @contextmanager
+    def relaying_logs(self) -> Iterator[None]:
+        """Shows what the library logs, such as that it is downloading or compiling."""
+        relay = _Relay(self)
+        levels = {logger: logger.level for logger in map(logging.getLogger, _LIBRARY_LOGGERS)}
+        for logger in levels:
+            logger.addHandler(relay)
+            logger.setLevel(logging.INFO)
+        try:
+            yield
+        finally:
+            for logger, level in levels.items():
+                logger.removeHandler(relay)
+                logger.setLevel(level)
+
+
+class _Relay(logging.Handler):
+    def __init__(self, screen: Screen) -> None:
+        super().__init__(logging.INFO)
+        self._screen = screen
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            self._screen.warn(record.getMessage())
+        elif record.name != "session.loading":  # the load report has lines of its own
+            self._screen.note(record.getMessage())

@@ -1,0 +1,91 @@
+"""Values as short text that is safe to show."""
+
+import unicodedata
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from session.data import Preprocessing
+
+# Controls, direction overrides, lone surrogates and line separators.
+_UNSAFE = ("Cc", "Cf", "Cs", "Zl", "Zp")
+_JOINERS = "\u200c\u200d"  # these are part of Persian and Indic spelling
+
+
+def printable(text: str) -> str:
+    """`text` with an escape, such as \\x1b, for each character that could steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(
+        ascii(letter)[1:-1]
+        if unicodedata.category(letter) in _UNSAFE and letter not in _JOINERS
+        else letter
+        for letter in text
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    plural = noun + ("es" if noun.endswith(("s", "tch")) else "s")
+    return f"{count:,} {noun if count == 1 else plural}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}h{minutes:02}m"
+    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def scaled(amount: float, unit: str) -> str:
+    """Three digits and a decimal prefix, as in 1.82 GFLOP."""
+    prefixes = ["", "k", "M", "G", "T", "P"]
+    while amount >= 999.5 and len(prefixes) > 1:
+        amount /= 1000
+        del prefixes[0]
+    return f"{amount:.3g} {prefixes[0]}{unit}"
+
+
+def by(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape))
+
+
+def result_text(name: str, value: float | None) -> str:
+    """One of an epoch's results, in the form that its name calls for."""
+    if value is None:
+        return "-"
+    if value != value:
+        return "NaN"
+    if name.endswith(("acc", "f1")):
+        return f"{value:.2%}"
+    if name == "seconds":
+        return duration(value)
+    if name == "lr":
+        return f"{value:.2e}"
+    return str(value) if name == "epoch" else f"{value:.4f}"
+
+
+def setting_text(value: Any) -> str:
+    """A setting much as it would be typed after its flag."""
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, dict):
+        return " ".join(f"{rule}={setting_text(factor)}" for rule, factor in value.items()) or "-"
+    if isinstance(value, list | tuple):
+        return " ".join(map(setting_text, value))
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def input_text(preprocessing: "Preprocessing") -> str:
+    """What a model is fed, as a formula."""
+    colours = {1: "grey", 3: "BGR" if preprocessing.bgr else "RGB"}
+    formula = "pixels" if preprocessing.raw_pixels else "pixels/255"
+    if any(preprocessing.mean):
+        formula += f", mean {setting_text(preprocessing.mean)}"
+    if set(preprocessing.std) != {1}:
+        formula += f", std {setting_text(preprocessing.std)}"
+    channels = colours.get(preprocessing.channels, counted(preprocessing.channels, "channel"))
+    return f"{by(preprocessing.size)} {channels} {formula}"

@@ -1,0 +1,20 @@
+"""The command line of the presets that train."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from experiments.command import exit_status
+from experiments.settings.experiment import Experiment, ExperimentFlags, Preset
+from experiments.settings.flags import read_flags, validated
+
+
+def train_from_flags(preset: Preset, description: str | None, argv: Sequence[str] | None) -> int:
+    """Runs the experiment that the flags describe, and gives the exit status."""
+    given = read_flags(ExperimentFlags, preset, description, argv) | {"preset": preset}
+    # Slow to import, so after --help.
+    from experiments.settings.config_file import read_experiment
+    from experiments.training.runner import run
+
+    if (config := given.pop("config", None)) is not None:
+        return exit_status(lambda: run(read_experiment(Path(config), given)))
+    return exit_status(lambda: run(validated(Experiment, given)))

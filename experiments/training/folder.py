@@ -1,0 +1,162 @@
+"""A run's folder, and the files in it."""
+
+import json
+import math
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from experiments.settings.config_file import encode_experiment
+from experiments.settings.experiment import Experiment
+from session.errors import ConfigError, FormatError
+from session.formats.atomic import atomic_write, write_error
+from session.formats.text import read_text
+
+RUNS = Path("runs")
+_LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def settings(self) -> Path:
+        return self.path / "experiment.toml"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def best(self) -> Path:
+        return self.path / "best.params"
+
+    @property
+    def last(self) -> Path:
+        return self.path / "last.params"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint.params"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def results(self) -> tuple[Path, ...]:
+        return self.metrics, self.best, self.last, self.checkpoint, self.report
+
+    def require_run(self) -> None:
+        if not self.settings.is_file():
+            raise ConfigError(f"{self.path}: holds no run, as it has no {self.settings.name}.")
+
+    def require_no_run(self) -> None:
+        if any(path.exists() for path in (self.settings, *self.results)):
+            raise ConfigError(
+                f"--out {self.path} holds a run already. Go on with it by adding --resume, or "
+                "name another folder."
+            )
+
+    @contextmanager
+    def running(self, experiment: Experiment) -> Iterator[None]:
+        """Keeps other runs out. A new run that ends with nothing to show leaves nothing behind."""
+        settings, was_there = encode_experiment(experiment), self.path.exists()
+        lock = FileLock(self.path / _LOCK, timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise ConfigError(f"{self.path}: another process is training there.") from None
+        except OSError as error:
+            raise write_error(self.path, error) from error
+        is_new = False
+        try:
+            if not experiment.resume:
+                self.require_no_run()
+                is_new = True
+            with atomic_write(self.settings) as stream:
+                stream.write(settings)
+            yield
+        finally:
+            is_barren = is_new and not any(path.exists() for path in self.results)
+            if is_barren:
+                self.settings.unlink(missing_ok=True)
+            lock.release()
+            with suppress(OSError):
+                (self.path / _LOCK).unlink(missing_ok=True)
+                if is_barren and not (was_there and experiment.out):
+                    self.path.rmdir()
+
+    def write_metrics(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        """All rows each time, so that an epoch done again after a crash is not listed twice."""
+        with atomic_write(self.metrics) as stream:
+            for row in rows:
+                finite = {key: x if math.isfinite(x) else None for key, x in row.items()}
+                stream.write(json.dumps(finite).encode() + b"\n")
+
+    def read_metrics(self) -> list[dict[str, float]]:
+        """The rows so far, with NaN where JSON had to say null."""
+        lines = read_text(self.metrics).split("\n") if self.metrics.exists() else []
+        return [self._row(line, number) for number, line in enumerate(lines, 1) if line.strip()]
+
+    def _row(self, line: str, number: int) -> dict[str, float]:
+        with suppress(ValueError, RecursionError):
+            row = json.loads(line)
+            if isinstance(row, dict) and "epoch" in row:
+                row = {key: math.nan if x is None else x for key, x in row.items()}
+                if all(isinstance(x, int | float) for x in row.values()):
+                    return row
+        raise FormatError(f"{self.metrics}, line {number}: is not an epoch's results.")
+
+
+def new_folder(experiment: Experiment) -> RunFolder:
+    """Makes a folder under runs/ that no other run has. Names sort by time."""
+    model = Path(experiment.model or "model").stem
+    name = f"{datetime.now():%Y%m%d-%H%M%S}-{model}"
+    attempts = count(1)
+    while True:
+        path = RUNS / (name if (attempt := next(attempts)) == 1 else f"{name}-{attempt}")
+        try:
+            RUNS.mkdir(exist_ok=True)
+            with suppress(FileExistsError):
+                path.mkdir()
+                return RunFolder(path)
+        except OSError as error:
+            raise write_error(path, error) from error
+
+
+def check_writable(flag: str, path: Path, *, is_folder: bool = False) -> None:
+    """Finds the usual faults before any work is spent."""
+    if path.exists() and path.is_dir() != is_folder:
+        found, wanted = ("file", "folder") if is_folder else ("folder", "file")
+        raise ConfigError(f"{flag} {path} is a {found}. Give the name of a {wanted}.")
+    above = [path, *path.absolute().parents] if is_folder else path.absolute().parents
+    nearest = next(folder for folder in above if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise ConfigError(f"{flag} {path} cannot be written: {nearest} is not a writable folder.")
+
+
+def copy_file(source: Path, target: Path) -> None:
+    with source.open("rb") as reading, atomic_write(target) as writing:
+        shutil.copyfileobj(reading, writing)
+
+
+def link_file(source: Path, target: Path) -> None:
+    """Gives `source`'s bytes a second name. They stay, as a later save replaces the first name."""
+    temporary = target.with_name(f".{target.name}.tmp")
+    try:
+        temporary.unlink(missing_ok=True)
+        os.link(source.resolve(), temporary)
+        temporary.replace(target)
+    except OSError:  # FAT and many network disks have no hard links
+        copy_file(source, target)

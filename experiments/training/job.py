@@ -1,0 +1,139 @@
+"""An experiment made ready to run: its session, loaders and optimizer."""
+
+import math
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from experiments.models import contexts, input_shape
+from experiments.settings.experiment import Experiment
+from experiments.training.inputs import choose_preprocessing
+from experiments.training.optimizers import make_optimizer
+from experiments.training.recipes import Recipe, Start, choose_recipe
+from experiments.training.sources import Sources, fixed_by
+from session import Config, ModelInfo, Session, init, layers, optim
+from session.data import Dataset, Loader, Preprocessing
+from session.data.augment import training_transforms
+from session.graph.ops.linear import Conv
+from session.graph.symbol import Graph, Symbol
+from session.loading import LoadReport, load_arrays
+from zoo.pretrained import Assembly
+
+_NEW_HEAD = init.Normal(0.01)  # small, so that the first guesses are near even
+_FEI_CONVOLUTION = init.Normal(0.1)
+
+
+@dataclass(frozen=True)
+class Job:
+    """`experiment` has every choice filled in. `loaded` is None from scratch and on a resume."""
+
+    experiment: Experiment
+    recipe: Recipe
+    network: Assembly
+    preprocessing: Preprocessing
+    session: Session
+    graph: Graph
+    optimizer: optim.Optimizer
+    train: Loader
+    val: Loader
+    loaded: LoadReport | None
+    notes: tuple[str, ...]
+
+    @property
+    def starts_trained(self) -> bool:
+        """Whether the starting weights include the head, and so have a score."""
+        return self.loaded is not None and not self.loaded.fresh
+
+    @property
+    def updates_an_epoch(self) -> int:
+        return math.ceil(len(self.train) / self.experiment.accumulate)
+
+
+def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
+    """Compiles nothing. A checkpoint is left for `fit` to load."""
+    experiment, network, splits = sources.experiment, sources.network, sources.splits
+    is_feis = experiment.recipe == "fei"
+    keeps_head = network.head_kept and not (is_feis and experiment.epochs != 0)
+    start = Start.SAME_CLASSES if keeps_head else Start.NEW_CLASSES
+    start = start if sources.weights else Start.SCRATCH
+    recipe = choose_recipe(experiment, start, splits.train)
+    preprocessing = choose_preprocessing(experiment, network, splits.train, start.value.least_side)
+
+    graph = Graph.of(_with_loss(network.logits, recipe, experiment, splits.train))
+    (label,) = graph.labels
+    config = Config(
+        data={network.input_name: (recipe.batch_size, *input_shape(preprocessing))},
+        labels=(label,),
+        initializers=_initializers(graph, network, is_feis=is_feis),
+        fixed_params=fixed_by(recipe.freeze, graph),
+        context=contexts(experiment.context),
+        seed=experiment.seed,
+    )
+    session = Session(graph.outputs, config)
+    loaded = None
+    if sources.weights and not has_checkpoint:
+        skip = () if keeps_head else network.head
+        loaded = load_arrays(session, network.arrays, skip=skip, source=sources.weights)
+    session.info = ModelInfo(
+        network.name,
+        input_shape=input_shape(preprocessing),
+        preprocessing=preprocessing,
+        classes=network.classes,
+    )
+
+    names = network.input_name, label
+    # Records have numbers for labels, which take their names from the weights.
+    train_set, val_set = (part.with_classes(network.classes) for part in (splits.train, splits.val))
+    train = Loader(
+        train_set,
+        recipe.batch_size,
+        shuffle=not is_feis,
+        seed=experiment.seed,
+        transforms=training_transforms(preprocessing, recipe.augment, train_set.image_size),
+        names=names,
+    )
+    val = Loader(val_set, recipe.batch_size, transforms=preprocessing.transforms(), names=names)
+    updates = math.ceil(len(train) / experiment.accumulate)
+    return Job(
+        experiment=_resolved(experiment, recipe, preprocessing),
+        recipe=recipe,
+        network=network,
+        preprocessing=preprocessing,
+        session=session,
+        graph=graph,
+        optimizer=make_optimizer(recipe, graph, network.head, updates, experiment.head_epochs),
+        train=train,
+        val=val,
+        loaded=loaded,
+        notes=(*splits.notes, *(() if has_checkpoint else network.notes)),
+    )
+
+
+def _with_loss(logits: Symbol, recipe: Recipe, experiment: Experiment, train: Dataset) -> Symbol:
+    weights = None
+    if experiment.class_weights == "balanced":
+        counts = np.bincount(train.labels, minlength=len(train.classes))
+        # The mean over the samples is 1, so the rate means what it does without weights.
+        weights = (len(train) / np.count_nonzero(counts) / np.maximum(counts, 1)).tolist()
+    taken = logits.names()
+    return layers.softmax_output(
+        logits,
+        layers.variable("softmax_label" if "y" in taken else "y"),
+        smoothing=recipe.label_smoothing,
+        class_weights=weights,
+        name=None if "softmax" in taken else "softmax",
+    )
+
+
+def _initializers(graph: Graph, network: Assembly, *, is_feis: bool) -> dict[str, init.Initializer]:
+    weights = {name: use for name, use in graph.parameters.items() if use.role == "weight"}
+    if is_feis:  # its dense layers are He's, which is the default
+        convolutions = (name for name, use in weights.items() if isinstance(use.layer.op, Conv))
+        return dict.fromkeys(convolutions, _FEI_CONVOLUTION)
+    return {name: _NEW_HEAD for name in network.head if name in weights}
+
+
+def _resolved(experiment: Experiment, recipe: Recipe, preprocessing: Preprocessing) -> Experiment:
+    inputs = preprocessing.model_dump(include={"mean", "std", "raw_pixels", "bgr"})
+    chosen = {**asdict(recipe), **inputs, "image_size": preprocessing.size}
+    return experiment.model_copy(update=chosen)

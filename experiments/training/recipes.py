@@ -1,0 +1,124 @@
+"""The defaults of training, for each kind of start."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from enum import Enum
+
+from experiments.settings.experiment import Augmentation, Experiment, OptimizerName, ScheduleName
+from experiments.training.inputs import is_thumbnails
+from session.data import Dataset
+
+
+@dataclass(frozen=True)
+class _Row:
+    optimizer: OptimizerName
+    sgd_rate: float  # at a batch of 128, and in proportion at others
+    adam_rate: float
+    label_smoothing: float
+    clip_norm: float
+    largest_batch: int
+    epochs: int
+    least_side: int  # smaller images are enlarged to this, for a network made for larger ones
+
+
+class Start(Enum):
+    """What a run starts from. Each value is a row of defaults."""
+
+    # fmt: off
+    #                optimizer  sgd   adam  smooth  clip  batch  epochs  side
+    SCRATCH      = _Row("sgd",   0.4,  3e-3,  0.0,   2.0,  128,    10,    64)
+    NEW_CLASSES  = _Row("adamw", 0.08, 3e-3,  0.1,   0.0,   64,     3,    96)
+    SAME_CLASSES = _Row("adamw", 0.02, 5e-4,  0.0,   0.0,   64,     3,     0)
+    # fmt: on
+
+
+_WEIGHT_DECAY = {"sgd": 5e-4, "adam": 0.0, "adamw": 0.05}
+_SMALLEST_BATCH = 32
+# A small set gets smaller batches, and then more epochs, so that the run makes this many updates.
+_LEAST_UPDATES = 90
+_MOST_EPOCHS = 20
+_FEI_BATCH, _FEI_EPOCHS = 128, 20
+_FEI_RATE_A_SAMPLE = 1e-4  # Fei sums the loss over a batch, and we take its mean
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The fields of `Experiment` that have no fixed default, all decided."""
+
+    freeze: tuple[str, ...]
+    epochs: int
+    batch_size: int
+    optimizer: OptimizerName
+    lr: float
+    lr_scale: dict[str, float]
+    schedule: ScheduleName
+    momentum: float
+    weight_decay: float
+    clip_norm: float
+    label_smoothing: float
+    augment: Augmentation
+
+
+def choose_recipe(experiment: Experiment, start: Start, train: Dataset) -> Recipe:
+    """What the experiment says, and for the rest what suits that and the data."""
+    defaults = _usual(experiment, start.value, train)
+    if experiment.recipe == "fei":
+        defaults = _feis(experiment, defaults)
+    given = {field.name: getattr(experiment, field.name) for field in fields(Recipe)}
+    return replace(defaults, **{name: value for name, value in given.items() if value is not None})
+
+
+def _usual(experiment: Experiment, row: _Row, train: Dataset) -> Recipe:
+    optimizer = experiment.optimizer or row.optimizer
+    batch_size = experiment.batch_size or _batch_size(len(train), row.largest_batch)
+    samples_an_update = batch_size * experiment.accumulate
+    needed = math.ceil(_LEAST_UPDATES / math.ceil(len(train) / samples_an_update))
+    return Recipe(
+        freeze=("fei",) if experiment.pretrained else ("none",),
+        epochs=experiment.head_epochs + max(row.epochs, min(needed, _MOST_EPOCHS)),
+        batch_size=batch_size,
+        optimizer=optimizer,
+        lr=row.sgd_rate * samples_an_update / 128 if optimizer == "sgd" else row.adam_rate,
+        lr_scale={},
+        schedule="linear",
+        momentum=0.9,
+        weight_decay=_WEIGHT_DECAY[optimizer],
+        clip_norm=row.clip_norm,
+        label_smoothing=row.label_smoothing,
+        augment=_augmentation(train),
+    )
+
+
+def _feis(experiment: Experiment, usual: Recipe) -> Recipe:
+    batch_size = experiment.batch_size or _FEI_BATCH
+    is_sgd = experiment.optimizer in (None, "sgd")
+    return replace(
+        usual,
+        epochs=experiment.head_epochs + _FEI_EPOCHS,
+        batch_size=batch_size,
+        optimizer="sgd",
+        lr=round(_FEI_RATE_A_SAMPLE * batch_size * experiment.accumulate, 9)
+        if is_sgd
+        else usual.lr,
+        schedule="fei",
+        momentum=0.0 if is_sgd else usual.momentum,
+        weight_decay=0.0,
+        clip_norm=0.0,
+        label_smoothing=0.0,
+        augment="none",
+    )
+
+
+def _batch_size(samples: int, largest: int) -> int:
+    size = largest
+    while size > _SMALLEST_BATCH and samples < size * _LEAST_UPDATES:
+        size //= 2
+    return size
+
+
+def _augmentation(train: Dataset) -> Augmentation:
+    if not is_thumbnails(train):
+        return "photo"
+    # Small grey images are mostly digits and letters, which a mirror changes into others.
+    images = (train[index][0] for index in range(0, len(train), max(len(train) // 8, 1)))
+    return "shift" if all((image == image[0]).all() for image in images) else "crop"

@@ -1,0 +1,139 @@
+"""What a run keeps of each epoch: its results, its weights and its guesses."""
+
+import math
+import time
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from experiments.settings.experiment import Score
+from experiments.training.folder import RunFolder, link_file
+from session import Session, evaluate, metrics
+from session.callbacks import Callback, Progress, improves
+from session.data import Loader
+from session.errors import ConfigError
+
+_KEPT = ("epoch", "train_ce", "train_acc", "val_ce", "val_acc", "val_f1", "lr")
+
+
+@dataclass(frozen=True)
+class Validation:
+    """An epoch's scores and, for each validation sample, the class guessed and its probability."""
+
+    epoch: int
+    results: dict[str, float]
+    guesses: NDArray[np.int64]
+    confidences: NDArray[np.float32]
+
+
+class Recorder(Callback):
+    """Writes `metrics.jsonl`, `last.params` and `best.params`.
+
+    Its `metric` also notes each sample's guess, so that the report needs no validation of its own.
+    """
+
+    def __init__(self, folder: RunFolder, score: Score, train: Loader, val: Loader) -> None:
+        self.score = score
+        self.metric = (
+            metrics.CrossEntropy()
+            + metrics.Accuracy()
+            + metrics.F1()
+            + metrics.Custom(self._note_guesses, name="guesses")
+        )
+        self.start: dict[str, float] | None = None
+        self.best: Validation | None = None
+        self.history: list[dict[str, Any]] = []
+        self.validated = 0
+        self._folder = folder
+        self._val = val
+        self._fingerprint = [
+            [len(loader.dataset), zlib.crc32(loader.dataset.labels.tobytes())]
+            for loader in (train, val)
+        ]
+        self._guesses: list[tuple[NDArray[np.int64], NDArray[np.float32]]] = []
+        self._clock = time.monotonic()
+
+    def evaluate_start(self, session: Session) -> dict[str, float]:
+        """Scores the weights as they were loaded, as epoch 0."""
+        self._clock = time.monotonic()
+        results = evaluate(session, self._val, self.metric, prefix="val")
+        self.start = _kept({"epoch": 0, **results}) | {"seconds": self._lap()}
+        return self.start
+
+    def keep_start(self, session: Session) -> None:
+        """Records epoch 0 as the whole of a run that only evaluates."""
+        assert self.start is not None
+        self.history = [self.start]
+        self._keep(session, self.start)
+        self._folder.write_metrics(self.history)
+
+    def on_epoch_begin(self, progress: Progress) -> None:
+        self.history = progress.history
+        self._forget_guesses()
+
+    def on_batch_end(self, progress: Progress) -> None:
+        self._forget_guesses()
+
+    def on_validation_end(self, progress: Progress) -> None:
+        row = progress.results = _kept(progress.results)
+        self._keep(progress.model, row)
+        row["seconds"] = self._lap()
+
+    def on_epoch_end(self, progress: Progress) -> None:
+        self._folder.write_metrics(progress.history)
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "start": self.start,
+            "best": self.best and vars(self.best),
+            "data": self._fingerprint,
+            "seconds": time.monotonic() - self._clock,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        if state["data"] != self._fingerprint:
+            (train, _), (val, _) = state["data"]
+            raise ConfigError(
+                f"--resume: the data has changed since the run began with {train:,} training and "
+                f"{val:,} validation samples. Put it back, or start a new run with -p "
+                f"{self._folder.last}."
+            )
+        self.start = state["start"]
+        self.best = state["best"] and Validation(**state["best"])
+        self._clock = time.monotonic() - state["seconds"]
+
+    def _keep(self, session: Session, row: dict[str, Any]) -> None:
+        if not is_sound(row):
+            return
+        session.save_state(self._folder.last)
+        record = self.best.results[self.score] if self.best else None
+        if improves(row[self.score], record, self.score):
+            link_file(self._folder.last, self._folder.best)
+            guesses, confidences = map(np.concatenate, zip(*self._guesses, strict=True))
+            self.best = Validation(row["epoch"], row, guesses, confidences)
+
+    def _note_guesses(self, output: NDArray[Any], label: object) -> tuple[int, int]:
+        self._guesses.append((output.argmax(axis=1), output.max(axis=1)))
+        self.validated += len(output)
+        return 0, 1
+
+    def _forget_guesses(self) -> None:
+        self._guesses, self.validated = [], 0
+
+    def _lap(self) -> float:
+        """Laps follow each other without a gap, so they count the writing of checkpoints too."""
+        began, self._clock = self._clock, time.monotonic()
+        return round(self._clock - began, 3)
+
+
+def is_sound(row: Mapping[str, float]) -> bool:
+    """Whether the weights of that epoch gave finite outputs."""
+    return math.isfinite(row["val_ce"])
+
+
+def _kept(results: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: results[name] for name in _KEPT if name in results}

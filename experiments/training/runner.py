@@ -1,0 +1,154 @@
+"""Running an experiment from start to end."""
+
+import shlex
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import zoo
+from experiments.report.page import write_report
+from experiments.settings.experiment import Experiment
+from experiments.terminal.plan import show_plan
+from experiments.terminal.progress import ProgressDisplay
+from experiments.terminal.screen import Screen
+from experiments.terminal.summary import show_job, show_outcome
+from experiments.training.folder import RunFolder, check_writable, copy_file, new_folder
+from experiments.training.job import Job, prepare
+from experiments.training.recording import Recorder, is_sound
+from experiments.training.resuming import resumed
+from experiments.training.sources import gather
+from experiments.training.steering import (
+    HeadFirst,
+    Interruption,
+    TensorBoard,
+    require_tensorboard,
+)
+from session import fit
+from session.callbacks import Callback, EarlyStopping
+from session.errors import ConfigError, DivergenceError
+
+
+@dataclass(frozen=True)
+class Result:
+    """What `run` did.
+
+    Attributes:
+        experiment: The settings, with every choice filled in.
+        folder: The run folder; None after a dry run.
+        history: The lines of `metrics.jsonl`.
+    """
+
+    experiment: Experiment
+    folder: Path | None
+    history: list[dict[str, Any]]
+
+
+def run(experiment: Experiment) -> Result:
+    """Does what the training commands do, display included.
+
+    A mistake raises a `SessionError`. Ctrl-C writes a checkpoint, then raises `KeyboardInterrupt`.
+    """
+    screen = Screen()
+    folder = RunFolder(experiment.out) if experiment.out else None
+    checkpoint = None
+    if folder and experiment.resume:
+        experiment = resumed(experiment, folder)
+        checkpoint = folder.checkpoint if folder.checkpoint.exists() else None
+    _check_outputs(experiment, folder)
+    with screen.relaying_logs():
+        job = prepare(gather(experiment, checkpoint, screen), has_checkpoint=bool(checkpoint))
+        if experiment.dry_run:
+            show_plan(screen, job)
+            return Result(job.experiment, None, [])
+        folder = folder or new_folder(job.experiment)
+        with folder.running(job.experiment):
+            show_job(screen, job)
+            screen.say("Folder", str(folder.path))
+            return Result(job.experiment, folder.path, _carry_out(job, folder, screen))
+
+
+def _check_outputs(experiment: Experiment, folder: RunFolder | None) -> None:
+    if folder:
+        check_writable("--out", folder.path, is_folder=True)
+        if not experiment.resume:
+            folder.require_no_run()
+    if save := experiment.save:
+        check_writable("--save", save)
+        taken = [folder.path, folder.settings, *folder.results] if folder else []
+        if save.resolve() in (path.resolve() for path in taken):
+            raise ConfigError(f"--save {save} is a name that the run itself uses. Give another.")
+        if save.suffix.lower() in (".onnx", ".safetensors"):
+            raise ConfigError(
+                f"--save writes a .params file, not {save.suffix}. Convert that afterwards with "
+                "python -m experiments.export."
+            )
+    if experiment.tensorboard:
+        require_tensorboard()
+
+
+def _carry_out(job: Job, folder: RunFolder, screen: Screen) -> list[dict[str, Any]]:
+    experiment = job.experiment
+    recorder = Recorder(folder, experiment.best_by, job.train, job.val)
+    display = ProgressDisplay(screen, recorder, len(job.train.dataset), len(job.val.dataset))
+    try:
+        with display.live():
+            if job.starts_trained or not job.recipe.epochs:
+                display.show_row(recorder.evaluate_start(job.session))
+            if job.recipe.epochs:
+                _train(job, folder, recorder, display, screen)
+            else:
+                recorder.keep_start(job.session)
+    except DivergenceError as error:
+        raise _diverged(str(error), recorder, folder) from None
+    finally:
+        if recorder.best and recorder.history:
+            start = [recorder.start] if recorder.start and job.recipe.epochs else []
+            rows = [*start, *recorder.history]
+            write_report(folder.report, experiment, rows, job.val.dataset, recorder.best)
+    if not is_sound(last := recorder.history[-1]):
+        problem = f"Epoch {last['epoch']}: validation gave outputs that are not finite. Lower --lr."
+        raise _diverged(problem, recorder, folder)
+    if experiment.save:
+        copy_file(folder.last, experiment.save)
+    show_outcome(screen, experiment, folder, recorder)
+    return recorder.history
+
+
+def _train(
+    job: Job, folder: RunFolder, recorder: Recorder, display: ProgressDisplay, screen: Screen
+) -> None:
+    experiment, interruption = job.experiment, Interruption()
+    callbacks: list[Callback] = [recorder, display, interruption]
+    if experiment.head_epochs:
+        body, fixed = zoo.freeze(job.graph, "body"), job.session.config.fixed_params
+        callbacks.append(HeadFirst(experiment.head_epochs, body, fixed))
+    if experiment.patience:
+        callbacks.append(EarlyStopping(experiment.best_by, patience=experiment.patience))
+    with ExitStack() as stack:
+        if experiment.tensorboard:
+            callbacks.append(stack.enter_context(closing(TensorBoard(folder.path / "tensorboard"))))
+        stack.enter_context(interruption.listening())
+        recorder.history = fit(
+            job.session,
+            job.train,
+            job.val,
+            optimizer=job.optimizer,
+            epochs=job.recipe.epochs,
+            metric=recorder.metric,
+            callbacks=callbacks,
+            checkpoint=folder.checkpoint,
+            resume=experiment.resume,
+            accumulate=experiment.accumulate,
+        )
+    if interruption.has_stopped:
+        save = ["--save", str(experiment.save)] if experiment.save else []
+        flags = shlex.join(["--resume", "--out", str(folder.path), *save])
+        screen.say("Stopped", f"To go on: python -m experiments.{experiment.preset} {flags}")
+        raise KeyboardInterrupt
+
+
+def _diverged(problem: str, recorder: Recorder, folder: RunFolder) -> DivergenceError:
+    best = recorder.best
+    kept = f" {folder.best} holds the weights of epoch {best.epoch}." if best else ""
+    return DivergenceError(problem + kept)

@@ -1,0 +1,179 @@
+"""Finding a run's data and weights. Whatever can be checked comes before any download."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import zoo
+from experiments.models import check_context
+from experiments.settings.experiment import Experiment
+from experiments.terminal.screen import Screen
+from experiments.training.optimizers import rate_scales
+from session.data.cifar10 import default_source, find_source
+from session.data.splits import Splits, load_splits
+from session.errors import ConfigError, DataError, WeightsError
+from session.formats.cifar import CIFAR10_CLASSES
+from session.graph.symbol import Graph
+from session.rules import match_rules
+from zoo.catalog import FAMILIES
+from zoo.freezing import POLICIES
+from zoo.pretrained import (
+    Assembly,
+    MissingWeightsError,
+    Pretrained,
+    assemble,
+    check_model,
+    check_source,
+    open_weights,
+)
+
+DATA_FOLDER = Path("data")
+VAL_FRACTION = 0.2
+
+
+@dataclass(frozen=True)
+class Sources:
+    """`experiment` names the data and the network exactly. `weights` is what was opened."""
+
+    experiment: Experiment
+    splits: Splits
+    network: Assembly
+    weights: str | None
+
+
+def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> Sources:
+    """With a `checkpoint` the network comes from there, and the starting weights are not needed."""
+    model = None if checkpoint else _model(experiment)
+    source = str(checkpoint) if checkpoint else _starting_weights(experiment)
+    data = experiment.data or _data_on_disk(experiment)
+    check_context(experiment.context)
+
+    weights = open_weights(source) if source and Path(source).exists() else None
+    needs_hub, needs_data = bool(source and not weights), data is None or "://" in data
+    splits = None if data is None or needs_data else _read(experiment, data, screen)
+    if (needs_hub or needs_data) and (weights or model):
+        _rehearse(experiment, model, weights)
+    if source and needs_hub:
+        with screen.busy(f"Fetching {source}"):
+            weights = open_weights(source)
+        if needs_data:
+            _rehearse(experiment, model, weights)
+    if data is None:
+        with screen.busy("Fetching CIFAR-10"):
+            data = str(default_source(DATA_FOLDER))
+    splits = splits or _read(experiment, data, screen)
+
+    splits = _in_the_weights_order(splits, weights, experiment)
+    train = splits.train
+    network = assemble(model, weights, classes=train.classes, named_classes=train.named_classes)
+    is_file = bool(model) and str(model).lower() not in zoo.names()
+    exact = {
+        "data": data if data == "sample" else located(data),
+        "val_fraction": experiment.val_fraction or (VAL_FRACTION if _splits(experiment) else None),
+    }
+    if not checkpoint:
+        exact["model"] = located(str(model)) if is_file else network.name or model
+        exact["pretrained"] = source and located(source)
+    return Sources(experiment.model_copy(update=exact), splits, network, source)
+
+
+def located(source: str) -> str:
+    """A path in the form that holds from any working folder; a name or an address as it is."""
+    return str(Path(source).resolve()) if "://" not in source and Path(source).exists() else source
+
+
+def weights_named(source: str) -> str:
+    """The very file that `-p` stands for, or the hub name."""
+    found = check_source(source)
+    return str(found) if isinstance(found, Path) else source
+
+
+def fixed_by(rules: tuple[str, ...], graph: Graph) -> tuple[str, ...]:
+    """The parameters that the presets and name rules of `--freeze` pick."""
+    presets = (name for rule in rules if rule in POLICIES for name in zoo.freeze(graph, rule))
+    try:
+        named = match_rules("--freeze", [r for r in rules if r not in POLICIES], graph.parameters)
+    except ConfigError as error:
+        raise ConfigError(f"{error} The presets are {', '.join(POLICIES)}.") from None
+    fixed = tuple(dict.fromkeys([*presets, *named]))
+    if all(use.is_statistic or name in fixed for name, use in graph.parameters.items()):
+        raise ConfigError(f"--freeze {' '.join(rules)} leaves nothing to train.")
+    return fixed
+
+
+def _model(experiment: Experiment) -> str | None:
+    if experiment.model:
+        check_model(experiment.model)
+    if experiment.model or experiment.pretrained:
+        return experiment.model
+    if experiment.preset == "cifar10":
+        return "resnet" if experiment.recipe == "fei" else "resnet20"
+    raise ConfigError(
+        "Name the weights to start from, as in -p timm/resnet18.a1_in1k, or a network to train "
+        "from scratch, as in -m resnet18."
+    )
+
+
+def _starting_weights(experiment: Experiment) -> str | None:
+    if experiment.pretrained is None:
+        return None
+    try:
+        return weights_named(experiment.pretrained)
+    except MissingWeightsError as error:
+        raise WeightsError(
+            f"{error} In the project's folder, `make weights.params` makes a file of CIFAR-10 "
+            "weights for -m resnext."
+        ) from None
+
+
+def _data_on_disk(experiment: Experiment) -> str | None:
+    if experiment.preset != "cifar10":
+        raise ConfigError("Name the images with --data. To try things out, give --data sample.")
+    found = find_source(DATA_FOLDER)
+    return str(found) if found else None
+
+
+def _rehearse(experiment: Experiment, model: str | None, weights: Pretrained | None) -> None:
+    """Tries the flags that name parameters, on stand-in classes."""
+    if weights is None and experiment.pretrained and str(model).lower() in FAMILIES:
+        return  # the weights will pick the member
+    network = assemble(model, weights, classes=CIFAR10_CLASSES, named_classes=True)
+    graph = Graph.of(network.logits)
+    fixed_by(experiment.freeze or (), graph)
+    rate_scales(experiment.lr_scale or {}, graph, network.head)
+
+
+def _splits(experiment: Experiment) -> bool:
+    return experiment.epochs != 0 or experiment.val_fraction is not None
+
+
+def _read(experiment: Experiment, data: str, screen: Screen) -> Splits:
+    with screen.busy("Reading the data"):
+        splits = load_splits(
+            data,
+            val_fraction=experiment.val_fraction or VAL_FRACTION,
+            limit=experiment.limit,
+            skip_bad=experiment.skip_bad,
+            split=_splits(experiment),
+        )
+    if splits.train.channels is None:
+        shape = splits.train[0][0].shape
+        raise DataError(f"{data}: its samples have the shape {shape}, so they are not images.")
+    return splits
+
+
+def _in_the_weights_order(
+    splits: Splits, weights: Pretrained | None, experiment: Experiment
+) -> Splits:
+    """To evaluate, the data may have just some of the weights' classes, but no others."""
+    if experiment.epochs != 0 or weights is None or not weights.class_count:
+        return splits
+    if not weights.classes and splits.val.named_classes:
+        return splits
+    classes = weights.classes or tuple(map(str, range(weights.class_count)))
+    val = splits.val.with_classes(classes)
+    notes = splits.notes
+    if len(classes) != len(splits.val.classes):
+        notes += (
+            f"The data has {len(splits.val.classes):,} of the weights' {len(classes):,} classes.",
+        )
+    return Splits(val, val, notes)
