@@ -1,9 +1,13 @@
 """From the flags that name a model to its input and device, for every command."""
 
 from experiments.settings.model import ModelSettings
+from experiments.terminal.text import by
 from session import Config, Session, layers
 from session.data import Preprocessing
 from session.errors import ConfigError
+from session.graph.symbol import Graph
+from zoo.inputs import misfit
+from zoo.pretrained import Assembly
 
 
 def with_overrides(base: Preprocessing, settings: ModelSettings) -> Preprocessing:
@@ -36,6 +40,20 @@ def with_overrides(base: Preprocessing, settings: ModelSettings) -> Preprocessin
 
 def input_shape(preprocessing: Preprocessing) -> tuple[int, int, int]:
     return (preprocessing.channels, *preprocessing.size)
+
+
+def check_size(network: Assembly, preprocessing: Preprocessing) -> None:
+    """Refuses an input that the network, or the shapes of its weights, cannot take."""
+    kept = {
+        name: array
+        for name, array in network.arrays.items()
+        if network.head_kept or name not in network.head
+    }
+    if reason := misfit(Graph.of(network.logits), kept, input_shape(preprocessing)):
+        raise ConfigError(
+            f"{network.title} cannot take images of {by(preprocessing.size)}. {reason} Give "
+            f"--image-size {by(network.input_shape[-2:])}."
+        )
 
 
 def contexts(setting: str) -> str | tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from experiments.models import input_shape, with_overrides
+from experiments.models import check_size, input_shape, with_overrides
 from experiments.settings.uses import TrainedModel
 from experiments.terminal.screen import Screen
 from session.data import Preprocessing
@@ -22,7 +22,7 @@ class Trained:
 
 
 def open_trained(settings: TrainedModel, screen: Screen) -> Trained:
-    """Shows what had to be assumed about weights from elsewhere."""
+    """Shows what had to be assumed about weights that do not state their input."""
     if settings.model:
         check_model(settings.model)
     source = settings.weights
@@ -31,6 +31,9 @@ def open_trained(settings: TrainedModel, screen: Screen) -> Trained:
         network = assemble(settings.model, weights, classes=None)
     if network.preprocessing is None:
         raise WeightsError(f"{source}: the network's input, {network.input_shape}, is no image.")
-    for note in network.notes:
-        screen.note(note)
-    return Trained(weights.source, network, with_overrides(network.preprocessing, settings))
+    if not (weights.info and weights.info.preprocessing):
+        for note in network.notes:
+            screen.note(note)
+    preprocessing = with_overrides(network.preprocessing, settings)
+    check_size(network, preprocessing)
+    return Trained(weights.source, network, preprocessing)

@@ -70,7 +70,7 @@ class RunFolder:
     @contextmanager
     def running(self, experiment: Experiment) -> Iterator[None]:
         """Keeps other runs out. A new run that ends with nothing to show leaves nothing behind."""
-        settings, was_there = encode_experiment(experiment), self.path.exists()
+        was_there = self.path.exists()
         lock = FileLock(self.path / _LOCK, timeout=0)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -84,8 +84,7 @@ class RunFolder:
             if not experiment.resume:
                 self.require_no_run()
                 is_new = True
-            with atomic_write(self.settings) as stream:
-                stream.write(settings)
+                self.write_settings(experiment)
             yield
         finally:
             is_barren = is_new and not any(path.exists() for path in self.results)
@@ -96,6 +95,10 @@ class RunFolder:
                 (self.path / _LOCK).unlink(missing_ok=True)
                 if is_barren and not (was_there and experiment.out):
                     self.path.rmdir()
+
+    def write_settings(self, experiment: Experiment) -> None:
+        with atomic_write(self.settings) as stream:
+            stream.write(encode_experiment(experiment))
 
     def write_metrics(self, rows: Sequence[Mapping[str, Any]]) -> None:
         """All rows each time, so that an epoch done again after a crash is not listed twice."""

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from experiments.models import contexts, input_shape
+from experiments.models import check_size, contexts, input_shape
 from experiments.settings.experiment import Experiment
 from experiments.training.inputs import choose_preprocessing
 from experiments.training.optimizers import make_optimizer
@@ -58,6 +58,7 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
     start = start if sources.weights else Start.SCRATCH
     recipe = choose_recipe(experiment, start, splits.train)
     preprocessing = choose_preprocessing(experiment, network, splits.train, start.value.least_side)
+    check_size(network, preprocessing)
 
     graph = Graph.of(_with_loss(network.logits, recipe, experiment, splits.train))
     (label,) = graph.labels

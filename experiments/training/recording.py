@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from experiments.settings.experiment import Score
+from experiments.settings.experiment import Experiment
 from experiments.training.folder import RunFolder, link_file
 from session import Session, evaluate, metrics
 from session.callbacks import Callback, Progress, improves
@@ -36,8 +36,10 @@ class Recorder(Callback):
     Its `metric` also notes each sample's guess, so that the report needs no validation of its own.
     """
 
-    def __init__(self, folder: RunFolder, score: Score, train: Loader, val: Loader) -> None:
-        self.score = score
+    def __init__(
+        self, folder: RunFolder, experiment: Experiment, train: Loader, val: Loader
+    ) -> None:
+        self.score = experiment.best_by
         self.metric = (
             metrics.CrossEntropy()
             + metrics.Accuracy()
@@ -49,6 +51,7 @@ class Recorder(Callback):
         self.history: list[dict[str, Any]] = []
         self.validated = 0
         self._folder = folder
+        self._unwritten = experiment if experiment.resume else None
         self._val = val
         self._fingerprint = [
             [len(loader.dataset), zlib.crc32(loader.dataset.labels.tobytes())]
@@ -72,6 +75,9 @@ class Recorder(Callback):
         self._folder.write_metrics(self.history)
 
     def on_epoch_begin(self, progress: Progress) -> None:
+        if self._unwritten:  # its epochs may have grown, which counts once the resume has worked
+            self._folder.write_settings(self._unwritten)
+            self._unwritten = None
         self.history = progress.history
         self._forget_guesses()
 

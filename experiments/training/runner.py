@@ -89,7 +89,7 @@ def _check_outputs(experiment: Experiment, folder: RunFolder | None) -> None:
 
 def _carry_out(job: Job, folder: RunFolder, screen: Screen) -> list[dict[str, Any]]:
     experiment = job.experiment
-    recorder = Recorder(folder, experiment.best_by, job.train, job.val)
+    recorder = Recorder(folder, experiment, job.train, job.val)
     display = ProgressDisplay(screen, recorder, len(job.train.dataset), len(job.val.dataset))
     try:
         with display.live():

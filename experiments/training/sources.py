@@ -4,16 +4,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import zoo
-from experiments.models import check_context
+from experiments.models import check_context, check_size, with_overrides
 from experiments.settings.experiment import Experiment
 from experiments.terminal.screen import Screen
 from experiments.training.optimizers import rate_scales
+from session.data import Preprocessing
 from session.data.cifar10 import default_source, find_source
 from session.data.splits import Splits, load_splits
 from session.errors import ConfigError, DataError, WeightsError
 from session.formats.cifar import CIFAR10_CLASSES
 from session.graph.symbol import Graph
-from session.rules import match_rules
+from session.rules import match_rules, some_of
 from zoo.catalog import FAMILIES
 from zoo.freezing import POLICIES
 from zoo.pretrained import (
@@ -65,6 +66,11 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
     splits = _in_the_weights_order(splits, weights, experiment)
     train = splits.train
     network = assemble(model, weights, classes=train.classes, named_classes=train.named_classes)
+    if checkpoint and weights and not (network.head_kept and network.classes == weights.classes):
+        raise ConfigError(
+            f"--resume: the data has changed since the run began with the classes "
+            f"{some_of(weights.classes)}. Put it back, or start a new run with -p {checkpoint}."
+        )
     is_file = bool(model) and str(model).lower() not in zoo.names()
     exact = {
         "data": data if data == "sample" else located(data),
@@ -133,13 +139,16 @@ def _data_on_disk(experiment: Experiment) -> str | None:
 
 
 def _rehearse(experiment: Experiment, model: str | None, weights: Pretrained | None) -> None:
-    """Tries the flags that name parameters, on stand-in classes."""
+    """Tries the flags that depend on the network, with stand-in classes."""
     if weights is None and experiment.pretrained and str(model).lower() in FAMILIES:
         return  # the weights will pick the member
     network = assemble(model, weights, classes=CIFAR10_CLASSES, named_classes=True)
     graph = Graph.of(network.logits)
     fixed_by(experiment.freeze or (), graph)
     rate_scales(experiment.lr_scale or {}, graph, network.head)
+    preprocessing = with_overrides(network.preprocessing or Preprocessing(1), experiment)
+    if experiment.image_size:
+        check_size(network, preprocessing)
 
 
 def _splits(experiment: Experiment) -> bool:

@@ -1,0 +1,112 @@
+"""The defaults that a run chooses, and how it shows them."""
+
+import logging
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import zoo
+from experiments import Experiment
+from experiments.terminal.screen import Screen
+from experiments.training.inputs import choose_preprocessing
+from experiments.training.optimizers import make_optimizer
+from experiments.training.recipes import Start, choose_recipe
+from session import layers
+from session.data import from_arrays
+from session.graph.symbol import Graph
+from tests.experiments.helpers import succeeds
+from zoo.pretrained import assemble
+
+
+def images(count, side, channels=3):
+    one = np.random.default_rng(0).integers(0, 256, (channels, side, side), np.uint8)
+    return from_arrays(np.broadcast_to(one, (count, *one.shape)), np.arange(count) % 2)
+
+
+@pytest.mark.parametrize(
+    ("model", "start", "side", "expected"),
+    [
+        ("resnet18", Start.NEW_CLASSES, 32, 96),
+        ("resnet18", Start.NEW_CLASSES, 160, 160),
+        ("resnet18", Start.NEW_CLASSES, 500, 224),
+        ("resnet18", Start.SAME_CLASSES, 32, 224),
+        ("resnet18", Start.SCRATCH, 32, 64),
+        ("resnet20", Start.SCRATCH, 32, 32),
+        ("resnet20", Start.NEW_CLASSES, 160, 32),
+    ],
+)
+def test_images_are_enlarged_only_as_far_as_the_network_needs(model, start, side, expected):
+    network = assemble(model, None, classes=("a", "b"))
+    network = replace(network, head_kept=start is Start.SAME_CLASSES)
+    chosen = choose_preprocessing(Experiment(), network, images(4, side), start.value.least_side)
+    assert chosen.size == (expected, expected)
+
+
+@pytest.mark.parametrize(
+    ("side", "channels", "augment"), [(32, 3, "crop"), (160, 3, "photo"), (28, 1, "shift")]
+)
+def test_augmentation_suits_the_images(side, channels, augment):
+    assert choose_recipe(Experiment(), Start.SCRATCH, images(4, side, channels)).augment == augment
+
+
+def test_a_small_set_gets_smaller_batches_and_more_epochs():
+    small, large = (
+        choose_recipe(Experiment(), Start.NEW_CLASSES, images(n, 2)) for n in (400, 50_000)
+    )
+    assert small.batch_size < large.batch_size
+    assert small.epochs > large.epochs
+
+
+def test_the_rate_warms_up_again_when_the_body_is_freed():
+    recipe = choose_recipe(Experiment(epochs=3, lr=7), Start.NEW_CLASSES, images(4, 2))
+    graph = Graph.of(zoo.build("mlp", layers.variable("x"), num_classes=2))
+    rate = make_optimizer(recipe, graph, (), updates_an_epoch=4, head_epochs=1).lr
+    expected = [7, 5.25, 3.5, 1.75, 3.5, 7, 6, 5, 4, 3, 2, 1]
+    assert list(map(rate, range(12))) == pytest.approx(expected)
+
+
+def test_a_dry_run_prints_the_plan_and_writes_nothing(trained, pictures, tmp_path):
+    flags = "--dry-run", "--batch-size", 5, "--out", "run", "--recipe", "fei"
+    out = succeeds("finetune", "--data", pictures, "-p", trained, *flags).out
+    rows = {line.split()[0]: line.split()[1:] for line in out.splitlines() if line.strip()}
+    assert rows["down.conv"][-1] == "5x4x4x4"
+    assert rows["stem.conv.weight"] == ["4x3x3x3", "weights", "fixed"]
+    assert rows["stem.norm.running_mean"] == ["4", "weights", "adapts"]
+    assert "weights" not in rows["output.weight"]
+    assert all(re.search(pattern, out) for pattern in (r"\d \w?FLOP", r"\d \w?B at", "an epoch"))
+    assert "Warning" not in out
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_dry_run_warns_of_a_1x1_map_and_of_a_schedule_that_ends_at_once(network):
+    flags = "--recipe", "fei", "--batch-size", 2, "--image-size", 2, "--dry-run"
+    out = succeeds("cifar10", "--data", "sample", "-m", network, *flags).out
+    assert "shrinks a 2x2 image to 1x1 by down.conv" in out
+    assert "The schedule ends in the first epoch, at update 300 of 500" in out
+
+
+def test_a_log_gets_plain_lines_of_progress(tiny, monkeypatch):
+    monkeypatch.setattr("experiments.terminal.progress._SECONDS_BETWEEN_PLAIN_LINES", 0)
+    out = succeeds("finetune", *tiny, "--epochs", 1).out
+    assert re.search(r"Epoch 1 +batch 3/4, ce [\d.]+, acc .*%, rate .*, .* images/s, .* left", out)
+    assert not re.search(r"[\x1b\r]", out)
+
+
+def test_a_terminal_of_80_columns_gets_a_bar_and_no_longer_line(tiny, monkeypatch):
+    for name, value in {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "80"}.items():
+        monkeypatch.setenv(name, value)
+    out = succeeds("finetune", *tiny, "--epochs", 2, "--out", Path("run")).out
+    text = re.sub(r"\x1b\[[\d;?]*[a-zA-Z]", "", out)
+    assert "━" in text
+    assert max(map(len, text.splitlines())) <= 80
+
+
+def test_the_librarys_news_is_shown_while_a_command_runs(capsys):
+    logger = logging.getLogger("session.backends")
+    with Screen().relaying_logs():
+        logger.info("Compiling [3] kernels")
+    logger.info("Afterwards")
+    assert capsys.readouterr().out.split() == ["Note", "Compiling", "[3]", "kernels"]
