@@ -15,4 +15,6 @@ def select_backend(context: str, backend: str, dtype: str) -> Backend:
         raise ConfigError(
             f'dtype "{dtype}" needs backend="reference"; the fast kernels are float32.'
         )
-    return ReferenceBackend(dtype)
+    from session.backends.cpu.backend import CpuBackend
+
+    return CpuBackend()

@@ -1,0 +1,163 @@
+"""The Numba backend: fused instructions on NHWC activations, with the reference for the rest."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from session.backends.base import REFERENCE, Backend, Executable, Memory, Stretch
+from session.backends.cpu.host import LANES, thread_count
+from session.backends.cpu.kernels import update as optimizers
+from session.backends.cpu.layouts import filter_layout
+from session.backends.cpu.native.structs import Doubles, Floats, Longs
+from session.backends.cpu.native.threads import Batch, Launch, aligned_zeros
+from session.backends.cpu.plans.conv import Algorithm, plan_conv
+from session.backends.cpu.plans.elementwise import plan_activation, plan_map, plan_vector_step
+from session.backends.cpu.plans.operands import WORKSPACE, Plan
+from session.backends.cpu.plans.pool import plan_pool, plan_pool_gradient
+from session.backends.reference.interpreter import interpret
+from session.compiler.layout import Array, ChannelsLast, Layout
+from session.compiler.program import PHASES, Instruction, Phase, Program
+from session.graph.op import Shape
+from session.graph.ops.activation import Activation, ActivationGradient
+from session.graph.ops.arithmetic import Copy
+from session.graph.ops.channel import CentredSums, ChannelSum, Moments
+from session.graph.ops.linear import Convolve, ConvolveInputGradient, ConvolveWeightGradient
+from session.graph.ops.pool import MaxPoolGradient, Pool, SumPoolGradient
+from session.graph.ops.update import SgdRule, UpdateRule
+
+#: The kernels' index tables are int32.
+_MOST_FLOATS = 2**31 - 1
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    dtype = np.dtype(np.float32)
+    fuses = True
+    activation_layout = ChannelsLast()
+
+    def __init__(self, threads: int | None = None, algorithm: Algorithm = "auto") -> None:
+        self.threads = threads or thread_count()
+        self._algorithm = algorithm
+
+    def filter_layout(self, shape: Shape, groups: int) -> Layout:
+        layout = filter_layout(shape, groups)
+        return layout if layout.size(shape) <= _MOST_FLOATS else Layout()
+
+    def zeros(self, size: int) -> Array:
+        return aligned_zeros(size)
+
+    def prepare(self, program: Program) -> Executable:
+        return _Planned([self._plan(program, each) for each in program.instructions], self.threads)
+
+    def _plan(self, program: Program, instruction: Instruction) -> Plan:
+        """A plan with no launches leaves the instruction to the reference kernels."""
+        plan = Plan(program, instruction, self.threads)
+        if plan_vector_step(plan) or not _has_channels_last(program, instruction):
+            return plan
+        match instruction.op:
+            case Convolve() | ConvolveInputGradient() | ConvolveWeightGradient():
+                plan_conv(plan, self._algorithm)
+            case Pool() as op:
+                plan_pool(plan, op)
+            case MaxPoolGradient(forward=op) | SumPoolGradient(forward=op):
+                plan_pool_gradient(plan, op)
+            case (Activation() as function) | ActivationGradient(function):
+                plan_activation(plan, function)
+            case Copy() | Moments() | CentredSums() | ChannelSum():
+                if len(instruction.operands[0].tensor.shape) in (2, 4):
+                    plan_map(plan)
+        if any(launch.scratch > _MOST_FLOATS for launch in plan.launches):
+            return Plan(program, instruction, self.threads)
+        return plan
+
+    def norm(self, values: Array) -> float:
+        tasks = math.ceil(values.size / optimizers.SLICE)
+        totals = np.zeros(tasks * LANES)
+        job = optimizers.SquaresJob(values=Floats(values), size=values.size, totals=Doubles(totals))
+        Batch([Launch(optimizers.sum_squares, job, tasks)], {}).run(self.threads)
+        return math.sqrt(totals.sum())
+
+    def update(
+        self,
+        rule: UpdateRule,
+        weights: Array,
+        gradients: Array,
+        state: Sequence[Array],
+        stretches: Sequence[Stretch],
+        scale: float,
+    ) -> None:
+        if isinstance(rule, SgdRule):
+            with_momentum = optimizers.NESTEROV if rule.nesterov else optimizers.MOMENTUM
+            kind = with_momentum if rule.slots else optimizers.PLAIN
+            momenta, epsilon = (rule.momentum, 0.0), 0.0
+        else:
+            kind = optimizers.DECOUPLED_ADAM if rule.decoupled else optimizers.ADAM
+            momenta, epsilon = (rule.beta1, rule.beta2), rule.epsilon
+        first, second, *_ = (*state, None, None)
+        job = optimizers.UpdateJob(
+            rule=kind,
+            weights=Floats(weights),
+            gradients=Floats(gradients),
+            first=Floats(first),
+            first_momentum=momenta[0],
+            second=Floats(second),
+            second_momentum=momenta[1],
+            epsilon=epsilon,
+            scale=scale,
+            clip=math.inf if rule.clip is None else rule.clip,
+            bounds=Longs.to([(stretch.start, stretch.stop) for stretch in stretches]),
+            rates=Doubles.to([(stretch.lr, stretch.decay) for stretch in stretches]),
+            stretches=len(stretches),
+        )
+        tasks = math.ceil(gradients.size / optimizers.SLICE)
+        Batch([Launch(optimizers.update, job, tasks)], {}).run(self.threads)
+
+
+def _has_channels_last(program: Program, instruction: Instruction) -> bool:
+    """Whether all its images are NHWC. Weights used as images, or shared by layers, are not."""
+    op, terms = instruction.op, [*instruction.reads(), instruction.output]
+    if isinstance(op, Convolve | ConvolveInputGradient):
+        terms.remove(instruction.operands[1].tensor)
+    elif isinstance(op, ConvolveWeightGradient):
+        terms.remove(instruction.output)
+    layouts = [(program.places[term].layout, term.shape) for term in terms]
+    return all(
+        layout == ChannelsLast() or (len(shape) != 4 and layout.is_row_order(shape))
+        for layout, shape in layouts
+    )
+
+
+class _Planned(Executable):
+    def __init__(self, plans: Sequence[Plan], threads: int) -> None:
+        self._plans, self._threads = plans, threads
+        self.kernels = [plan.kernel or REFERENCE for plan in plans]
+        self.workspace = max((plan.workspace.size for plan in plans), default=0)
+
+    def bind(self, memory: Memory) -> None:
+        self._memory = memory
+        self._steps = {
+            phase: list(self._calls([p for p in self._plans if p.instruction.phase == phase]))
+            for phase in PHASES
+        }
+
+    def _calls(self, plans: Sequence[Plan]) -> Iterator[Callable[[], None]]:
+        """Consecutive fast instructions run in one call, with no Python between them."""
+        memory = self._memory
+        buffers: dict[str, int] = {name: flat.ctypes.data for name, flat in memory.spaces.items()}
+        buffers[WORKSPACE] = (
+            buffers["arena"] + memory.program.arena_size * CpuBackend.dtype.itemsize
+        )
+        for is_fast, group in itertools.groupby(plans, key=lambda plan: bool(plan.launches)):
+            if is_fast:
+                batch = Batch([launch for plan in group for launch in plan.launches], buffers)
+                yield functools.partial(batch.run, self._threads)
+            else:
+                for plan in group:
+                    yield functools.partial(interpret, np, plan.instruction, memory)
+
+    def run(self, phase: Phase) -> None:
+        for step in self._steps[phase]:
+            step()

@@ -1,0 +1,58 @@
+"""What the processor offers, and the environment variables that override it."""
+
+import functools
+import math
+import os
+from pathlib import Path
+
+from llvmlite import binding
+
+from session.errors import ConfigError
+
+#: Floats in a vector on every processor: two AVX2 registers, four of NEON or one of AVX-512.
+LANES = 16
+
+#: The two heights of register tile. The taller one's sums fill most of the vector registers.
+_TILE_HEIGHTS = {"avx2": (6, 4), "avx512": (10, 6), "neon": (5, 3), "sse": (3, 2)}
+
+
+@functools.cache
+def tile_heights() -> tuple[int, int]:
+    """The tile heights for this processor, or for the one that FEI_CPU_TILES names."""
+    name = os.environ.get("FEI_CPU_TILES") or _instruction_set()
+    if name not in _TILE_HEIGHTS:
+        raise ConfigError(f"FEI_CPU_TILES is {name!r}; use one of {', '.join(_TILE_HEIGHTS)}.")
+    return _TILE_HEIGHTS[name]
+
+
+def is_x86() -> bool:
+    return bool(binding.get_process_triple().startswith("x86_64"))
+
+
+def _instruction_set() -> str:
+    if not is_x86():
+        return "neon"
+    features = binding.get_host_cpu_features()
+    return "avx512" if features.get("avx512f") else "avx2" if features.get("avx") else "sse"
+
+
+def thread_count() -> int:
+    """FEI_NUM_THREADS, or else the cores that the affinity mask and the cgroup's quota allow."""
+    if setting := os.environ.get("FEI_NUM_THREADS"):
+        if not (setting.isdecimal() and 1 <= int(setting) <= 1024):
+            raise ConfigError(f"FEI_NUM_THREADS is {setting!r}; use a number from 1 to 1024.")
+        return int(setting)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min(cores or 1, _quota(Path("/sys/fs/cgroup")) or 1024))
+
+
+def _quota(root: Path) -> int | None:
+    """The cores' worth of time that a container may use, under cgroups version 2 or 1."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join((root / name).read_text() for name in names).split())
+        except (OSError, ValueError):
+            continue
+        if quota > 0:
+            return math.ceil(quota / period)
+    return None

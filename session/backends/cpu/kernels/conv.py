@@ -1,0 +1,99 @@
+"""Convolutions and dense layers, a band at a time: stage, multiply, emit.
+
+A task is one chunk of bands and one share of the output channels. With Winograd planes, the band is
+transformed before and after 36 products.
+"""
+
+from session.backends.cpu.kernels.bands import Sink, Source, chunk_bands, clear_totals, emit, stage
+from session.backends.cpu.kernels.product import Product, multiply
+from session.backends.cpu.kernels.winograd import (
+    PATCHES,
+    PLANES,
+    RESULT_GRADIENTS,
+    RESULTS,
+    Planes,
+    transform_band,
+)
+from session.backends.cpu.native.compilation import Kernel
+from session.backends.cpu.native.primitives import inlined
+from session.backends.cpu.native.structs import Floats, Ints, Struct
+
+_Range = tuple[int, int]
+
+
+class Work(Struct):
+    """What a convolution and its weight gradient have in common."""
+
+    source: Source
+    product: Product
+    bands: int
+    chunks: int
+    #: For each share: its range of panels, of input channels and of output channels.
+    shares: Ints
+    share_count: int
+    #: Empty for the direct algorithm.
+    inputs: Planes
+    outputs: Planes
+    #: The filters or their gradient, and with Winograd the distance between their 36 planes.
+    filters: Floats
+    filter_stride: int
+
+
+@inlined
+def _share(work: Work, task: int) -> tuple[_Range, _Range, _Range]:
+    at = work.shares + 6 * (task % work.share_count)
+    return (1 * at[0], 1 * at[1]), (1 * at[2], 1 * at[3]), (1 * at[4], 1 * at[5])
+
+
+class ConvJob(Struct):
+    work: Work
+    sink: Sink
+
+
+@Kernel
+def convolve(job: ConvJob, task: int, scratch: Floats) -> None:
+    """The forward pass or, with transposed filters, the gradient for the input."""
+    work, sink, chunk = job.work, job.sink, task // job.work.share_count
+    panels, inputs, outputs = _share(work, task)
+    results = scratch + sink.window.scratch
+    clear_totals(sink, chunk, outputs)
+    for band in chunk_bands(work.bands, work.chunks, chunk):
+        staged = stage(work.source, band, inputs, scratch)
+        if work.inputs.images:
+            transform_band(PATCHES, work.source.window, work.inputs, inputs, scratch)
+            for plane in range(PLANES):
+                a = scratch + (work.inputs.scratch + plane * work.inputs.stride)
+                c = scratch + (work.outputs.scratch + plane * work.outputs.stride)
+                b = work.filters + plane * work.filter_stride
+                multiply(work.product, a, b, c, panels, False, scratch)
+            transform_band(RESULTS, sink.window, work.outputs, outputs, scratch)
+        else:
+            multiply(work.product, staged, work.filters, results, panels, False, scratch)
+        emit(sink, results, band, chunk, outputs, scratch)
+
+
+class WeightGradientJob(Struct):
+    work: Work
+    dy: Source
+    #: Each chunk sums into its own copy of the gradient, this far from the last.
+    chunk_stride: int
+
+
+@Kernel
+def weight_gradient(job: WeightGradientJob, task: int, scratch: Floats) -> None:
+    work, chunk = job.work, task // job.work.share_count
+    panels, inputs, outputs = _share(work, task)
+    gradient, adds = work.filters + chunk * job.chunk_stride, False
+    for band in chunk_bands(work.bands, work.chunks, chunk):
+        x, dy = stage(work.source, band, inputs, scratch), stage(job.dy, band, outputs, scratch)
+        if work.inputs.images:
+            transform_band(PATCHES, work.source.window, work.inputs, inputs, scratch)
+            transform_band(RESULT_GRADIENTS, job.dy.window, work.outputs, outputs, scratch)
+            for plane in range(PLANES):
+                a = scratch + (work.inputs.scratch + plane * work.inputs.stride)
+                b = scratch + (work.outputs.scratch + plane * work.outputs.stride)
+                c = gradient + plane * work.filter_stride
+                multiply(work.product, a, b, c, panels, adds, scratch)
+        else:
+            multiply(work.product, x, dy, gradient, panels, adds, scratch)
+        adds = True

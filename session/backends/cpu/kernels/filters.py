@@ -1,0 +1,129 @@
+"""Prepares filters for a product, and collects their gradient after one. A task is one panel.
+
+Filters are stored as [panel][tap][depth][LANES], which is what the forward product reads.
+"""
+
+from session.backends.cpu.host import LANES
+from session.backends.cpu.kernels.product import swapped
+from session.backends.cpu.kernels.winograd import (
+    PATCH,
+    PLANES,
+    transform_filter,
+    transform_filter_gradient,
+)
+from session.backends.cpu.native.compilation import Kernel
+from session.backends.cpu.native.primitives import inlined
+from session.backends.cpu.native.simd import (
+    keep_first,
+    load,
+    local_vectors,
+    splat,
+    store,
+    zip_high,
+    zip_low,
+)
+from session.backends.cpu.native.structs import Floats, Ints, Struct
+
+_HALF = LANES // 2
+
+
+class TransposeJob(Struct):
+    filters: Floats
+    transposed: Floats
+    taps: int
+    depth: int
+    #: The panels in a group before and after. Lanewise filters have 0 of either.
+    panels: int
+    transposed_panels: int
+
+
+@inlined
+def _interleave(rows: Floats, target: Floats) -> None:
+    """Four of these in a row transpose 16 vectors."""
+    for row in range(_HALF):
+        upper, lower = load(rows, row * LANES), load(rows, (row + _HALF) * LANES)
+        store(target, 2 * row * LANES, zip_low(upper, lower))
+        store(target, (2 * row + 1) * LANES, zip_high(upper, lower))
+
+
+@Kernel
+def transpose_filters(job: TransposeJob, panel: int, scratch: Floats) -> None:
+    """Exchanges input and output channels within each group, for the input's gradient."""
+    taps, depth = job.taps, job.depth
+    if job.panels == 0:
+        for row in range(panel * taps * depth, (panel + 1) * taps * depth):
+            store(job.transposed, row * LANES, swapped(load(job.filters, row * LANES), row % depth))
+        return
+    group, first = panel // job.transposed_panels, panel % job.transposed_panels * LANES
+    block, spare = local_vectors(), local_vectors()
+    for tap in range(taps):
+        for source in range(job.panels):
+            at = (((group * job.panels + source) * taps + tap) * depth + first) * LANES
+            for row in range(LANES):
+                is_real = first + row < depth
+                store(
+                    block, row * LANES, load(job.filters, at + row * LANES) if is_real else splat(0)
+                )
+            to = ((panel * taps + tap) * job.panels + source) * LANES * LANES
+            _interleave(block, spare)
+            _interleave(spare, block)
+            _interleave(block, spare)
+            _interleave(spare, job.transposed + to)
+
+
+class WinogradFiltersJob(Struct):
+    filters: Floats
+    planes: Floats
+    stride: int
+    depth: int
+    is_flipped: bool
+
+
+@Kernel
+def winograd_filters(job: WinogradFiltersJob, panel: int, scratch: Floats) -> None:
+    """Fills 36 planes of [panel][depth][LANES]."""
+    tap = job.depth * LANES
+    first, step = (8 * tap, -tap) if job.is_flipped else (0, tap)
+    for at in range(0, tap, LANES):
+        filters, planes = (
+            job.filters + (9 * panel * tap + first + at),
+            job.planes + (panel * tap + at),
+        )
+        transform_filter(filters, 3 * step, step, planes, PATCH * job.stride, job.stride)
+
+
+class CollectJob(Struct):
+    partial: Floats
+    chunks: int
+    chunk_stride: int
+    #: The distance between Winograd planes, or 0.
+    stride: int
+    gradient: Floats
+    taps: int
+    depth: int
+    #: How many lanes of each panel are real channels. The others must stay zero.
+    lanes: Ints
+
+
+@inlined
+def _add_chunks(job: CollectJob, start: int, size: int, target: Floats, lanes: int) -> None:
+    for at in range(0, size, LANES):
+        total = load(job.partial, start + at)
+        for chunk in range(1, job.chunks):
+            total += load(job.partial, chunk * job.chunk_stride + start + at)
+        store(target, at, keep_first(total, lanes))
+
+
+@Kernel
+def collect_gradient(job: CollectJob, panel: int, scratch: Floats) -> None:
+    """Adds up the chunks' gradients, and transforms them back from Winograd planes."""
+    tap, lanes = job.depth * LANES, job.lanes[panel]
+    gradient = job.gradient + panel * job.taps * tap
+    if job.stride == 0:
+        _add_chunks(job, panel * job.taps * tap, job.taps * tap, gradient, lanes)
+        return
+    stride = tap + LANES
+    for plane in range(PLANES):
+        _add_chunks(job, plane * job.stride + panel * tap, tap, scratch + plane * stride, lanes)
+    for at in range(0, tap, LANES):
+        transform_filter_gradient(scratch + at, PATCH * stride, stride, gradient + at, 3 * tap, tap)

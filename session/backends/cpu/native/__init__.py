@@ -1,0 +1,1 @@
+"""The machinery under the kernels: vectors, job records, compilation and threads."""

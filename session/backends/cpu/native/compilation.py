@@ -1,0 +1,131 @@
+"""Compiles the kernels when the first one is needed, and keeps them on disk.
+
+Numba's own cache notices neither an edited callee nor a changed constant, and has no lock. So the
+folder is named by a hash of all the sources and settings, and compilation holds a file lock.
+"""
+
+import contextlib
+import functools
+import hashlib
+import logging
+import os
+import shutil
+import tempfile
+import threading
+import typing
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numba
+import platformdirs
+from llvmlite import binding
+
+from session.backends.cpu.host import tile_heights
+from session.backends.cpu.native.primitives import OPTIONS
+from session.backends.cpu.native.structs import numba_type
+
+_log = logging.getLogger("session.backends")
+_lock = threading.Lock()
+_kernels: list["Kernel"] = []
+_SEAL = "checksum"
+
+
+class Kernel:
+    """A function with a C entry point, whose annotations are its compiled types."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.name = function.__name__
+        self._function = function
+        self._compiled: Any = None
+        _kernels.append(self)
+
+    @property
+    def address(self) -> int:
+        """Where its code starts, once `load_kernels` has run."""
+        return int(self._compiled.address)
+
+    def _build(self, folder: Path | None) -> None:
+        *arguments, result = map(numba_type, typing.get_type_hints(self._function).values())
+        build = numba.cfunc(result(*arguments), cache=folder is not None, **OPTIONS)
+        users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
+        try:
+            self._compiled = build(self._function)
+        finally:
+            numba.config.CACHE_DIR = users_folder
+
+
+def load_kernels() -> None:
+    """Makes every kernel ready to run, so that no later network or phase has to wait for one."""
+    with _lock:
+        missing = [kernel for kernel in _kernels if kernel._compiled is None]
+        if not missing:
+            return
+        root = _cache_folder()
+        with contextlib.nullcontext() if root is None else filelock.FileLock(root / "lock"):
+            new = [k for k in missing if root is None or not (root / k.name / _SEAL).exists()]
+            if new:
+                _log.info("Compiling %d CPU kernels, which is done once on a machine.", len(new))
+            for kernel in missing:
+                _load_one(kernel, root and root / kernel.name)
+
+
+def _load_one(kernel: Kernel, folder: Path | None) -> None:
+    if folder is None:
+        kernel._build(None)
+        return
+    # Damaged machine code could crash the process, so it is checked before Numba sees it.
+    seal = folder / _SEAL
+    try:
+        is_intact = seal.exists() and seal.read_bytes() == _checksum(folder)
+        if seal.exists() and not is_intact:
+            _log.warning("The cached kernel in %s is damaged; compiling it again.", folder)
+        if folder.exists() and not is_intact:
+            shutil.rmtree(folder)
+        kernel._build(folder)
+        if not is_intact:
+            seal.write_bytes(_checksum(folder))
+    except OSError as error:
+        _log.warning("The kernel %s cannot be kept in %s: %s", kernel.name, folder, error)
+        kernel._build(None)
+
+
+def _checksum(folder: Path) -> bytes:
+    return _digest(path.read_bytes() for path in sorted(folder.glob("*/*.nb[ic]"))).encode()
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:24]
+
+
+@functools.cache
+def _cache_folder() -> Path | None:
+    """The folder for this version of the kernels, or None where it cannot be written."""
+    package = Path(__file__).parent.parent
+    sources = [*sorted(package.glob("kernels/*.py")), *sorted(package.glob("native/*.py"))]
+    settings = (tile_heights(), numba.__version__, binding.get_host_cpu_name(), str(package))
+    version = _digest([repr(settings).encode(), *(path.read_bytes() for path in sources)])
+    cache = os.environ.get("FEI_CACHE_DIR") or platformdirs.user_cache_dir("fei-session")
+    folder = Path(cache) / "kernels" / version
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        _log.warning(
+            "Kernels cannot be kept in %s (%s), so each run compiles them. "
+            "Set FEI_CACHE_DIR to a folder that can be written.",
+            folder,
+            error.strerror,
+        )
+        return None
+    return folder
+
+
+def _reset_lock() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_lock)

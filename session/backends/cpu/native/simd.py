@@ -1,0 +1,189 @@
+"""A portable vector of `LANES` floats, which LLVM maps to the processor's own registers."""
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import models, register_model
+
+from session.backends.cpu.host import LANES
+from session.backends.cpu.native.primitives import Builder, call_llvm, define, primitive
+from session.backends.cpu.native.structs import NUMBA_TYPES, Floats
+
+_I32, _FLOAT = ir.IntType(32), ir.FloatType()
+_VECTOR, _INTEGERS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_I32, LANES)
+_SUFFIX = f"v{LANES}f32"
+
+
+class Vec:
+    """The annotation for a vector. It has `+`, `-`, `*` and `/`, lane by lane."""
+
+    if TYPE_CHECKING:
+
+        def __add__(self, other: "Vec") -> "Vec": ...
+        def __sub__(self, other: "Vec") -> "Vec": ...
+        def __mul__(self, other: "Vec") -> "Vec": ...
+        def __truediv__(self, other: "Vec") -> "Vec": ...
+
+
+class _VecType(types.Type):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__("fei.Vec")
+
+
+register_model(_VecType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+NUMBA_TYPES[Vec] = _VecType()
+
+
+def _arithmetic(instruction: str) -> Callable[..., Any]:
+    return lambda builder, x, y: getattr(builder, instruction)(x, y)
+
+
+for _instruction, _operators in {
+    "fadd": (operator.add, operator.iadd),
+    "fsub": (operator.sub, operator.isub),
+    "fmul": (operator.mul, operator.imul),
+    "fdiv": (operator.truediv,),
+}.items():
+    for _operator in _operators:
+        define(_operator, Vec, [Vec, Vec], _arithmetic(_instruction))
+
+
+def _address(builder: Builder, at: Any, index: Any) -> Any:
+    return builder.bitcast(builder.gep(at, [index]), _VECTOR.as_pointer())
+
+
+def _everywhere(builder: Builder, scalar: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(scalar.type, LANES)(ir.Undefined), scalar, _I32(0))
+    return builder.shuffle_vector(first, first, _INTEGERS(None))
+
+
+def _first_lanes(builder: Builder, count: Any) -> Any:
+    limit = _everywhere(builder, builder.trunc(count, _I32))
+    return builder.icmp_signed("<", _INTEGERS(list(range(LANES))), limit)
+
+
+def _shuffled(builder: Builder, x: Vec, y: Vec, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(x, y, _INTEGERS(lanes))
+
+
+@primitive
+def load(builder: Builder, at: Floats, index: int) -> Vec:
+    return builder.load(_address(builder, at, index), align=4)
+
+
+@primitive
+def store(builder: Builder, at: Floats, index: int, value: Vec) -> None:
+    builder.store(value, _address(builder, at, index), align=4)
+
+
+@primitive
+def store_first(builder: Builder, at: Floats, index: int, value: Vec, count: int) -> None:
+    """Stores the first `count` lanes, or all where it is `LANES` or more."""
+    address = _address(builder, at, index)
+    is_whole = builder.icmp_signed(">=", count, ir.IntType(64)(LANES))
+    with builder.if_else(is_whole, likely=True) as (whole, part):
+        with whole:
+            builder.store(value, address, align=4)
+        with part:
+            name, lanes = f"llvm.masked.store.{_SUFFIX}.p0", _first_lanes(builder, count)
+            call_llvm(builder, name, ir.VoidType(), value, address, _I32(4), lanes)
+
+
+@primitive
+def keep_first(builder: Builder, x: Vec, count: int) -> Vec:
+    """x with zeros after its first `count` lanes."""
+    return builder.select(_first_lanes(builder, count), x, _VECTOR(None))
+
+
+@primitive
+def splat(builder: Builder, value: float) -> Vec:
+    return _everywhere(builder, builder.fptrunc(value, _FLOAT))
+
+
+@primitive
+def splat_at(builder: Builder, at: Floats, index: int) -> Vec:
+    return _everywhere(builder, builder.load(builder.gep(at, [index])))
+
+
+@primitive
+def fma(builder: Builder, x: Vec, y: Vec, z: Vec) -> Vec:
+    """x * y + z."""
+    return call_llvm(builder, f"llvm.fmuladd.{_SUFFIX}", _VECTOR, x, y, z)
+
+
+@primitive
+def sqrt(builder: Builder, x: Vec) -> Vec:
+    return call_llvm(builder, f"llvm.sqrt.{_SUFFIX}", _VECTOR, x)
+
+
+@primitive
+def where_above(builder: Builder, x: Vec, y: Vec, then: Vec, otherwise: Vec) -> Vec:
+    """`then` where x > y, and `otherwise` in the other lanes, those with a NaN among them."""
+    return builder.select(builder.fcmp_ordered(">", x, y), then, otherwise)
+
+
+@primitive
+def at_least(builder: Builder, x: Vec, floor: Vec) -> Vec:
+    """The larger of the two. A NaN in x stays, so that divergence shows."""
+    return builder.select(builder.fcmp_ordered(">", floor, x), floor, x)
+
+
+@primitive
+def at_most(builder: Builder, x: Vec, ceiling: Vec) -> Vec:
+    """The smaller of the two. A NaN in x stays."""
+    return builder.select(builder.fcmp_ordered("<", ceiling, x), ceiling, x)
+
+
+@primitive
+def low_bits_as_exponent(builder: Builder, x: Vec) -> Vec:
+    """2 ** (n - 127), where n is the number in the lowest 8 bits of x."""
+    shifted = builder.shl(builder.bitcast(x, _INTEGERS), _INTEGERS([23] * LANES))
+    return builder.bitcast(shifted, _VECTOR)
+
+
+@primitive
+def swap_ones(builder: Builder, x: Vec) -> Vec:
+    """Lane i takes lane i ^ 1. `swap_twos` and `swap_fours` do so with 2 and 4."""
+    return _shuffled(builder, x, x, [lane ^ 1 for lane in range(LANES)])
+
+
+@primitive
+def swap_twos(builder: Builder, x: Vec) -> Vec:
+    return _shuffled(builder, x, x, [lane ^ 2 for lane in range(LANES)])
+
+
+@primitive
+def swap_fours(builder: Builder, x: Vec) -> Vec:
+    return _shuffled(builder, x, x, [lane ^ 4 for lane in range(LANES)])
+
+
+_ZIPPED = [lane // 2 + lane % 2 * LANES for lane in range(2 * LANES)]
+
+
+@primitive
+def zip_low(builder: Builder, x: Vec, y: Vec) -> Vec:
+    """The first halves of x and y, interleaved."""
+    return _shuffled(builder, x, y, _ZIPPED[:LANES])
+
+
+@primitive
+def zip_high(builder: Builder, x: Vec, y: Vec) -> Vec:
+    return _shuffled(builder, x, y, _ZIPPED[LANES:])
+
+
+@primitive
+def local_vectors(builder: Builder) -> Floats:
+    """Room for 36 vectors on the stack. LLVM keeps in registers those with constant indices."""
+    room = cgutils.alloca_once(builder, ir.ArrayType(_VECTOR, 36), zfill=False)
+    return builder.bitcast(room, _FLOAT.as_pointer())
+
+
+@primitive
+def prefetch(builder: Builder, address: int) -> None:
+    """Asks for the cache line at a byte address to be brought near. It cannot fault."""
+    pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(2), _I32(1))

@@ -1,0 +1,144 @@
+"""Job records: dataclasses to the code that plans a launch, and C structs to the kernel."""
+
+from __future__ import annotations
+
+import functools
+import struct
+import typing
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
+
+import numpy as np
+from numba import types
+from numba.extending import models, register_model
+from numpy.typing import ArrayLike, NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class _Pointer:
+    """An address: so many bytes into a table of its own, or into a buffer known only by name."""
+
+    element: ClassVar[type[np.generic]]
+    base: str | NDArray[Any] | None = None
+    offset: int = 0
+
+    @classmethod
+    def to(cls, values: ArrayLike) -> Self:
+        """Points at `values`, and keeps them alive."""
+        return cls(np.ascontiguousarray(values, cls.element))
+
+    def __add__(self, elements: int) -> Self:
+        return replace(self, offset=self.offset + elements * np.dtype(self.element).itemsize)
+
+    def address(self, buffers: Mapping[str, int]) -> int:
+        if self.base is None:
+            return 0
+        start = buffers[self.base] if isinstance(self.base, str) else self.base.ctypes.data
+        return start + self.offset
+
+    if TYPE_CHECKING:  # Only compiled code reads and writes through a pointer.
+
+        def __getitem__(self, index: int) -> Any: ...
+        def __setitem__(self, index: int, value: float) -> None: ...
+
+
+class Floats(_Pointer):
+    element = np.float32
+
+
+class Doubles(_Pointer):
+    element = np.float64
+
+
+class Ints(_Pointer):
+    element = np.int32
+
+
+class Longs(_Pointer):
+    element = np.int64
+
+
+class _PointerType(types.CPointer):  # type: ignore[misc]
+    """A pointer type of our own, so that giving it `+` leaves other users of Numba alone."""
+
+    def __init__(self, dtype: Any) -> None:
+        super().__init__(dtype)
+        self.name = f"fei.{self.name}"
+
+
+class _StructType(types.Record):  # type: ignore[misc]
+    """A record that may hold pointers, and has the same name in every process."""
+
+    def __init__(self, title: str, fields: list[Any], size: int) -> None:
+        self._title = title
+        super().__init__(fields, size, aligned=True)
+        self.name = f"fei.{title}"
+
+    @property
+    def dtype(self) -> np.dtype[np.void]:
+        return np.dtype(f"V{self.size}")
+
+    @property
+    def mangling_args(self) -> tuple[str, tuple[()]]:
+        return self._title, ()
+
+
+register_model(_PointerType)(models.PointerModel)
+register_model(_StructType)(models.RecordModel)
+
+#: The Numba type of each annotation that compiled code may use, apart from structs.
+NUMBA_TYPES: dict[object, Any] = {
+    type(None): types.void,
+    bool: types.boolean,
+    int: types.int64,
+    float: types.float64,
+    Floats: _PointerType(types.float32),
+    Doubles: _PointerType(types.float64),
+    Ints: _PointerType(types.int32),
+    Longs: _PointerType(types.int64),
+}
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class Struct:
+    """A record whose fields are numbers, pointers and other structs, eight bytes to a value."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True, eq=False)(cls)
+
+    def packed(self, buffers: Mapping[str, int]) -> bytes:
+        """The record's bytes, given where the named buffers start."""
+        return struct.pack(_format(type(self)), *self._values(buffers))
+
+    def _values(self, buffers: Mapping[str, int]) -> Iterator[float]:
+        for name in _fields(type(self)):
+            value = getattr(self, name)
+            if isinstance(value, Struct):
+                yield from value._values(buffers)
+            else:
+                yield value.address(buffers) if isinstance(value, _Pointer) else value
+
+
+@functools.cache
+def _fields(kind: type) -> dict[str, type]:
+    return typing.get_type_hints(kind)
+
+
+@functools.cache
+def _format(kind: type) -> str:
+    if issubclass(kind, Struct):
+        return "".join(map(_format, _fields(kind).values()))
+    return "d" if kind is float else "q"
+
+
+@functools.cache
+def numba_type(kind: type) -> Any:
+    if not issubclass(kind, Struct):
+        return NUMBA_TYPES[kind]
+    fields, offset = [], 0
+    for name, field in _fields(kind).items():
+        stored = int if field is bool else field
+        fields.append((name, {"type": numba_type(stored), "offset": offset}))
+        offset += 8 * len(_format(field))
+    return _StructType(kind.__name__, fields, offset)

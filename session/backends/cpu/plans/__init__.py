@@ -1,0 +1,1 @@
+"""Turns instructions into launches: picks algorithms and block sizes, and builds index tables."""

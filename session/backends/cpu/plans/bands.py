@@ -1,0 +1,150 @@
+"""Cuts tensors into bands, and bands into tasks."""
+
+import math
+from dataclasses import dataclass, replace
+
+from session.backends.cpu.host import LANES
+from session.backends.cpu.kernels.bands import Window
+from session.backends.cpu.plans.operands import Region
+from session.compiler.program import aligned
+
+Maps = tuple[int, int, int, int]
+
+#: Tasks for each thread, where they cost nothing, so that a slow thread can fall behind.
+TASKS_PER_THREAD = 16
+
+
+@dataclass(frozen=True)
+class Span:
+    """The `extent` positions first, first + step, ... along an axis. Some may lie in the padding."""
+
+    first: int
+    extent: int
+    step: int = 1
+    #: How far `first` moves from one band to the next.
+    advance: int = 0
+
+
+@dataclass(frozen=True)
+class Banding:
+    """Bands of `rows` rows, from `images` images, over a tensor (N, C, H, W)."""
+
+    tensor: Maps
+    images: int
+    rows: int
+
+    @classmethod
+    def of(cls, tensor: Maps, pixels: float, row_multiple: int = 1) -> "Banding":
+        """Bands of about `pixels` pixels, with as little as possible left over in the last one."""
+        batch, _, height, width = tensor
+        if pixels >= 0.75 * height * width:
+            return cls(tensor, _even_share(batch, pixels / (height * width)), height)
+        units = _even_share(math.ceil(height / row_multiple), pixels / width / row_multiple)
+        return cls(tensor, 1, min(units * row_multiple, height))
+
+    @property
+    def down(self) -> int:
+        return math.ceil(self.tensor[2] / self.rows)
+
+    @property
+    def count(self) -> int:
+        return math.ceil(self.tensor[0] / self.images) * self.down
+
+    @property
+    def own_rows(self) -> Span:
+        return Span(0, self.rows, advance=self.rows)
+
+    def window(
+        self, tensor: Maps, rows: Span, columns: Span, pitch: int, scratch: Region
+    ) -> Window:
+        """The part of any tensor that goes with each of these bands, with room for it in scratch."""
+        batch, channels, height, width = tensor
+        positions = range(
+            columns.first, columns.first + columns.extent * columns.step, columns.step
+        )
+        real = [position for position in positions if 0 <= position < width]
+        return Window(
+            pixels=batch * height * width,
+            height=height,
+            width=width,
+            channels=channels,
+            images=self.images,
+            rows=rows.extent,
+            bands_down=self.down,
+            top=rows.first,
+            advance=rows.advance,
+            row_step=rows.step,
+            columns=columns.extent,
+            margin=positions.index(real[0]) if real else 0,
+            real_columns=len(real),
+            left=real[0] if real else 0,
+            column_step=columns.step,
+            scratch=scratch.take(self.images * rows.extent * columns.extent * pitch + LANES),
+            pitch=pitch,
+            row_pitch=columns.extent * pitch,
+            image_pitch=rows.extent * columns.extent * pitch,
+        )
+
+
+def _even_share(total: int, wanted: float) -> int:
+    """A share near `wanted` whose multiples overshoot `total` least."""
+    low, high = (min(max(round(wanted * factor), 1), total) for factor in (0.7, 1.4))
+
+    def badness(share: int) -> float:
+        return -total % share / total + 0.03 * abs(math.log(share / wanted))
+
+    return min(range(low, high + 1), key=badness)
+
+
+def as_one_run(window: Window) -> Window:
+    """The same window, as a single run of pixels where it is one in both tensor and scratch."""
+    is_whole = (window.columns, window.real_columns) == (window.width, window.width)
+    is_dense = (window.row_pitch, window.image_pitch) == (
+        window.width * window.pitch,
+        window.rows * window.width * window.pitch,
+    )
+    tiles_image = window.rows * window.bands_down == window.height
+    is_in_order = (window.top, window.row_step) == (0, 1) and (
+        window.bands_down == 1 or window.advance == window.rows
+    )
+    if not (is_whole and is_dense and tiles_image and is_in_order):
+        return window
+    run = window.images * window.rows * window.width
+    return replace(
+        window, height=1, width=run, columns=run, real_columns=run, images=1, rows=1, bands_down=1
+    )
+
+
+def scratch_pitch(channels: int) -> int:
+    """Whole vectors, and an odd number of them where a column of pixels would crowd a cache set."""
+    pitch = aligned(channels)
+    return pitch + LANES if pitch >= 4 * LANES and pitch // LANES % 2 == 0 else pitch
+
+
+def chunk_count(bands: int, threads: int) -> int:
+    return min(bands, threads * TASKS_PER_THREAD)
+
+
+def split_work(
+    bands: int, panels: int, threads: int, *, staging: float, panel: float, chunk: float
+) -> tuple[int, int]:
+    """The numbers of chunks of bands, and of shares of panels, that should finish soonest.
+
+    The costs are those of staging a band, which each share repeats; of one panel of one band; and of
+    one panel of one chunk.
+    """
+
+    def duration(split: tuple[int, int]) -> float:
+        chunks, shares = split
+        share = math.ceil(panels / shares)
+        task = math.ceil(bands / chunks) * (staging + share * panel) + share * chunk
+        total = bands * (shares * staging + panels * panel) + chunks * panels * chunk
+        # Threads never run equally fast, so part of one task is spent waiting for the slowest.
+        straggling = 0.15 * task if threads > 1 else 0
+        return (
+            max(total / threads + 0.5 * task * (chunks * shares % threads > 0), task) + straggling
+        )
+
+    counts = sorted({1, *(max(threads * 2**power // 4, 1) for power in range(7))})
+    splits = [(min(c, bands), min(s, panels)) for c in counts for s in counts]
+    return min(splits, key=duration)

@@ -1,0 +1,189 @@
+"""Plans a convolution or dense layer, or one of their gradients. Shapes alone pick the algorithm."""
+
+import functools
+import itertools
+from typing import Literal
+
+from session.backends.cpu.host import LANES
+from session.backends.cpu.kernels import filters as filter_kernels
+from session.backends.cpu.kernels.conv import (
+    ConvJob,
+    WeightGradientJob,
+    Work,
+    convolve,
+    weight_gradient,
+)
+from session.backends.cpu.kernels.winograd import PLANES
+from session.backends.cpu.layouts import FilterPanels, LanewiseFilters, panel_count
+from session.backends.cpu.native.structs import Floats, Ints
+from session.backends.cpu.native.threads import Launch
+from session.backends.cpu.plans.bands import split_work
+from session.backends.cpu.plans.direct import direct_scheme
+from session.backends.cpu.plans.geometry import Direction, Geometry, Scheme
+from session.backends.cpu.plans.operands import Plan, Region
+from session.backends.cpu.plans.winograd import suits_winograd, winograd_scheme
+from session.compiler.program import Blend
+from session.graph.op import Shape, Term
+from session.graph.ops.linear import (
+    Convolve,
+    ConvolveInputGradient,
+    ConvolveWeightGradient,
+    as_maps,
+)
+
+#: "winograd" is taken wherever it applies, and "auto" where it should be faster.
+Algorithm = Literal["auto", "direct", "winograd"]
+
+#: The cycles that it takes to write a vector of filters or of their gradient, and read it back.
+_FILTER_COST = 16
+
+
+def plan_conv(plan: Plan, algorithm: Algorithm) -> bool:
+    """Adds the launches, unless the weights are not stored in panels."""
+    instruction = plan.instruction
+    op, (first, second), output = instruction.op, instruction.operands, instruction.output
+    weights = output if isinstance(op, ConvolveWeightGradient) else second.tensor
+    layout = plan.program.places[weights].layout
+    if not isinstance(layout, FilterPanels):
+        return False
+
+    def geometry(conv: Convolve, direction: Direction, source: Blend, result: Shape) -> Geometry:
+        tensors, kernel = (
+            (as_maps(source.tensor.shape), as_maps(result)),
+            as_maps(weights.shape)[2:],
+        )
+        return Geometry(conv, direction, *tensors, kernel, isinstance(layout, LanewiseFilters))
+
+    if isinstance(op, ConvolveWeightGradient):
+        shape = first.tensor.shape
+        _plan_weight_gradient(
+            plan, geometry(op.forward, "weight gradient", second, shape), algorithm
+        )
+    elif isinstance(op, ConvolveInputGradient):
+        _plan_result(
+            plan, geometry(op.forward, "input gradient", first, op.result), weights, algorithm
+        )
+    elif isinstance(op, Convolve):
+        _plan_result(plan, geometry(op, "forward", first, output.shape), weights, algorithm)
+    return True
+
+
+def _filter_floats(geometry: Geometry, scheme: Scheme) -> int:
+    return PLANES * scheme.filter_stride or geometry.filter_size
+
+
+@functools.lru_cache(maxsize=1024)
+def _scheme(geometry: Geometry, algorithm: Algorithm) -> Scheme:
+    if algorithm == "direct" or not suits_winograd(geometry):
+        return direct_scheme(geometry)
+    if algorithm == "winograd":
+        return winograd_scheme(geometry)
+
+    def cost(scheme: Scheme) -> float:
+        band = geometry.op.groups * scheme.staging_cost + len(geometry.panels) * scheme.panel_cost
+        return scheme.banding.count * band + PLANES * scheme.filter_stride / LANES * _FILTER_COST
+
+    return min(direct_scheme(geometry), winograd_scheme(geometry), key=cost)
+
+
+@functools.lru_cache(maxsize=1024)
+def _tasks(geometry: Geometry, algorithm: Algorithm, threads: int) -> tuple[int, list[list[int]]]:
+    """The number of chunks, and each share's ranges of panels, source and result channels."""
+    scheme, panels = _scheme(geometry, algorithm), geometry.panels
+    vectors = _filter_floats(geometry, scheme) / LANES / len(panels)
+    chunks, shares = split_work(
+        scheme.banding.count,
+        len(panels),
+        threads,
+        staging=scheme.staging_cost,
+        panel=scheme.panel_cost,
+        chunk=vectors * _FILTER_COST if geometry.direction == "weight gradient" else 0,
+    )
+    cuts = itertools.pairwise(len(panels) * share // shares for share in range(shares + 1))
+    return chunks, [
+        [first, stop, panels[first, 0], panels[stop - 1, 1], panels[first, 2], panels[stop - 1, 3]]
+        for first, stop in cuts
+    ]
+
+
+def _work(
+    plan: Plan, geometry: Geometry, algorithm: Algorithm, source: Blend, filters: Floats
+) -> Work:
+    scheme, (chunks, shares) = (
+        _scheme(geometry, algorithm),
+        _tasks(geometry, algorithm, plan.threads),
+    )
+    plan.kernel = f"{scheme.name} {geometry.kernel[0]}x{geometry.kernel[1]} {geometry.direction}"
+    return Work(
+        source=plan.source(source, scheme.source),
+        product=scheme.product,
+        bands=scheme.banding.count,
+        chunks=chunks,
+        shares=Ints.to(shares),
+        share_count=len(shares),
+        inputs=scheme.inputs,
+        outputs=scheme.outputs,
+        filters=filters,
+        filter_stride=scheme.filter_stride,
+    )
+
+
+def _plan_result(plan: Plan, geometry: Geometry, weights: Term, algorithm: Algorithm) -> None:
+    scheme, filters, panels = (
+        _scheme(geometry, algorithm),
+        plan.pointer(weights),
+        len(geometry.panels),
+    )
+    if geometry.is_transposed:
+        stored_depth = weights.shape[1]
+        transpose = filter_kernels.TransposeJob(
+            filters=filters,
+            transposed=(filters := plan.temporary(geometry.filter_size)),
+            taps=geometry.taps,
+            depth=stored_depth,
+            panels=0 if geometry.is_lanewise else panel_count(geometry.inputs),
+            transposed_panels=panel_count(stored_depth),
+        )
+        plan.launches.append(Launch(filter_kernels.transpose_filters, transpose, panels))
+    if scheme.filter_stride:
+        transform = filter_kernels.WinogradFiltersJob(
+            filters=filters,
+            planes=(filters := plan.temporary(PLANES * scheme.filter_stride)),
+            stride=scheme.filter_stride,
+            depth=geometry.depth,
+            is_flipped=geometry.is_transposed,
+        )
+        plan.launches.append(Launch(filter_kernels.winograd_filters, transform, panels))
+
+    instruction, scratch = plan.instruction, Region(scheme.scratch)
+    work = _work(plan, geometry, algorithm, instruction.operands[0], filters)
+    sink = plan.sink(instruction.epilogue, scheme.result, work.chunks, scratch, instruction.sums)
+    job = ConvJob(work=work, sink=sink)
+    plan.launches.append(Launch(convolve, job, work.chunks * work.share_count, scratch.size))
+    plan.finish(sink, work.chunks, instruction.sums)
+
+
+def _plan_weight_gradient(plan: Plan, geometry: Geometry, algorithm: Algorithm) -> None:
+    scheme, (chunks, _) = _scheme(geometry, algorithm), _tasks(geometry, algorithm, plan.threads)
+    (dy, x), gradient = plan.instruction.operands, plan.pointer(plan.instruction.output)
+    lanes = geometry.panels[:, 3] - geometry.panels[:, 2]
+    is_final = chunks == 1 and not scheme.filter_stride and lanes.min() == LANES
+    size = _filter_floats(geometry, scheme) + LANES
+    partial = gradient if is_final else plan.temporary(chunks * size)
+
+    work = _work(plan, geometry, algorithm, x, partial)
+    job = WeightGradientJob(work=work, dy=plan.source(dy, scheme.result), chunk_stride=size)
+    plan.launches.append(Launch(weight_gradient, job, chunks * work.share_count, scheme.scratch))
+    if not is_final:
+        collect = filter_kernels.CollectJob(
+            partial=partial,
+            chunks=chunks,
+            chunk_stride=size,
+            stride=scheme.filter_stride,
+            gradient=gradient,
+            taps=geometry.taps,
+            depth=geometry.depth,
+            lanes=Ints.to(lanes),
+        )
+        scratch = PLANES * (geometry.depth + 1) * LANES if scheme.filter_stride else 0
+        plan.launches.append(Launch(filter_kernels.collect_gradient, collect, len(lanes), scratch))

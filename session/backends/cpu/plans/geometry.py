@@ -1,0 +1,93 @@
+"""A convolution as its kernels see it, and what both of its algorithms work out."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from session.backends.cpu.host import LANES
+from session.backends.cpu.kernels.bands import Window
+from session.backends.cpu.kernels.product import Product
+from session.backends.cpu.kernels.winograd import Planes
+from session.backends.cpu.layouts import panel_count
+from session.backends.cpu.plans.bands import Banding, Maps
+from session.backends.cpu.plans.product import Offsets
+from session.compiler.program import aligned
+from session.graph.op import Pair
+from session.graph.ops.linear import Convolve
+
+Direction = Literal["forward", "input gradient", "weight gradient"]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A product from the tensor `source` to `result`. For the input's gradient they are dy and dx."""
+
+    op: Convolve
+    direction: Direction
+    source: Maps
+    result: Maps
+    kernel: Pair
+    is_lanewise: bool
+
+    @property
+    def is_transposed(self) -> bool:
+        return self.direction == "input gradient"
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.kernel)
+
+    @property
+    def inputs(self) -> int:
+        """The source channels that one result channel reads."""
+        return self.source[1] // self.op.groups
+
+    @property
+    def depth(self) -> int:
+        """The vectors stored for each tap of a panel. Transposing pads them to whole blocks."""
+        return aligned(self.inputs) if self.is_transposed and not self.is_lanewise else self.inputs
+
+    @property
+    def panels(self) -> Offsets:
+        """For each panel: its first and last + 1 source channel, and the same of the result."""
+        groups = 1 if self.is_lanewise else self.op.groups
+        outputs = self.result[1] // groups
+        group, panel = np.divmod(np.arange(groups * panel_count(outputs)), panel_count(outputs))
+        first = group * outputs + panel * LANES
+        stop = np.minimum(first + LANES, (group + 1) * outputs)
+        reads = (
+            (first, stop) if self.is_lanewise else (group * self.inputs, (group + 1) * self.inputs)
+        )
+        return np.stack([*reads, first, stop], axis=1)
+
+    @property
+    def filter_size(self) -> int:
+        return len(self.panels) * self.taps * self.depth * LANES
+
+    def panel_offsets(self, filter_pitch: int) -> Offsets:
+        """Where each panel starts in the product's a, b and c."""
+        sources, _, results, _ = self.panels.T
+        filters = np.arange(len(sources)) * filter_pitch
+        b, c = (results, filters) if self.direction == "weight gradient" else (filters, results)
+        return np.stack([sources, b, c], axis=1)
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """One algorithm's way of computing a geometry, with no addresses in it yet."""
+
+    name: str
+    banding: Banding
+    source: Window
+    result: Window
+    product: Product
+    scratch: int
+    #: Estimates in cycles for one band: of preparing the source, and of one panel of results.
+    staging_cost: float
+    panel_cost: float
+    inputs: Planes = Planes()
+    outputs: Planes = Planes()
+    #: The distance between the filters' Winograd planes, or 0.
+    filter_stride: int = 0
