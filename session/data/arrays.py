@@ -81,7 +81,7 @@ def _channels_first(samples: NDArray[Any], layout: Layout | None) -> NDArray[Any
 def _encode(labels: NDArray[Any], count: int, source: str) -> tuple[Labels, tuple[str, ...]]:
     if labels.shape[:1] != (count,) or labels.size == 0:
         raise DataError(
-            f"{source}: expected a label for each of {count:,} images, got the shape {labels.shape}."
+            f"{source}: expected a label for each of {count:,} images, got shape {labels.shape}."
         )
     if labels.dtype.kind == "O":  # as pandas gives them
         labels = _unboxed(labels)

@@ -17,6 +17,7 @@ _FILE_HEADINGS = (
     *("img", "picture", "photo", "id"),
 )
 _LABEL_HEADINGS = ("label", "labels", "class", "classname", "category", "target", "y")
+_PART_HEADINGS = ("split", "set", "subset", "part", "partition")
 _INDEX_HEADINGS = ("", "id", "index", "idx", "no", "row", "unnamed0")
 _PICTURE_SUFFIXES = tuple(SUFFIXES)
 
@@ -80,14 +81,15 @@ def _read_table(path: Path, reading: Reading) -> _Table:
 def _entries_by_column(table: _Table, path: Path, reading: Reading) -> list[Entry]:
     width = _checked_width(table, path)
     others = [i for i in range(width) if i != table.file_column and any(_cells(table, i))]
-    part_column = next((i for i in others if len(others) > 1 and _holds_parts(table, i)), None)
-    others = [column for column in others if column != part_column]
     label_column = _find(table.header, _LABEL_HEADINGS)
+    spare = [column for column in others if column != label_column and len(others) > 1]
+    part_column = next((column for column in spare if _holds_parts(table, column)), None)
+    others = [column for column in others if column != part_column]
     if label_column is None or label_column == table.file_column:
         unnumbered = [column for column in others if not _counts_rows(table, column)]
-        candidates = others if len(others) == 1 else unnumbered
+        candidates = others if len(others) == 1 and not table.header else unnumbered
         if len(candidates) != 1:
-            found = "several columns that could be the label" if others else "no labels"
+            found = "several columns that could be the label" if candidates else "no labels"
             raise DataError(
                 f"{path}: has {found}: line {table.rows[0].line} is {table.rows[0].cells}. "
                 "Give each picture its class, in a column with the heading `label`."
@@ -122,8 +124,8 @@ def _checked_width(table: _Table, path: Path) -> int:
 
 def _holds_parts(table: _Table, column: int) -> bool:
     """Whether the column says train, val or test; its few other values are reported later."""
-    cells = _cells(table, column)
-    return 2 * sum(cell.lower() in (*TRAIN_WORDS, *VAL_WORDS) for cell in cells) > len(cells)
+    count = sum(cell.lower() in (*TRAIN_WORDS, *VAL_WORDS) for cell in _cells(table, column))
+    return count > (0 if _find(table.header, _PART_HEADINGS) == column else len(table.rows) / 2)
 
 
 def _counts_rows(table: _Table, column: int) -> bool:

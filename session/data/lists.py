@@ -1,6 +1,7 @@
 """Pictures named in a list: a CSV file or one of MXNet's `.lst` files."""
 
 import os
+import re
 import unicodedata
 from collections import Counter
 from pathlib import Path
@@ -18,7 +19,7 @@ from session.formats.tables import parse_number
 
 SUFFIXES = (".lst", ".csv", ".tsv", ".txt")
 # What spreadsheets, R, pandas and databases write for a missing value. "None" may be a class.
-_MISSING = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "\\n", "#value!", "#ref!", "#name?"}
+_MISSING = re.compile(r"|-|\?|#?n/?a|nan|null|\\n|#[a-z/0]+[!?]", re.IGNORECASE)
 _IMPLIED_SUFFIXES = (".jpg", ".png", ".jpeg", ".tif", ".JPG", ".JPEG", ".PNG")
 _PROBED_ENTRIES = 20
 
@@ -63,7 +64,7 @@ def _encode(
     entries: list[Entry], path: Path, *, numbers_are_indices: bool
 ) -> tuple[Labels, tuple[str, ...]]:
     for entry in entries:
-        if any(label.lower() in _MISSING for label in entry.labels):
+        if any(map(_MISSING.fullmatch, entry.labels)):
             raise DataError(
                 f"{path}, line {entry.line}: {entry.file} has no label (found "
                 f"{' '.join(entry.labels)!r}). Fill it in, or remove the row."
@@ -77,7 +78,7 @@ def _encode(
         # "007" stays as it is, like a folder of that name; "7.0" is a spreadsheet's 7.
         spelled = zip((entry.labels[0] for entry in entries), values[:, 0], strict=True)
         names = [label if is_number(label) else f"{value:.0f}" for label, value in spelled]
-    elif numbers_are_indices and (len(words) < len(entries) or len(words[0].labels) > 1):
+    elif _are_slips(words, len(entries), numbers_are_indices):
         raise DataError(
             f"{path}, line {words[0].line}: expected numbers as labels, found {words[0].labels}."
         )
@@ -87,11 +88,19 @@ def _encode(
     return encode_names(names)
 
 
+def _are_slips(words: list[Entry], rows: int, numbers_are_indices: bool) -> bool:
+    """Whether the labels that are not numbers are faults, rather than the names of classes."""
+    if numbers_are_indices:
+        return len(words) < rows or len(words[0].labels) > 1
+    return len(words) == 1 and rows > 4
+
+
 def _refuse_respellings(names: list[str], entries: list[Entry], path: Path) -> None:
-    """Names that differ only in case are most likely a slip, unless they are single letters."""
+    """Names that differ only in case or a full stop are most likely a slip. Glyphs are not."""
     first: dict[str, tuple[str, int]] = {}
     for name, entry in zip(names, entries, strict=True):
-        key = str(int(name)) if is_number(name) else name.casefold() if len(name) > 1 else name
+        key = unicodedata.normalize("NFKC", name).casefold().rstrip(".") if name[1:] else name
+        key = str(int(key)) if is_number(key) else key
         spelling, line = first.setdefault(key, (name, entry.line))
         if spelling != name:
             raise DataError(
@@ -138,7 +147,9 @@ def _locate(entries: list[Entry], base: Path, path: Path, reading: Reading) -> l
 def _find(base: Path, name: str) -> Path | None:
     """The file, also when the list has Windows' slashes, another form of accents, or no suffix."""
     portable = name.replace("\\", "/")
-    spellings = [name, *(unicodedata.normalize(form, portable) for form in ("NFC", "NFD"))]
+    forms = (unicodedata.normalize(form, portable) for form in ("NFC", "NFD"))
+    # Through bytes, a UTF-8 name is also found where the locale claims another encoding.
+    spellings = [name, *(os.fsdecode(form.encode()) for form in forms)]
     if not is_picture(Path(name)):
         spellings += [portable + suffix for suffix in _IMPLIED_SUFFIXES]
     # Unlike `Path.is_file`, this answers False for a name that is too long.

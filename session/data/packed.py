@@ -120,7 +120,7 @@ def _as_pixels(images: NDArray[Any], origin: str, reading: Reading) -> NDArray[A
     least, most = images.min(initial=0), images.max(initial=0)
     if least >= 0 and most <= 1:
         reading.notes.append(f"{origin}: its pixels run from 0 to 1, and were scaled to 0 to 255.")
-        return np.multiply(images, 255, dtype=np.float32)
+        return images.astype(np.float32) * np.float32(255)
     if not (least >= 0 and most <= 255):
         reading.notes.append(
             f"{origin}: its pixels run from {least:g} to {most:g}, where 0 to 255 is expected. "

@@ -33,7 +33,9 @@ def screen(dataset: Dataset, reading: Reading) -> Dataset:
             decode(encoded, store.name(row), least_side=1)
         except SessionError as error:
             if not reading.skip_bad:
-                raise
+                raise DataError(
+                    f"{error} To go on without such pictures, use --skip-bad or skip_bad=True."
+                ) from error
             good[index] = False
             reading.notes.append(f"Skipped {error}")
     if not good.any():

@@ -110,14 +110,14 @@ def _read_folder(folder: Path, reading: Reading, depth: int = 0) -> Parts:
             "opened. Download the binary edition."
         )
     if records := [file for file in files if _is_packed(file)]:
-        return _read_pair(_training_file(records), reading)
+        return _read_pair(_training_file(records, reading), reading)
     tables = [file for file in files if file.suffix.lower() in (".lst", ".csv", ".tsv", ".npz")]
     with_pictures = picture_folders(folder)
     if parts := _read_split_folders(with_pictures, reading):
         return parts
     unlabelled = all(_names_part(inner.name) for inner in with_pictures)
     if tables and (unlabelled or len(with_pictures) == 1):
-        return _read_pair(_training_file(tables), reading)
+        return _read_pair(_training_file(tables, reading), reading)
     wrapped = with_pictures or folders
     if len(wrapped) == 1 and depth < _MOST_WRAPPERS and _only_wraps(wrapped[0]):
         return _read_folder(wrapped[0], reading, depth + 1)
@@ -170,7 +170,7 @@ def _names_part(name: str) -> bool:
     return name.lower() in (*TRAIN_WORDS, *VAL_WORDS)
 
 
-def _training_file(files: list[Path]) -> Path:
+def _training_file(files: list[Path], reading: Reading) -> Path:
     # A gzipped file and its unpacked copy are one choice.
     files = [file for file in files if file.suffix != ".gz" or file.with_suffix("") not in files]
     choices = [file for file in files if names_training(file.name)] or files
@@ -179,4 +179,5 @@ def _training_file(files: list[Path]) -> Path:
             f"{files[0].parent}: holds {listed([file.name for file in choices])}. "
             "Give the path of the one to use."
         )
+    reading.notes.append(f"Reading {choices[0]}.")
     return choices[0]

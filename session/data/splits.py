@@ -41,7 +41,8 @@ def load(
     if part not in ("train", "val"):
         raise ConfigError(f"part: expected 'train' or 'val', got {part!r}.")
     reading = Reading(skip_bad)
-    train, val = _aligned(read_source(path, reading, with_partner=part == "val"), classes)
+    parts = read_source(path, reading, with_partner=part == "val")
+    train, val = _aligned(parts, classes, reading)
     dataset = train if part == "train" else val
     if dataset is None:
         raise DataError(f"{path}: has no validation part. Hold one out with Dataset.split.")
@@ -69,11 +70,13 @@ def load_splits(
     reading = Reading(skip_bad)
     parts = read_source(source, reading, with_partner=True)
     parts.train._require_classes()
-    train, val = _aligned(parts, classes)
+    train, val = _aligned(parts, classes, reading)
     if split and len(train.classes) < 2:
         raise DataError(
             f"{source}: has the one class {train.classes[0]!r}, and training needs two or more."
         )
+    if split:
+        _note_rare_classes(train, reading)
     if val is None and split:
         total = len(train)
         train, val = train.split(val_fraction)
@@ -86,16 +89,26 @@ def load_splits(
 
     train = finish(train)
     val = train if val is None else finish(val)
-    counts = np.bincount(train.labels, minlength=len(train.classes))
-    if split and (absent := [train.classes[label] for label in np.flatnonzero(counts == 0)]):
-        reading.notes.append(
-            f"{len(absent):,} class(es) have no training sample: {listed(absent)}."
-        )
     return Splits(train, val, tuple(reading.notes))
 
 
-def _aligned(parts: Parts, classes: Iterable[str] | None) -> Parts:
-    train = parts.train if classes is None else parts.train.with_classes(classes)
+def _note_rare_classes(train: Dataset, reading: Reading) -> None:
+    counts = np.bincount(train.labels, minlength=len(train.classes))
+    for count, finding in enumerate(("no training sample", "one training sample")):
+        if rare := [train.classes[label] for label in np.flatnonzero(counts == count)]:
+            reading.notes.append(f"{len(rare):,} class(es) have {finding}: {listed(rare)}.")
+
+
+def _aligned(parts: Parts, classes: Iterable[str] | None, reading: Reading) -> Parts:
+    def renumbered(dataset: Dataset, names: Iterable[str]) -> Dataset:
+        result = dataset.with_classes(names)
+        old, new = dataset.classes[dataset.labels[0]], result.classes[result.labels[0]]
+        # Folders or cells called 1, 2, 3 may not count from 0, as a record's labels do.
+        if old != new and dataset.named_classes:
+            reading.notes.append(f"Numbers are read as positions from 0: class {old} is {new!r}.")
+        return result
+
+    train = parts.train if classes is None else renumbered(parts.train, classes)
     if parts.val is None or not train.classes:
         return Parts(train, parts.val)
-    return Parts(train, parts.val.with_classes(train.classes))
+    return Parts(train, renumbered(parts.val, train.classes))

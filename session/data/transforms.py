@@ -124,7 +124,7 @@ class PadCrop(Transform):
     """Shifts by up to `padding` pixels each way: pads, then crops back to size at random."""
 
     kind: Literal["pad_crop"] = "pad_crop"
-    padding: NonNegativeInt = Field(4, le=MAX_SIDE, kw_only=False)
+    padding: NonNegativeInt = Field(default=4, le=MAX_SIDE, kw_only=False)
     fill: Literal["reflect", "zeros"] = "reflect"
     _random: ClassVar[bool] = True
 
@@ -140,7 +140,7 @@ class Flip(Transform):
     """Mirrors left and right, with the given probability."""
 
     kind: Literal["flip"] = "flip"
-    probability: _Strength = Field(0.5, kw_only=False)
+    probability: _Strength = Field(default=0.5, kw_only=False)
     _random: ClassVar[bool] = True
     _any_size: ClassVar[bool] = True
 
@@ -161,7 +161,7 @@ class ResizedCrop(Transform):
     kind: Literal["resized_crop"] = "resized_crop"
     size: Size = Field(kw_only=False)
     area: tuple[Fraction, Fraction] = (0.35, 1.0)
-    stretch: float = Field(4 / 3, ge=1, le=100)
+    stretch: float = Field(default=4 / 3, ge=1, le=100)
     interpolation: Interpolation = "bilinear"
     _random: ClassVar[bool] = True
 
@@ -199,7 +199,7 @@ class ColorJitter(Transform):
     """
 
     kind: Literal["color_jitter"] = "color_jitter"
-    brightness: _Strength = Field(0.2, kw_only=False)
+    brightness: _Strength = Field(default=0.2, kw_only=False)
     contrast: _Strength = 0.2
     saturation: _Strength = 0.2
     _random: ClassVar[bool] = True
@@ -222,7 +222,7 @@ class Channels(Transform):
     """Makes grey images of colour ones or the reverse. `bgr` puts blue first."""
 
     kind: Literal["channels"] = "channels"
-    count: int = Field(3, gt=0, kw_only=False)
+    count: int = Field(default=3, gt=0, kw_only=False)
     bgr: bool = False
     _any_size: ClassVar[bool] = True
 
@@ -239,17 +239,16 @@ class Channels(Transform):
 
 def _grey(pixels: Images) -> Images:
     if pixels.shape[1] != 3:
-        grey: Images = pixels.mean(axis=1, keepdims=True)
-        return grey
+        return np.asarray(pixels.mean(axis=1, keepdims=True))
     # ITU-R 601 luma, in whole weights so that a grey pixel keeps its exact value.
-    return (299 * pixels[:, :1] + 587 * pixels[:, 1:2] + 114 * pixels[:, 2:]) / 1000
+    return np.asarray((299 * pixels[:, :1] + 587 * pixels[:, 1:2] + 114 * pixels[:, 2:]) / 1000)
 
 
 class Normalize(Transform):
     """y = (x * scale - mean) / std, with one value, or one for each channel or flat feature."""
 
     kind: Literal["normalize"] = "normalize"
-    mean: Means = Field((0.0,), kw_only=False)
+    mean: Means = Field(default=(0.0,), kw_only=False)
     std: Deviations = (1.0,)
     scale: PositiveFloat = 1 / 255
     _any_size: ClassVar[bool] = True

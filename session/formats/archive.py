@@ -11,7 +11,7 @@ from typing import IO, NamedTuple
 
 from session.errors import FormatError
 from session.formats.atomic import write_error
-from session.formats.binary import open_binary, size_of
+from session.formats.binary import GZIP_MAGIC, open_binary, size_of
 from session.formats.npz import ZIP_ERRORS, ZIP_MAGIC
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -30,7 +30,12 @@ class _Member(NamedTuple):
 
 
 def is_archive(path: Path) -> bool:
-    return path.name.lower().endswith(SUFFIXES)
+    """By its name; or by its first bytes where, as with many downloads, it has no suffix."""
+    if path.suffix:
+        return path.name.lower().endswith(SUFFIXES)
+    with open_binary(path) as stream:
+        start = stream.read(tarfile.BLOCKSIZE)
+    return start.startswith((ZIP_MAGIC, GZIP_MAGIC)) or start[257:262] == b"ustar"
 
 
 def unpack(archive: Path, folder: Path) -> None:
@@ -49,8 +54,9 @@ def unpack(archive: Path, folder: Path) -> None:
                     )
                 _write(member, folder / _inside(member.name, archive))
         except _DAMAGE as error:
+            finding = str(error).partition("\n")[0].rstrip(":")
             raise FormatError(
-                f"{archive}: is cut short, damaged or encrypted ({error}). Get a fresh copy, or "
+                f"{archive}: is cut short, damaged or encrypted ({finding}). Get a fresh copy, or "
                 "unpack it yourself."
             ) from error
 
@@ -74,7 +80,7 @@ def _tar_members(stream: IO[bytes]) -> Iterator[_Member]:
                 yield _Member(info.name, original.size, partial(archive.extractfile, original))
             elif not info.isdir():
                 raise FormatError(
-                    f"{archive.name}: {info.name!r} is a symbolic link or a device, and those are "
+                    f"{stream.name}: {info.name!r} is a symbolic link or a device, and those are "
                     "not unpacked. If you trust the archive, unpack it yourself."
                 )
         # tarfile takes a header that is cut short or damaged for the end of the archive.

@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from session.errors import FormatError
 
+GZIP_MAGIC = b"\x1f\x8b"
 MAX_AXES = 32
 # No deflate stream, the compression of zip and gzip, unpacks to more than this many times its size.
 MAX_DEFLATE_RATIO = 1032

@@ -8,16 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from session.errors import FormatError
-from session.formats.binary import MAX_DEFLATE_RATIO, Reader, open_binary, size_of
+from session.formats.binary import GZIP_MAGIC, MAX_DEFLATE_RATIO, Reader, open_binary, size_of
 
-_GZIP_MAGIC = b"\x1f\x8b"
 _BYTES_MAGIC = b"\0\0\x08"
 
 
 def read_idx(path: str | os.PathLike[str]) -> NDArray[np.uint8]:
     """Labels as (N,), or images as (N, H, W)."""
     with open_binary(path) as file:
-        if not file.peek(2).startswith(_GZIP_MAGIC):
+        if not file.peek(2).startswith(GZIP_MAGIC):
             return _decode(Reader(file, size_of(file), str(path)))
         try:
             with gzip.GzipFile(fileobj=file) as stream:

@@ -91,7 +91,7 @@ def write_records(
     path: str | os.PathLike[str], payloads: Iterable[bytes], keys: Sequence[int] | None = None
 ) -> None:
     """Writes a `.rec` file, and its `.idx` beside it. The keys count from 0 unless given."""
-    offsets = []
+    offsets: list[int] = []
     with atomic_write(path) as stream:
         for payload in payloads:
             if len(payload) >> _LENGTH_BITS:

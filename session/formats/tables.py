@@ -16,6 +16,7 @@ _SEPARATORS = "\t;,| "  # a tie goes to the first, which is the least likely to 
 _SNIFFED_ROWS = 200
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # 1.000 is one, or a thousand
 
 
 class Row(NamedTuple):
@@ -52,7 +53,9 @@ def _sniff(start: str) -> str:
     def agreeing_rows(separator: str) -> float:
         widths = Counter(len(row.cells) for row in islice(_split(start, separator), _SNIFFED_ROWS))
         count = max((count for width, count in widths.items() if width > 1), default=0)
-        return count / 2 if separator == " " else count  # spaces are common inside values
+        if separator == " ":  # spaces are common inside values, so they need better evidence
+            return count / 2 if 2 * count >= widths.total() else 0
+        return count
 
     return max(_SEPARATORS, key=agreeing_rows)
 
@@ -64,5 +67,5 @@ def parse_number(cell: str) -> float | None:
 
 def parse_whole(cell: str) -> int | None:
     """The whole number from 0 up in a cell, also when written as 3.000000, or None."""
-    number = parse_number(cell)
+    number = None if _THOUSANDS.fullmatch(cell) else parse_number(cell)
     return int(number) if number is not None and number >= 0 and number.is_integer() else None

@@ -1,10 +1,13 @@
 """Text files, in the encodings and with the line ends that editors and spreadsheets give them."""
 
 import codecs
+import logging
 import os
 
 from session.errors import FormatError
 from session.formats.binary import open_binary, size_of
+
+logger = logging.getLogger(__name__)
 
 MAX_TEXT_BYTES = 2 << 30
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
@@ -29,10 +32,16 @@ def read_text(path: str | os.PathLike[str]) -> str:
         except UnicodeDecodeError:
             continue
         if "\0" not in text:
+            if encoding == "cp1252":
+                logger.warning(
+                    "%s is not UTF-8, and is read as Windows-1252. If its names look wrong, "
+                    "save it as UTF-8.",
+                    path,
+                )
             # Files that were joined have a mark in the middle; DOS ends a file with Ctrl-Z.
             text = text.replace("\ufeff", "").rstrip("\x1a")
             return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise FormatError(f"{path}: is not text in a known encoding. Save it as CSV in UTF-8.")
+    raise FormatError(f"{path}: has zero bytes, or an unknown encoding. Save it as UTF-8 text.")
 
 
 def _encodings(encoded: bytes) -> list[str]:
@@ -40,6 +49,6 @@ def _encodings(encoded: bytes) -> list[str]:
         if encoded.startswith(mark):
             return [encoding]
     start = encoded[:4096]
-    if b"\0" in start:
+    if 8 * start.count(0) > len(start):
         return ["utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"]
     return ["utf-8", "cp1252"]
