@@ -33,7 +33,10 @@ def shared_parameters(ours: Graph, theirs: Graph) -> dict[str, str]:
     """
     signatures = _signatures((ours, theirs), exact=False)
     mine = {signatures[node]: node for node in ours.nodes}
-    last = next(node for node in reversed(theirs.nodes) if signatures[node] in mine)
+    # A signature is larger than those it is made of, so the largest reaches furthest.
+    last = max(
+        (node for node in theirs.nodes if signatures[node] in mine), key=signatures.__getitem__
+    )
     pairs = _paired(mine[signatures[last]], last, signatures)
     return {name: other for name, other in pairs.items() if name in ours.parameters}
 

@@ -19,7 +19,7 @@ from session.stored import PathLike, weights_of
 from zoo import inputs
 from zoo.heads import find_head, main_output
 from zoo.identity import family_of, zoo_names
-from zoo.model_cards import ModelCard, read_card
+from zoo.model_cards import read_card
 from zoo.namings import GLUON, Library
 from zoo.recognition import Fit, recognise
 from zoo.resnets import FEI_RESNET, GLUON_V2, ResNet
@@ -85,7 +85,7 @@ def open_weights(source: PathLike) -> Pretrained:
     file = read_file(path)
     weights = weights_of(file, label)
     stored = {
-        key: array.astype(np.float32, copy=False)
+        key: array if array.dtype == np.float64 else array.astype(np.float32, copy=False)
         for key, array in weights.arrays.items()
         if not key.endswith("num_batches_tracked")
     }
@@ -213,12 +213,12 @@ def _recognised(weights: Pretrained, path: Path, *, by_fei: bool) -> Pretrained:
     if isinstance(fit.network, str):
         notes.append(f"Assumed the activations of {fit.network}, which the shapes do not show.")
     elif fit.naming.library != "torch":
-        fit = replace(fit, network=_with_eps(fit, fit.network, stored, by_fei=by_fei))
-        assert isinstance(fit.network, ResNet)
-        notes.append(f"Assumed that its batch norms have eps {fit.network.style.eps:g}.")
+        resnet = _with_eps(fit, fit.network, stored, by_fei=by_fei)
+        fit = replace(fit, network=resnet)
+        notes.append(f"Assumed that its batch norms have eps {resnet.style.eps:g}.")
     elif card and card.resnet in (None, fit.network):
         fit = replace(fit, network=card.applied_to(fit.network))
-        weights = _with_card(weights, card)
+        weights = replace(weights, classes=card.classes, preprocessing=card.preprocessing)
     else:
         notes.append(
             "No config.json describes it, so it is assumed to be wired as in torchvision, "
@@ -233,10 +233,6 @@ def _recognised(weights: Pretrained, path: Path, *, by_fei: bool) -> Pretrained:
 def _channels(arrays: Mapping[str, Array]) -> int:
     stems = (array for array in arrays.values() if array.shape[2:] == (7, 7))
     return next((int(stem.shape[1]) for stem in stems), 3)
-
-
-def _with_card(weights: Pretrained, card: ModelCard) -> Pretrained:
-    return replace(weights, classes=card.classes, preprocessing=card.preprocessing)
 
 
 def _with_eps(fit: Fit, resnet: ResNet, arrays: Mapping[str, Array], *, by_fei: bool) -> ResNet:

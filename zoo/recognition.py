@@ -42,10 +42,11 @@ class Fit:
 def recognise(arrays: Mapping[str, Array], source: str) -> Fit:
     """The network that accounts for `arrays`. The error describes the nearest miss."""
     fits = [*_resnet_fits(arrays, inferred=True), *_small_fits(arrays)]
+    if all(fit.faults for fit in fits):
+        # A missing or stray array misleads the inference, and a published network is then nearer.
+        fits += _resnet_fits(arrays, inferred=False)
     if exact := [fit for fit in fits if not fit.faults]:
         return min(exact, key=lambda fit: len(fit.unused))
-    # A missing or misshapen array misleads the inference, and a published network is then nearer.
-    fits += _resnet_fits(arrays, inferred=False)
     remedy = "If it is another network, put its MXNet symbol JSON beside it, or give that as -m."
     plausible = [fit for fit in fits if 2 * len(arrays.keys() & fit.keys.values()) > len(fit.keys)]
     if not plausible:
