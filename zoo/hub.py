@@ -39,6 +39,8 @@ def _fetch(name: str, filename: str) -> Path | None:
         if cached is not None:
             # The cache also remembers that a file does not exist, with a marker object.
             return Path(cached) if isinstance(cached, str) else None
+        if not _answers(repository, filename, revision):
+            raise errors.LocalEntryNotFoundError(name)
         if filename == WEIGHTS:
             logger.info("Downloading %s from the Hugging Face Hub", name)
         return Path(hf_hub_download(repository, filename, revision=revision))
@@ -61,3 +63,18 @@ def _fetch(name: str, filename: str) -> Path | None:
         ) from error
     except Exception as error:  # The HTTP client, and so its errors, differ between releases.
         raise WeightsError(f"{name}: the download of {filename} failed: {error}") from error
+
+
+def _answers(repository: str, filename: str, revision: str | None) -> bool:
+    """Asks once, because a download retries for half a minute before it admits to being offline."""
+    from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url
+
+    url = hf_hub_url(repository, filename, revision=revision)
+    try:
+        get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    except errors.HfHubHTTPError:
+        return True  # A refusal is an answer, and the download will say what it means.
+    except Exception as error:
+        logger.debug("%s: %s", url, error)
+        return False
+    return True

@@ -44,6 +44,7 @@ class _TimmInput(BaseModel):
     std: tuple[float, ...] | None = None
     crop_pct: float = 0.875
     interpolation: str = "bicubic"
+    bgr: bool = False  # Ours alone.
     label_names: list[str] | dict[int, str] | None = None
 
 
@@ -88,9 +89,10 @@ class ModelCard:
         return replace(resnet, style=replace(resnet.style, stride_first=self.stride_first))
 
 
-def read_card(folder: Path, channels: int, source: str) -> ModelCard | None:
-    """The settings in `folder`, if it has some. A network that we cannot compute is refused."""
-    config = _read(_Config, folder / CONFIG)
+def read_card(weights: Path, channels: int, source: str) -> ModelCard | None:
+    """The settings inside or beside `weights`. A network that we cannot compute is refused."""
+    folder = weights.parent
+    config = _embedded_config(weights) or _read(_Config, folder / CONFIG)
     if config is None or not (config.architecture or config.model_type):
         return None
     if differences := _differences(config):
@@ -112,6 +114,18 @@ def read_card(folder: Path, channels: int, source: str) -> ModelCard | None:
         None if config.model_args else TIMM_RESNETS.get(_architecture(config)),
         config.downsample_in_bottleneck,
     )
+
+
+def _embedded_config(weights: Path) -> _Config | None:
+    """Our export carries its config.json in the header. Other programs put anything there."""
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(weights, "numpy") as file:
+            config = _Config.model_validate_json((file.metadata() or {}).get("config", "{}"))
+    except (SafetensorError, ValidationError):
+        return None
+    return config if config.architecture and config.pretrained_cfg else None
 
 
 def _architecture(config: _Config) -> str:
@@ -152,6 +166,7 @@ def _timm_preprocessing(settings: _TimmInput, channels: int) -> Preprocessing | 
             "std": settings.std,
             "crop_fraction": min(settings.crop_pct, 1.0),
             "interpolation": settings.interpolation,
+            "bgr": settings.bgr,
         }
     )
 

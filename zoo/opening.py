@@ -41,6 +41,8 @@ class Pretrained:
         class_count: None for a network that gives an embedding.
         input_shape: That of one sample in training.
         notes: What was found out or assumed, as sentences to show to the user.
+        size_note: The one of them on the input's size, if there is one.
+        pixel_note: The same for the pixels' scale.
     """
 
     source: str
@@ -55,6 +57,8 @@ class Pretrained:
     input_shape: Shape | None = None
     preprocessing: Preprocessing | None = None
     notes: tuple[str, ...] = ()
+    size_note: str | None = None
+    pixel_note: str | None = None
 
     @property
     def name(self) -> str | None:
@@ -126,14 +130,16 @@ def with_graph(
     arrays, notes = _renamed_for(graph, weights, graph_source)
     library = library or _library_of(graph)
     sample, preprocessing = weights.input_shape, weights.preprocessing
+    size_note, pixel_note = weights.size_note, weights.pixel_note
     if sample is None and preprocessing:
         sample = (preprocessing.channels, *preprocessing.size)
     if sample is None or inputs.misfit(graph, arrays, sample):
         sample = inputs.native_shape(graph, arrays, weights.source)
-        notes.append(f"Assumed that it was trained on inputs of {'x'.join(map(str, sample))}.")
+        size_note = f"Assumed that it was trained on inputs of {'x'.join(map(str, sample))}."
+        notes.append(size_note)
     if preprocessing is None and len(sample) == 3:
-        preprocessing, reason = inputs.guess_preprocessing(graph, arrays, sample, library)
-        notes.append(reason)
+        preprocessing, pixel_note = inputs.guess_preprocessing(graph, arrays, sample, library)
+        notes.append(pixel_note)
 
     head = find_head(graph.outputs[0])
     count = head.class_count if head else None
@@ -153,6 +159,8 @@ def with_graph(
         class_count=count,
         input_shape=sample,
         preprocessing=preprocessing,
+        size_note=size_note,
+        pixel_note=pixel_note,
     )
 
 
@@ -205,7 +213,7 @@ def _recognised(weights: Pretrained, path: Path, *, by_fei: bool) -> Pretrained:
     # The settings come first, because they say more plainly what a network has that we lack.
     card = None
     if path.suffix != ".params":
-        card = read_card(path.parent, _channels(stored), weights.source)
+        card = read_card(path, _channels(stored), weights.source)
     fit = recognise(stored, weights.source)
     notes = [f"The names are those of {fit.naming.title}."]
     if fit.prefix:
@@ -216,7 +224,7 @@ def _recognised(weights: Pretrained, path: Path, *, by_fei: bool) -> Pretrained:
         resnet = _with_eps(fit, fit.network, stored, by_fei=by_fei)
         fit = replace(fit, network=resnet)
         notes.append(f"Assumed that its batch norms have eps {resnet.style.eps:g}.")
-    elif card and card.resnet in (None, fit.network):
+    elif card and (card.resnet or fit.network) == fit.network:
         fit = replace(fit, network=card.applied_to(fit.network))
         weights = replace(weights, classes=card.classes, preprocessing=card.preprocessing)
     else:

@@ -39,6 +39,8 @@ class Assembly:
         input_shape: The shape of a sample that the network was designed or trained for.
         any_size: Whether images of other sizes fit too.
         notes: What was found out or assumed, as sentences to show to the user.
+        size_note: The one of them on the input's size, which a size from the user makes void.
+        pixel_note: The same for the pixels' scale.
     """
 
     name: str | None
@@ -54,6 +56,8 @@ class Assembly:
     any_size: bool
     preprocessing: Preprocessing | None
     notes: tuple[str, ...]
+    size_note: str | None
+    pixel_note: str | None
 
 
 def check_model(model: str) -> Graph | str:
@@ -117,6 +121,8 @@ def assemble(
         any_size=inputs.takes_any_size(graph, weights.arrays, sample),
         preprocessing=weights.preprocessing,
         notes=tuple(notes),
+        size_note=weights.size_note,
+        pixel_note=weights.pixel_note,
     )
 
 
@@ -155,8 +161,14 @@ def _fitted(model: str | None, weights: Pretrained) -> Pretrained:
 
 def _in_graph(weights: Pretrained, graph: Graph, graph_source: str) -> Pretrained:
     """A symbol file's network takes arrays of its own names, or else those of the same layers."""
-    stated = weights.info.preprocessing if weights.info else None
-    by_name = replace(weights, arrays=weights.stored, preprocessing=stated, notes=())
+    # What was assumed for another graph need not hold for this one.
+    by_name = replace(
+        weights,
+        arrays=weights.stored,
+        input_shape=None if weights.size_note else weights.input_shape,
+        preprocessing=None if weights.pixel_note else weights.preprocessing,
+        notes=(),
+    )
     try:
         return with_graph(by_name, graph, graph_source)
     except WeightsError:

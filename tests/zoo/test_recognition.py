@@ -9,6 +9,7 @@ import pytest
 from session import load_symbol
 from session.errors import FormatError, WeightsError
 from session.formats.container import write_file
+from session.formats.safetensors import write_safetensors
 from session.graph.symbol import Graph
 from tests.fixtures.zoo import formula
 from tests.zoo.support import (
@@ -134,8 +135,14 @@ def test_half_precision_is_widened(tmp_path, dtype):
     np.testing.assert_allclose(found, arrays["fc.weight"], rtol=2**-7, atol=2**-24)
 
 
-def test_timms_config_gives_the_preprocessing_and_the_classes(tmp_path):
-    weights = open_weights(write_case(tmp_path, "torchvision_resnet18", config=TIMM_CONFIG).parent)
+@pytest.mark.parametrize("where", ["beside", "inside"])
+def test_timms_config_gives_the_preprocessing_and_the_classes(tmp_path, where):
+    if where == "beside":
+        write_case(tmp_path, "torchvision_resnet18", config=TIMM_CONFIG)
+    else:
+        header = {"config": json.dumps(TIMM_CONFIG)}
+        write_safetensors(tmp_path / "a.safetensors", case_arrays("torchvision_resnet18"), header)
+    weights = open_weights(tmp_path)
     assert weights.classes == ("a", "b", "c", "d", "e")
     assert weights.input_shape == (3, 160, 160)
     found = weights.preprocessing
@@ -150,6 +157,7 @@ def test_without_a_config_of_its_own_the_assumptions_are_stated(tmp_path, config
     assert (weights.preprocessing.mean, weights.classes) == ((0.485, 0.456, 0.406), ())
     said = " ".join(weights.notes)
     assert all(part in said for part in ("as in torchvision", "3x224x224", "of ImageNet"))
+    assert weights.notes[-2:] == (weights.size_note, weights.pixel_note)
 
 
 def test_transformers_files_give_the_preprocessing_and_the_classes(tmp_path):

@@ -122,13 +122,13 @@ def test_the_hub_is_used_once_and_its_failures_are_explained(tmp_path):
     server.root = tmp_path
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
-    def attempts(*names, **variables):
+    def attempts(*names):
         # The client reads its settings once, on import.
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
         address = f"http://127.0.0.1:{server.server_port}"
         own = {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path / "home"), "no_proxy": "127.0.0.1"}
         command = [sys.executable, "-c", OPEN_EACH, *names]
-        return json.loads(subprocess.check_output(command, env=inherited | own | variables))
+        return json.loads(subprocess.check_output(command, env=inherited | own))
 
     try:
         good, pickled, absent = attempts("us/good", "us/pickled", "us/absent")
@@ -138,7 +138,7 @@ def test_the_hub_is_used_once_and_its_failures_are_explained(tmp_path):
     assert good == ["ant", "bee", "cat"]
     assert "has no model.safetensors" in pickled and "save_file" in pickled
     assert "us/absent: is neither a local path nor a model" in absent
-    cached, unreachable = attempts("us/good", "us/other", HF_HUB_OFFLINE="1")
+    cached, unreachable = attempts("us/good", "us/other")
     assert cached == good
     assert "cannot be reached" in unreachable
 
