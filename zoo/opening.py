@@ -224,8 +224,9 @@ def _recognised(weights: Pretrained, path: Path, *, by_fei: bool) -> Pretrained:
         resnet = _with_eps(fit, fit.network, stored, by_fei=by_fei)
         fit = replace(fit, network=resnet)
         notes.append(f"Assumed that its batch norms have eps {resnet.style.eps:g}.")
-    elif card and (card.resnet or fit.network) == fit.network:
-        fit = replace(fit, network=card.applied_to(fit.network))
+    elif card and card.resnet in (None, fit.network):
+        resnet = card.applied_to(fit.network)
+        fit = replace(fit, network=resnet)
         weights = replace(weights, classes=card.classes, preprocessing=card.preprocessing)
     else:
         notes.append(
