@@ -85,6 +85,10 @@ class ModelCard:
     resnet: ResNet | None = None
     stride_first: bool = False
 
+    def describes(self, resnet: ResNet) -> bool:
+        """False for settings that another model left in the folder."""
+        return self.resnet in (None, resnet)
+
     def applied_to(self, resnet: ResNet) -> ResNet:
         return replace(resnet, style=replace(resnet.style, stride_first=self.stride_first))
 

@@ -218,15 +218,14 @@ def _recognised(weights: Pretrained, path: Path, *, by_fei: bool) -> Pretrained:
     notes = [f"The names are those of {fit.naming.title}."]
     if fit.prefix:
         notes.append(f"The prefix {fit.prefix!r} is taken off them.")
-    if isinstance(fit.network, str):
-        notes.append(f"Assumed the activations of {fit.network}, which the shapes do not show.")
+    network = fit.network
+    if isinstance(network, str):
+        notes.append(f"Assumed the activations of {network}, which the shapes do not show.")
     elif fit.naming.library != "torch":
-        resnet = _with_eps(fit, fit.network, stored, by_fei=by_fei)
-        fit = replace(fit, network=resnet)
-        notes.append(f"Assumed that its batch norms have eps {resnet.style.eps:g}.")
-    elif card and card.resnet in (None, fit.network):
-        resnet = card.applied_to(fit.network)
-        fit = replace(fit, network=resnet)
+        network = _with_eps(fit, network, stored, by_fei=by_fei)
+        notes.append(f"Assumed that its batch norms have eps {network.style.eps:g}.")
+    elif card and card.describes(network):
+        network = card.applied_to(network)
         weights = replace(weights, classes=card.classes, preprocessing=card.preprocessing)
     else:
         notes.append(
@@ -236,7 +235,8 @@ def _recognised(weights: Pretrained, path: Path, *, by_fei: bool) -> Pretrained:
     arrays = {name: stored[key] for name, key in fit.keys.items()}
     arrays |= {key: stored[key] for key in fit.unused if key not in arrays}
     weights = replace(weights.noting(*notes), arrays=arrays)
-    return with_graph(weights, fit.graph(stored), weights.source, fit.naming.library)
+    graph = replace(fit, network=network).graph(stored)
+    return with_graph(weights, graph, weights.source, fit.naming.library)
 
 
 def _channels(arrays: Mapping[str, Array]) -> int:
