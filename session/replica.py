@@ -5,6 +5,7 @@ gradients are those of the loss summed over the batch.
 """
 
 import hashlib
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from session.backends.base import REFERENCE, Backend, Executable, Memory, Stretch
 from session.compiler.compile import compile_program
-from session.compiler.cost import flops
+from session.compiler.cost import elements_moved, flops
 from session.compiler.layout import Array
 from session.compiler.parameters import ParameterTable
 from session.compiler.program import Program, aligned
@@ -39,6 +40,7 @@ class KernelInfo:
     kernel: str
     flops: int
     reference: bool
+    bytes_moved: int = 0
 
 
 @dataclass(frozen=True)
@@ -191,6 +193,7 @@ class Replica:
                 kernel=instruction.op.kind if kernel == REFERENCE else kernel,
                 flops=flops(instruction),
                 reference=kernel == REFERENCE,
+                bytes_moved=elements_moved(instruction) * self._backend.dtype.itemsize,
             )
             for instruction, kernel in zip(
                 compiled.program.instructions, compiled.executable.kernels, strict=True
@@ -200,6 +203,21 @@ class Replica:
         elements = self._table.size + mirrors + compiled.arena_size
         total = sum(kernel.flops for kernel in kernels)
         return Description(kernels, total, elements * self._backend.dtype.itemsize)
+
+    def time_kernels(self, inputs: Mapping[str, NDArray[Any]], *, training: bool) -> list[float]:
+        """The seconds that each kernel of `describe` takes. The parameters stay as they are."""
+        executable, memory = self._ready(self._request(_shapes(inputs), None, training))
+        self._pending = None
+        self._write_inputs(memory, inputs)
+        seconds = []
+        for instruction, call in zip(
+            memory.program.instructions, executable.one_by_one(), strict=True
+        ):
+            start = time.perf_counter()
+            if instruction.phase != "statistics":
+                call()
+            seconds.append(time.perf_counter() - start)
+        return seconds
 
     def _request(
         self, shapes: Mapping[str, Shape], outputs: Sequence[str] | None, training: bool
@@ -245,10 +263,13 @@ class Replica:
     def _run_forward(
         self, executable: Executable, memory: Memory, inputs: Mapping[str, NDArray[Any]]
     ) -> list[NDArray[Any]]:
-        for name, term in memory.program.inputs.items():
-            memory.write(term, self._backend.to_device(inputs[name]))
+        self._write_inputs(memory, inputs)
         executable.run("forward")
         return [self._backend.to_host(memory.read(term)) for term in memory.program.outputs]
+
+    def _write_inputs(self, memory: Memory, inputs: Mapping[str, NDArray[Any]]) -> None:
+        for name, term in memory.program.inputs.items():
+            memory.write(term, self._backend.to_device(inputs[name]))
 
     def _last_forward(self) -> tuple[Executable, Memory, Request]:
         if self._pending is None:

@@ -1,7 +1,7 @@
 """What every backend offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,6 +58,10 @@ class Executable(ABC):
 
     @abstractmethod
     def run(self, phase: Phase) -> None: ...
+
+    @abstractmethod
+    def one_by_one(self) -> list[Callable[[], None]]:
+        """A call for each instruction that returns when it is done, for profiling."""
 
 
 class Backend(ABC):

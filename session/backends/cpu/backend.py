@@ -161,3 +161,6 @@ class _Planned(Executable):
     def run(self, phase: Phase) -> None:
         for step in self._steps[phase]:
             step()
+
+    def one_by_one(self) -> list[Callable[[], None]]:
+        return [call for plan in self._plans for call in self._calls([plan])]

@@ -1,6 +1,7 @@
 """The backend that runs every instruction with its reference kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,10 @@ class _Interpreted(Executable):
         for instruction in self._memory.program.instructions:
             if instruction.phase == phase:
                 interpret(self._xp, instruction, self._memory)
+
+    def one_by_one(self) -> list[Callable[[], None]]:
+        instructions = self._memory.program.instructions
+        return [partial(interpret, self._xp, each, self._memory) for each in instructions]
 
 
 class ReferenceBackend(Backend):

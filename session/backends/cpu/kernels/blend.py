@@ -20,7 +20,8 @@ FIRST_SUM, SECOND_SUM, CENTRE = range(3)
 #: A run is walked in blocks of about this many floats, a vector of channels at a time. The scales
 #: then stay in registers, while memory is still read nearly in order.
 _BLOCK = 2048
-_LEAST_PIXELS = 8
+#: Each block is summed from zero, so a short one also keeps the rounding of float32 sums small.
+_LEAST_PIXELS, _MOST_PIXELS = 8, 32
 
 
 class Part(Struct):
@@ -76,8 +77,6 @@ def _blend_vectors(
         gate_scale, gate_shift = load(gate.scale, channel), load(gate.shift, channel)
     centre = first_sum = second_sum = zero
     if sums != NO_SUMS:
-        first_sum = load(tally, FIRST_SUM * tally_pitch + channel)
-        second_sum = load(tally, SECOND_SUM * tally_pitch + channel)
         centre = load(tally, CENTRE * tally_pitch + channel)
 
     for pixel in range(pixels):
@@ -103,8 +102,9 @@ def _blend_vectors(
             second_sum = fma(value, value, second_sum)
 
     if sums != NO_SUMS:
-        store(tally, FIRST_SUM * tally_pitch + channel, first_sum)
-        store(tally, SECOND_SUM * tally_pitch + channel, second_sum)
+        firsts, seconds = tally + FIRST_SUM * tally_pitch, tally + SECOND_SUM * tally_pitch
+        store(firsts, channel, load(firsts, channel) + first_sum)
+        store(seconds, channel, load(seconds, channel) + second_sum)
 
 
 @compiled
@@ -128,7 +128,7 @@ def blend_run(
     distance between pixels.
     """
     start, stop = channels
-    block = max(_BLOCK // pitch, _LEAST_PIXELS)
+    block = min(max(_BLOCK // pitch, _LEAST_PIXELS), _MOST_PIXELS)
     for done in range(0, pixels, block):
         run = (
             blend,

@@ -10,6 +10,8 @@ Narrow groups are *lanewise*: a[...] is a vector too, and lane i of copy m of a 
 i ^ m. A group of `spread` channels is then `spread` depthwise products, and no lane is wasted.
 """
 
+from collections.abc import Callable
+
 from session.backends.cpu.host import LANES, tile_heights
 from session.backends.cpu.native.primitives import compiled, inlined
 from session.backends.cpu.native.simd import (
@@ -49,48 +51,60 @@ class Product(Struct):
     spread_scratch: int = 0
 
 
-@inlined
-def _tile(
-    product: Product,
-    entry: Ints,
-    a: Floats,
-    b: Floats,
-    c: Floats,
-    adds: bool,
-    height: int,
-    is_lanewise: bool,
-) -> None:
-    sums, runs, a_step, b_step = local_vectors(), product.runs, product.a_step, product.b_step
-    if adds or entry[CONTINUES]:
-        for row in range(height):
-            store(sums, row * LANES, load(c, entry[C_ROWS + row]))
-    else:
-        for row in range(height):
-            store(sums, row * LANES, splat(0))
-    for run in range(entry[FIRST_RUN], entry[LAST_RUN]):
-        i, j = 1 * runs[3 * run], 1 * runs[3 * run + 1]
-        for _ in range(runs[3 * run + 2]):
-            factor = load(b, j)
+_Tile = Callable[[Product, Ints, Floats, Floats, Floats, bool], None]
+
+
+def _tile(height: int, is_lanewise: bool) -> _Tile:
+    """The height is a constant of the code, so that LLVM unrolls the rows into registers."""
+
+    def tile(product: Product, entry: Ints, a: Floats, b: Floats, c: Floats, adds: bool) -> None:
+        sums, runs, a_step, b_step = local_vectors(), product.runs, product.a_step, product.b_step
+        if adds or entry[CONTINUES]:
             for row in range(height):
-                line = a + entry[A_ROWS + row]
-                value = load(line, i) if is_lanewise else splat_at(line, i)
-                store(sums, row * LANES, fma(value, factor, load(sums, row * LANES)))
-            i += a_step
-            j += b_step
-    for row in range(height):
-        store(c, entry[C_ROWS + row], load(sums, row * LANES))
+                store(sums, row * LANES, load(c, entry[C_ROWS + row]))
+        else:
+            for row in range(height):
+                store(sums, row * LANES, splat(0))
+        for run in range(entry[FIRST_RUN], entry[LAST_RUN]):
+            i, j = 1 * runs[3 * run], 1 * runs[3 * run + 1]
+            for _ in range(runs[3 * run + 2]):
+                factor = load(b, j)
+                for row in range(height):
+                    line = a + entry[A_ROWS + row]
+                    value = load(line, i) if is_lanewise else splat_at(line, i)
+                    store(sums, row * LANES, fma(value, factor, load(sums, row * LANES)))
+                i += a_step
+                j += b_step
+        for row in range(height):
+            store(c, entry[C_ROWS + row], load(sums, row * LANES))
+
+    # Compiled code is linked by name, so each of these needs its own.
+    tile.__qualname__ = f"tile_{height}_{is_lanewise}"
+    return inlined(tile)
 
 
-@inlined
-def _panel(
-    product: Product, a: Floats, b: Floats, c: Floats, adds: bool, is_lanewise: bool
-) -> None:
+_tall, _short = _tile(TALL, False), _tile(SHORT, False)
+_tall_lanewise, _short_lanewise = _tile(TALL, True), _tile(SHORT, True)
+
+
+@compiled
+def _panel(product: Product, a: Floats, b: Floats, c: Floats, adds: bool) -> None:
     for index in range(product.tile_count):
         entry = product.tiles + index * ENTRY
         if entry[HEIGHT] == TALL:
-            _tile(product, entry, a, b, c, adds, TALL, is_lanewise)
+            _tall(product, entry, a, b, c, adds)
         else:
-            _tile(product, entry, a, b, c, adds, SHORT, is_lanewise)
+            _short(product, entry, a, b, c, adds)
+
+
+@compiled
+def _lanewise_panel(product: Product, a: Floats, b: Floats, c: Floats, adds: bool) -> None:
+    for index in range(product.tile_count):
+        entry = product.tiles + index * ENTRY
+        if entry[HEIGHT] == TALL:
+            _tall_lanewise(product, entry, a, b, c, adds)
+        else:
+            _short_lanewise(product, entry, a, b, c, adds)
 
 
 @inlined
@@ -128,6 +142,6 @@ def multiply(
         if product.spread:
             copies = scratch + product.spread_scratch
             _spread(product, a + offsets[0], copies)
-            _panel(product, copies, b + offsets[1], c + offsets[2], adds, True)
+            _lanewise_panel(product, copies, b + offsets[1], c + offsets[2], adds)
         else:
-            _panel(product, a + offsets[0], b + offsets[1], c + offsets[2], adds, False)
+            _panel(product, a + offsets[0], b + offsets[1], c + offsets[2], adds)

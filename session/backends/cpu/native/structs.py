@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import struct
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 from numba import types
@@ -64,7 +64,7 @@ class _PointerType(types.CPointer):  # type: ignore[misc]
 
     def __init__(self, dtype: Any) -> None:
         super().__init__(dtype)
-        self.name = f"fei.{self.name}"
+        self.name = f"fei.{dtype}*"
 
 
 class _StructType(types.Record):  # type: ignore[misc]
@@ -120,19 +120,26 @@ class Struct:
                 yield value.address(buffers) if isinstance(value, _Pointer) else value
 
 
-@functools.cache
+_Result = TypeVar("_Result")
+
+
+def _by_type(function: Callable[[type], _Result]) -> Callable[[type], _Result]:
+    return functools.cache(function)
+
+
+@_by_type
 def _fields(kind: type) -> dict[str, type]:
     return typing.get_type_hints(kind)
 
 
-@functools.cache
+@_by_type
 def _format(kind: type) -> str:
     if issubclass(kind, Struct):
         return "".join(map(_format, _fields(kind).values()))
     return "d" if kind is float else "q"
 
 
-@functools.cache
+@_by_type
 def numba_type(kind: type) -> Any:
     if not issubclass(kind, Struct):
         return NUMBA_TYPES[kind]

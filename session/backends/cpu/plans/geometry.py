@@ -1,7 +1,7 @@
 """A convolution as its kernels see it, and what both of its algorithms work out."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -87,7 +87,7 @@ class Scheme:
     #: Estimates in cycles for one band: of preparing the source, and of one panel of results.
     staging_cost: float
     panel_cost: float
-    inputs: Planes = Planes()
-    outputs: Planes = Planes()
+    inputs: Planes = field(default_factory=Planes)
+    outputs: Planes = field(default_factory=Planes)
     #: The distance between the filters' Winograd planes, or 0.
     filter_stride: int = 0
