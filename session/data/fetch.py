@@ -19,6 +19,11 @@ logger = logging.getLogger(__name__)
 CACHE_VARIABLE = "FEI_CACHE_DIR"
 TIMEOUT_SECONDS = 30
 _ATTEMPTS = 3
+_ABSENT = (403, 404, 410)  # S3 answers 403 for a missing key to those who may not list the bucket
+
+
+class AbsentError(DataError):
+    """The server has no such file."""
 
 
 def cached_download(url: str) -> Path:
@@ -27,11 +32,9 @@ def cached_download(url: str) -> Path:
         parts = urlsplit(url)
     except ValueError as error:
         raise DataError(f"{url}: is not a valid address ({error}).") from error
-    if parts.scheme not in ("http", "https"):
-        raise DataError(f"{url}: only http and https are fetched. Copy the data to a local folder.")
     name = unquote(parts.path).rpartition("/")[2]
     name = "".join(letter if letter.isalnum() or letter in ".-" else "_" for letter in name)
-    target = _cache_entry(url) / (name.strip(".")[-100:] or "download")
+    target = cache_entry(url) / (name.strip(".")[-100:] or "download")
     if not target.exists():
         download(url, target)
     return target
@@ -40,7 +43,7 @@ def cached_download(url: str) -> Path:
 def cached_unpack(archive: Path) -> Path:
     """A folder in the cache with the archive's files. A changed archive is unpacked anew."""
     status = archive.stat()
-    folder = _cache_entry(f"{archive.resolve()} {status.st_size} {status.st_mtime_ns}")
+    folder = cache_entry(f"{archive.resolve()} {status.st_size} {status.st_mtime_ns}")
     if not folder.exists():
         logger.info("Unpacking %s into %s", archive, folder)
         with scratch_folder(folder.parent) as scratch:
@@ -53,10 +56,7 @@ def download(url: str, target: Path) -> None:
     """Fetches `url`, trying again when a transfer breaks off."""
     import pooch
 
-    # Messages are shown and stored, and an address may carry a password or a token.
-    scheme, _, rest = url.partition("?")[0].partition("://")
-    host, slash, path = rest.partition("/")
-    shown = f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
+    shown = without_secrets(url)
     logger.info("Downloading %s", shown)
     fetch = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS, chunk_size=1 << 16)
     with atomic_write(target) as stream:
@@ -71,7 +71,16 @@ def download(url: str, target: Path) -> None:
                     raise  # the disk's, for `atomic_write` to explain; those of requests have none
                 if stream.tell() == 0 or attempt == _ATTEMPTS:
                     cause = _cause(error, stream.tell())
-                    raise DataError(f"{shown}: cannot be downloaded: {cause}.") from error
+                    status = getattr(getattr(error, "response", None), "status_code", None)
+                    kind = AbsentError if status in _ABSENT else DataError
+                    raise kind(f"{shown}: cannot be downloaded: {cause}.") from error
+
+
+def without_secrets(url: str) -> str:
+    """Messages are shown and stored, and an address may carry a password or a token."""
+    scheme, _, rest = url.partition("?")[0].partition("://")
+    host, slash, path = rest.partition("/")
+    return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
 
 
 def _cause(error: Exception, received: int) -> str:
@@ -96,6 +105,23 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+@contextmanager
+def alone_with(entry: Path) -> Iterator[None]:
+    """Lets one process of a machine fill an entry of the cache, while the others wait."""
+    from filelock import FileLock
+
+    lock = FileLock(entry.with_suffix(".lock"))
+    try:
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except OSError as error:
+        raise write_error(entry, error) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def publish(finished: Path, folder: Path) -> None:
     """Gives a finished folder its name, unless another process got there first."""
     try:
@@ -105,7 +131,8 @@ def publish(finished: Path, folder: Path) -> None:
             raise write_error(folder, error) from error
 
 
-def _cache_entry(key: str) -> Path:
+def cache_entry(key: str) -> Path:
+    """The place in the cache for what `key` stands for."""
     from platformdirs import user_cache_path
 
     root = Path(os.environ.get(CACHE_VARIABLE) or user_cache_path("fei-session"))

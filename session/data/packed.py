@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from session.data.arrays import array_dataset
 from session.data.dataset import Dataset
 from session.data.labels import encode_values, listed
+from session.data.mnist import edition_of
 from session.data.parts import TRAIN_WORDS, VAL_WORDS, Parts, Reading
 from session.data.stores import RecordStore
 from session.errors import DataError
@@ -79,8 +80,10 @@ def read_cifar_folder(folder: Path, edition: cifar.Edition) -> Parts:
 def read_mnist(path: Path) -> Dataset:
     """An idx file of images, with the file of labels that is named after it."""
     name = MNIST_IMAGES.sub(r"labels\1idx1", path.name).removesuffix(".gz")
-    labels = path.with_name(name if path.with_name(name).exists() else f"{name}.gz")
-    return array_dataset(read_idx(path), read_idx(labels), origin=path.name)
+    images = read_idx(path)
+    labels = read_idx(path.with_name(name if path.with_name(name).exists() else f"{name}.gz"))
+    dataset, edition = array_dataset(images, labels, origin=path.name), edition_of(labels)
+    return dataset.with_classes(edition.classes) if edition and edition.classes else dataset
 
 
 def read_numpy_archive(path: Path, reading: Reading) -> Parts:

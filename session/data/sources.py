@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from session.data import lists, packed
-from session.data.fetch import cached_download, cached_unpack
+from session.data.fetch import cached_unpack
 from session.data.folders import (
     is_picture,
     list_folder,
@@ -14,6 +14,7 @@ from session.data.folders import (
 )
 from session.data.labels import listed
 from session.data.parts import TRAIN_WORDS, VAL_WORDS, Parts, Reading, names_training, partner_of
+from session.data.remote import local_copy
 from session.errors import DataError, did_you_mean
 from session.formats.archive import is_archive
 from session.formats.cifar import CIFAR10, CIFAR10_CLASSES, CIFAR100
@@ -36,7 +37,7 @@ def read_source(source: Source, reading: Reading, *, with_partner: bool) -> Part
     if source == SAMPLE or (os.fspath(source) == SAMPLE and not Path(SAMPLE).exists()):
         return _read_sample(reading)
     is_address = isinstance(source, str) and "://" in source
-    path = cached_download(str(source)) if is_address else existing(source)
+    path = local_copy(str(source)) if is_address else existing(source)
     if path.is_file() and is_archive(path):
         path = cached_unpack(path)
     if path.is_dir():
@@ -90,9 +91,10 @@ def _read_file(path: Path, reading: Reading) -> Parts:
 def _read_pair(path: Path, reading: Reading) -> Parts:
     parts = _read_file(path, reading)
     names = [file.name for file in list_folder(path.parent).files]
-    mnist_test = path.name.replace("train-images", "t10k-images")
-    partner = partner_of(path.name, names) or (mnist_test if mnist_test in names else None)
-    if parts.val is not None or partner in (None, path.name):
+    test = path.name.replace("train-images", "t10k-images").removesuffix(".gz")
+    mnist_tests = (name for name in (test, f"{test}.gz") if "t10k" in name and name in names)
+    partner = partner_of(path.name, names) or next(mnist_tests, None)
+    if parts.val is not None or partner is None or partner in (path.name, path.stem):
         return parts
     reading.notes.append(f"Validating on {path.with_name(partner)}.")
     return Parts(parts.train, _read_file(path.with_name(partner), reading).train)

@@ -1,6 +1,8 @@
 """Small pictures, folders and record files for the tests."""
 
+import gzip
 import io
+import struct
 
 import numpy as np
 from PIL import Image
@@ -36,6 +38,28 @@ def save_records(path, labels, pixels=None):
     Image.fromarray(noise(4, 4, 3) if pixels is None else pixels).save(stream, "PNG")
     write_records(path, (ImageRecord(label, stream.getvalue()).pack() for label in labels))
     return path
+
+
+def idx_files(train=40, test=20, *, zipped=True):
+    """MNIST's four files by name. Digit k is a bright band at row 2k + 4, over noise."""
+    files = {}
+    for part, count in (("train", train), ("t10k", test)):
+        labels = (np.arange(count) % 10).astype(np.uint8)
+        images = noise(count, 28, 28, seed=count) // 8
+        images[np.arange(count), 2 * labels + 4] = 255
+        header = struct.pack(">4I", 0x803, count, 28, 28)
+        files[f"{part}-images-idx3-ubyte"] = header + images.tobytes()
+        files[f"{part}-labels-idx1-ubyte"] = struct.pack(">2I", 0x801, count) + labels.tobytes()
+    if zipped:
+        return {f"{name}.gz": gzip.compress(content, mtime=0) for name, content in files.items()}
+    return files
+
+
+def save_files(folder, files):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    return folder
 
 
 def images_of(dataset, *transforms, **options):

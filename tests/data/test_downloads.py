@@ -119,8 +119,3 @@ def test_a_message_does_not_show_an_addresss_secrets(server):
     with pytest.raises(DataError, match="gone.zip: cannot be downloaded") as caught:
         data.load(address)
     assert "secret" not in str(caught.value)
-
-
-def test_another_scheme_is_refused():
-    with pytest.raises(DataError, match="only http and https are fetched"):
-        data.load("unknown://bucket/set.zip")
