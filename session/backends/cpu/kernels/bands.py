@@ -17,10 +17,11 @@ from session.backends.cpu.kernels.blend import (
     Blend,
     blend_run,
 )
+from session.backends.cpu.kernels.prefetch import want
 from session.backends.cpu.native.compilation import Kernel
 from session.backends.cpu.native.primitives import compiled, inlined
 from session.backends.cpu.native.simd import load, splat, store, store_first
-from session.backends.cpu.native.structs import Doubles, Floats, Struct
+from session.backends.cpu.native.structs import Doubles, Floats, Longs, Struct
 
 
 class Window(Struct):
@@ -78,7 +79,7 @@ def chunk_bands(bands: int, chunks: int, chunk: int) -> range:
     return range(bands * chunk // chunks, bands * (chunk + 1) // chunks)
 
 
-@compiled
+@inlined
 def fill(target: Floats, count: int, value: float) -> None:
     for index in range(0, count, LANES):
         store_first(target, index, splat(value), count - index)
@@ -108,13 +109,45 @@ def stage(source: Source, band: int, channels: tuple[int, int], scratch: Floats)
             target = staged + (image * window.image_pitch + row * window.row_pitch)
             first, count = _real_run(window, band, image, row)
             at, after = first * window.channels, window.margin + count
-            fill(target, window.margin * pitch, source.padding)
-            fill(target + after * pitch, (window.columns - after) * pitch, source.padding)
-            data, inside = blend.first.data + at, target + window.margin * pitch
-            blend_run(
-                blend, data, step, at, step, inside, pitch, count, channels, NO_SUMS, inside, 0
-            )
+            if count < window.columns:
+                fill(target, window.margin * pitch, source.padding)
+                fill(target + after * pitch, (window.columns - after) * pitch, source.padding)
+            inside = target + window.margin * pitch
+            run = (blend, blend.first.data + at, step, at, step, inside, pitch, count)
+            blend_run(run, channels, (NO_SUMS, scratch, 0))
     return staged
+
+
+@compiled
+def _want_tensors(wanted: Longs, window: Window, band: int, tensor: Floats, tiles: int) -> None:
+    image = band // window.bands_down * window.images
+    top = window.top + band % window.bands_down * window.advance
+    bottom = min(top + window.rows * window.row_step, window.height)
+    first = (image * window.height + max(top, 0)) * window.width
+    last = min(((image + window.images - 1) * window.height + bottom) * window.width, window.pixels)
+    want(wanted, tensor, first * window.channels, max(last, first) * window.channels, tiles)
+
+
+@compiled
+def want_source(source: Source, band: int, tiles: int, wanted: Longs) -> None:
+    """Lists what staging the band will read."""
+    blend, window = source.blend, source.window
+    _want_tensors(wanted, window, band, blend.first.data, tiles)
+    if blend.parts > 1:
+        _want_tensors(wanted, window, band, blend.second.data, tiles)
+
+
+@compiled
+def want_sink(sink: Sink, band: int, tiles: int, wanted: Longs) -> None:
+    """Lists what emitting the band will read and write."""
+    blend, window = sink.blend, sink.window
+    _want_tensors(wanted, window, band, sink.output, tiles)
+    if blend.parts > 1:
+        _want_tensors(wanted, window, band, blend.second.data, tiles)
+    if blend.is_gated:
+        _want_tensors(wanted, window, band, blend.gate.data, tiles)
+    if sink.sums == CENTRED_SUMS:
+        _want_tensors(wanted, window, band, blend.partner, tiles)
 
 
 @compiled
@@ -141,17 +174,16 @@ def emit(
     if sums == MOMENTS:
         # Distances from the first pixel are small, however large the mean, so float32 sums them.
         at, centre = _real_run(window, band, 0, 0)[0] * width, tally + CENTRE * rows
-        blend_run(blend, results, pitch, at, width, centre, 0, 1, channels, NO_SUMS, tally, 0)
+        blend_run((blend, results, pitch, at, width, centre, 0, 1), channels, (NO_SUMS, tally, 0))
 
     emitted, step = 0, sink.output_pitch
     for image in range(window.images):
         for row in range(window.rows):
             first, count = _real_run(window, band, image, row)
-            run = results + (image * window.image_pitch + row * window.row_pitch)
-            target, at = sink.output + first * step if step else scratch, first * width
-            blend_run(
-                blend, run, pitch, at, width, target, step, count, channels, sums, tally, rows
-            )
+            values = results + (image * window.image_pitch + row * window.row_pitch)
+            target = sink.output + first * step if step else scratch
+            run = (blend, values, pitch, first * width, width, target, step, count)
+            blend_run(run, channels, (sums, tally, rows))
             emitted += count
 
     if sums != NO_SUMS:

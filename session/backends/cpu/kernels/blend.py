@@ -1,7 +1,9 @@
 """The element-wise work of every kernel: blends, and sums by channel, over a run of NHWC pixels."""
 
+from collections.abc import Callable
+
 from session.backends.cpu.host import LANES
-from session.backends.cpu.native.primitives import compiled, inlined
+from session.backends.cpu.native.primitives import compiled, named
 from session.backends.cpu.native.simd import (
     at_least,
     fma,
@@ -17,12 +19,6 @@ NO_SUMS, PLAIN_SUMS, MOMENTS, CENTRED_SUMS = range(4)
 #: The rows of a tally, in which a band's sums are gathered in float32.
 FIRST_SUM, SECOND_SUM, CENTRE = range(3)
 
-#: A run is walked in blocks of about this many floats, a vector of channels at a time. The scales
-#: then stay in registers, while memory is still read nearly in order.
-_BLOCK = 2048
-#: Each block is summed from zero, so a short one also keeps the rounding of float32 sums small.
-_LEAST_PIXELS, _MOST_PIXELS = 8, 32
-
 
 class Part(Struct):
     """data * scale + shift. A scale or shift that is absent points at ones or zeros."""
@@ -33,7 +29,7 @@ class Part(Struct):
 
 
 class Blend(Struct):
-    """max(the sum of the first `parts` parts, floor), zeroed where a gate is not above 0."""
+    """The sum of the first `parts` parts: zeroed where a gate is not above 0, or else floored."""
 
     parts: int
     first: Part
@@ -44,103 +40,105 @@ class Blend(Struct):
     gate: Part
     #: The second factor of `CENTRED_SUMS`.
     partner: Floats
+    #: A run is walked in blocks of this many pixels, a vector of channels at a time.
+    block: int
 
 
-@inlined
-def _blend_vectors(
-    blend: Blend,
-    first: Floats,
-    first_pitch: int,
-    at: int,
-    pitch: int,
-    target: Floats,
-    target_pitch: int,
-    pixels: int,
-    channel: int,
-    lanes: int,
-    sums: int,
-    tally: Floats,
-    tally_pitch: int,
-    parts: int,
-    is_gated: bool,
-) -> None:
-    zero, floor = splat(0), splat(blend.floor)
-    second, third, gate, partner = blend.second, blend.third, blend.gate, blend.partner
-    second_data, third_data, gate_data = second.data, third.data, gate.data
-    scale, shift = load(blend.first.scale, channel), load(blend.first.shift, channel)
-    second_scale = third_scale = gate_scale = gate_shift = zero
-    if parts > 1:
-        second_scale, shift = load(second.scale, channel), shift + load(second.shift, channel)
-    if parts > 2:
-        third_scale, shift = load(third.scale, channel), shift + load(third.shift, channel)
-    if is_gated:
-        gate_scale, gate_shift = load(gate.scale, channel), load(gate.shift, channel)
-    centre = first_sum = second_sum = zero
-    if sums != NO_SUMS:
-        centre = load(tally, CENTRE * tally_pitch + channel)
+#: The blend; its first tensor and that one's pitch; the element at which the other tensors start,
+#: and their pitch; the target and its pitch; and the number of pixels. A pitch is the distance
+#: from one pixel to the next.
+Run = tuple[Blend, Floats, int, int, int, Floats, int, int]
+#: The kind of sums, the tally, and the distance between its rows.
+Sums = tuple[int, Floats, int]
+_Loop = Callable[[Run, tuple[int, int], Sums], None]
 
-    for pixel in range(pixels):
-        index = at + pixel * pitch + channel
-        value = fma(load(first, pixel * first_pitch + channel), scale, shift)
-        if parts > 1:
-            value = fma(load(second_data, index), second_scale, value)
-        if parts > 2:
-            value = fma(load(third_data, index), third_scale, value)
-        value = at_least(value, floor)
-        if is_gated:
-            # The very sum that the forward pass took the ReLU of, so the two agree to the bit.
-            value = where_above(
-                fma(load(gate_data, index), gate_scale, gate_shift), zero, value, zero
-            )
-        store_first(target, pixel * target_pitch + channel, value, lanes)
-        if sums == CENTRED_SUMS:
-            first_sum += value
-            second_sum = fma(value, load(partner, index) - centre, second_sum)
-        elif sums != NO_SUMS:
-            value -= centre
-            first_sum += value
-            second_sum = fma(value, value, second_sum)
+#: Stands for a setting that a loop reads as it runs.
+_ANY = -1
 
-    if sums != NO_SUMS:
-        firsts, seconds = tally + FIRST_SUM * tally_pitch, tally + SECOND_SUM * tally_pitch
-        store(firsts, channel, load(firsts, channel) + first_sum)
-        store(seconds, channel, load(seconds, channel) + second_sum)
+
+def _loop(fixed_parts: int, fixed_gate: int, fixed_sums: int) -> _Loop:
+    """The loop of `blend_run`, with whichever settings are fixed compiled into it."""
+
+    def loop(run: Run, channels: tuple[int, int], summing: Sums) -> None:
+        blend, first, first_pitch, at, pitch, target, target_pitch, pixels = run
+        parts = blend.parts if fixed_parts == _ANY else fixed_parts
+        is_gated = blend.is_gated if fixed_gate == _ANY else fixed_gate
+        sums = summing[0] if fixed_sums == _ANY else fixed_sums
+        tally, tally_pitch = summing[1], summing[2]
+        second, third, gate = blend.second.data + at, blend.third.data + at, blend.gate.data + at
+        partner, zero, floor = blend.partner + at, splat(0), splat(blend.floor)
+        block = blend.block
+
+        for done in range(0, pixels, block):
+            for channel in range(channels[0], channels[1], LANES):
+                scale, shift = load(blend.first.scale, channel), load(blend.first.shift, channel)
+                scale2 = scale3 = gate_scale = gate_shift = centre = total = squares = zero
+                if parts > 1:
+                    scale2 = load(blend.second.scale, channel)
+                    shift += load(blend.second.shift, channel)
+                if parts > 2:
+                    scale3 = load(blend.third.scale, channel)
+                    shift += load(blend.third.shift, channel)
+                if is_gated:
+                    gate_scale = load(blend.gate.scale, channel)
+                    gate_shift = load(blend.gate.shift, channel)
+                if sums != NO_SUMS:
+                    centre = load(tally, CENTRE * tally_pitch + channel)
+                lanes = channels[1] - channel if fixed_parts == _ANY else LANES
+
+                for pixel in range(done, min(done + block, pixels)):
+                    index = pixel * pitch + channel
+                    value = fma(load(first, pixel * first_pitch + channel), scale, shift)
+                    if parts > 1:
+                        value = fma(load(second, index), scale2, value)
+                    if parts > 2:
+                        value = fma(load(third, index), scale3, value)
+                    if is_gated:
+                        # The very sum that the forward pass took the ReLU of, to the bit.
+                        opening = fma(load(gate, index), gate_scale, gate_shift)
+                        value = where_above(opening, zero, value, zero)
+                    else:
+                        value = at_least(value, floor)
+                    store_first(target, pixel * target_pitch + channel, value, lanes)
+                    if sums == CENTRED_SUMS:
+                        total += value
+                        squares = fma(value, load(partner, index) - centre, squares)
+                    elif sums != NO_SUMS:
+                        value -= centre
+                        total += value
+                        squares = fma(value, value, squares)
+
+                if sums != NO_SUMS:
+                    index = FIRST_SUM * tally_pitch + channel
+                    store(tally, index, load(tally, index) + total)
+                    index = SECOND_SUM * tally_pitch + channel
+                    store(tally, index, load(tally, index) + squares)
+
+    return compiled(named(loop, fixed_parts, fixed_gate, fixed_sums))
+
+
+_general = _loop(_ANY, _ANY, _ANY)
+_one, _two = _loop(1, False, NO_SUMS), _loop(2, False, NO_SUMS)
+_one_summed, _two_summed = _loop(1, False, MOMENTS), _loop(2, False, MOMENTS)
+_one_gated, _two_gated = _loop(1, True, CENTRED_SUMS), _loop(2, True, CENTRED_SUMS)
 
 
 @compiled
-def blend_run(
-    blend: Blend,
-    first: Floats,
-    first_pitch: int,
-    at: int,
-    pitch: int,
-    target: Floats,
-    target_pitch: int,
-    pixels: int,
-    channels: tuple[int, int],
-    sums: int,
-    tally: Floats,
-    tally_pitch: int,
-) -> None:
-    """Writes a range of channels of a run of pixels to `target`, and adds them to `tally`.
+def blend_run(run: Run, channels: tuple[int, int], summing: Sums) -> None:
+    """Writes a range of channels of a run of pixels to its target, and adds them to the tally.
 
-    The first part is read from `first`, and the other tensors from element `at` on. A pitch is the
-    distance between pixels.
+    The cases that residual networks spend their time in have loops of their own, for whole vectors.
     """
+    blend, sums = run[0], summing[0]
     start, stop = channels
-    block = min(max(_BLOCK // pitch, _LEAST_PIXELS), _MOST_PIXELS)
-    for done in range(0, pixels, block):
-        run = (
-            blend,
-            first + done * first_pitch,
-            first_pitch,
-            at + done * pitch,
-            pitch,
-            target + done * target_pitch,
-            target_pitch,
-            min(block, pixels - done),
-        )
-        for channel in range(start, stop, LANES):
-            _blend_vectors(
-                *run, channel, stop - channel, sums, tally, tally_pitch, blend.parts, blend.is_gated
-            )
+    whole = (start, stop - (stop - start) % LANES)
+    if blend.parts > 2 or bool(blend.is_gated) != (sums == CENTRED_SUMS):
+        whole = (start, start)
+    elif sums == NO_SUMS:
+        _one(run, whole, summing) if blend.parts == 1 else _two(run, whole, summing)
+    elif sums == CENTRED_SUMS:
+        _one_gated(run, whole, summing) if blend.parts == 1 else _two_gated(run, whole, summing)
+    else:
+        _one_summed(run, whole, summing) if blend.parts == 1 else _two_summed(run, whole, summing)
+    if whole[1] < stop:
+        _general(run, (whole[1], stop), summing)

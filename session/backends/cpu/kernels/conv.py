@@ -4,7 +4,9 @@ A task is one chunk of bands and one share of the output channels. With Winograd
 transformed before and after 36 products.
 """
 
-from session.backends.cpu.kernels.bands import Sink, Source, chunk_bands, clear_totals, emit, stage
+from session.backends.cpu.kernels.bands import Sink, Source, chunk_bands, clear_totals, emit, stage, want_sink, want_source
+from session.backends.cpu.kernels.prefetch import clear
+from session.backends.cpu.native.simd import as_longs
 from session.backends.cpu.kernels.product import Product, multiply
 from session.backends.cpu.kernels.winograd import (
     PATCHES,
@@ -37,6 +39,8 @@ class Work(Struct):
     #: The filters or their gradient, and with Winograd the distance between their 36 planes.
     filters: Floats
     filter_stride: int
+    #: The tiles of one band in one task, over which the next band is fetched; 0 for no fetching.
+    prefetch_tiles: int
 
 
 @inlined
@@ -57,8 +61,14 @@ def convolve(job: ConvJob, task: int, scratch: Floats) -> None:
     panels, inputs, outputs = _share(work, task)
     results = scratch + sink.window.scratch
     clear_totals(sink, chunk, outputs)
-    for band in chunk_bands(work.bands, work.chunks, chunk):
+    bands, wanted = chunk_bands(work.bands, work.chunks, chunk), as_longs(scratch)
+    for band in bands:
         staged = stage(work.source, band, inputs, scratch)
+        clear(wanted)
+        if work.prefetch_tiles:
+            if band + 1 < bands.stop:
+                want_source(work.source, band + 1, work.prefetch_tiles, wanted)
+            want_sink(sink, band, work.prefetch_tiles, wanted)
         if work.inputs.images:
             transform_band(PATCHES, work.source.window, work.inputs, inputs, scratch)
             for plane in range(PLANES):
@@ -84,8 +94,13 @@ def weight_gradient(job: WeightGradientJob, task: int, scratch: Floats) -> None:
     work, chunk = job.work, task // job.work.share_count
     panels, inputs, outputs = _share(work, task)
     gradient, adds = work.filters + chunk * job.chunk_stride, False
-    for band in chunk_bands(work.bands, work.chunks, chunk):
+    bands, wanted = chunk_bands(work.bands, work.chunks, chunk), as_longs(scratch)
+    for band in bands:
         x, dy = stage(work.source, band, inputs, scratch), stage(job.dy, band, outputs, scratch)
+        clear(wanted)
+        if work.prefetch_tiles and band + 1 < bands.stop:
+            want_source(work.source, band + 1, work.prefetch_tiles, wanted)
+            want_source(job.dy, band + 1, work.prefetch_tiles, wanted)
         if work.inputs.images:
             transform_band(PATCHES, work.source.window, work.inputs, inputs, scratch)
             transform_band(RESULT_GRADIENTS, job.dy.window, work.outputs, outputs, scratch)

@@ -13,9 +13,12 @@ i ^ m. A group of `spread` channels is then `spread` depthwise products, and no 
 from collections.abc import Callable
 
 from session.backends.cpu.host import LANES, tile_heights
-from session.backends.cpu.native.primitives import compiled, inlined
+from session.backends.cpu.kernels.prefetch import clear, fetch_some
+from session.backends.cpu.native.compilation import Kernel
+from session.backends.cpu.native.primitives import compiled, inlined, named
 from session.backends.cpu.native.simd import (
     Vec,
+    as_longs,
     fma,
     load,
     local_vectors,
@@ -26,7 +29,7 @@ from session.backends.cpu.native.simd import (
     swap_ones,
     swap_twos,
 )
-from session.backends.cpu.native.structs import Floats, Ints, Struct
+from session.backends.cpu.native.structs import Floats, Ints, Longs, Struct
 
 TALL, SHORT = tile_heights()
 #: The columns of a tile's entry. Its rows of a, then of c, follow, with room for `TALL` of each.
@@ -38,7 +41,7 @@ ENTRY = C_ROWS + TALL
 class Product(Struct):
     tiles: Ints
     tile_count: int
-    #: (first a_k, first b_k, length) for each run; within one, k moves by the two steps.
+    #: (first a_k, first b_k, the b_k after the last) for each run; within one, k moves by the two steps.
     runs: Ints
     a_step: int
     b_step: int
@@ -65,46 +68,43 @@ def _tile(height: int, is_lanewise: bool) -> _Tile:
         else:
             for row in range(height):
                 store(sums, row * LANES, splat(0))
-        for run in range(entry[FIRST_RUN], entry[LAST_RUN]):
-            i, j = 1 * runs[3 * run], 1 * runs[3 * run + 1]
-            for _ in range(runs[3 * run + 2]):
+        rows = as_longs(local_vectors())
+        for row in range(height):
+            rows[row] = entry[A_ROWS + row]
+        for run in range(1 * entry[FIRST_RUN], 1 * entry[LAST_RUN]):
+            i, j, stop = 1 * runs[3 * run], 1 * runs[3 * run + 1], 1 * runs[3 * run + 2]
+            # With no count to go by, LLVM does not unroll this loop, which would spill registers.
+            while True:
                 factor = load(b, j)
                 for row in range(height):
-                    line = a + entry[A_ROWS + row]
-                    value = load(line, i) if is_lanewise else splat_at(line, i)
+                    value = load(a + rows[row], i) if is_lanewise else splat_at(a + rows[row], i)
                     store(sums, row * LANES, fma(value, factor, load(sums, row * LANES)))
                 i += a_step
                 j += b_step
+                if j == stop:
+                    break
         for row in range(height):
             store(c, entry[C_ROWS + row], load(sums, row * LANES))
 
-    # Compiled code is linked by name, so each of these needs its own.
-    tile.__qualname__ = f"tile_{height}_{is_lanewise}"
-    return inlined(tile)
+    return inlined(named(tile, height, is_lanewise))
 
 
-_tall, _short = _tile(TALL, False), _tile(SHORT, False)
-_tall_lanewise, _short_lanewise = _tile(TALL, True), _tile(SHORT, True)
+def _panel(is_lanewise: bool) -> Callable[[Product, Floats, Floats, Floats, bool, Longs], None]:
+    tall, short = _tile(TALL, is_lanewise), _tile(SHORT, is_lanewise)
+
+    def panel(product: Product, a: Floats, b: Floats, c: Floats, adds: bool, wanted: Longs) -> None:
+        for index in range(product.tile_count):
+            fetch_some(wanted)
+            entry = product.tiles + index * ENTRY
+            if entry[HEIGHT] == TALL:
+                tall(product, entry, a, b, c, adds)
+            else:
+                short(product, entry, a, b, c, adds)
+
+    return compiled(named(panel, is_lanewise))
 
 
-@compiled
-def _panel(product: Product, a: Floats, b: Floats, c: Floats, adds: bool) -> None:
-    for index in range(product.tile_count):
-        entry = product.tiles + index * ENTRY
-        if entry[HEIGHT] == TALL:
-            _tall(product, entry, a, b, c, adds)
-        else:
-            _short(product, entry, a, b, c, adds)
-
-
-@compiled
-def _lanewise_panel(product: Product, a: Floats, b: Floats, c: Floats, adds: bool) -> None:
-    for index in range(product.tile_count):
-        entry = product.tiles + index * ENTRY
-        if entry[HEIGHT] == TALL:
-            _tall_lanewise(product, entry, a, b, c, adds)
-        else:
-            _short_lanewise(product, entry, a, b, c, adds)
+_dense_panel, _lanewise_panel = _panel(False), _panel(True)
 
 
 @inlined
@@ -137,11 +137,25 @@ def multiply(
     scratch: Floats,
 ) -> None:
     """Computes a range of panels, adding to what c holds if `adds`."""
+    wanted = as_longs(scratch)
     for panel in range(panels[0], panels[1]):
         offsets = product.panels + 3 * panel
         if product.spread:
             copies = scratch + product.spread_scratch
             _spread(product, a + offsets[0], copies)
-            _lanewise_panel(product, copies, b + offsets[1], c + offsets[2], adds)
+            _lanewise_panel(product, copies, b + offsets[1], c + offsets[2], adds, wanted)
         else:
-            _panel(product, a + offsets[0], b + offsets[1], c + offsets[2], adds)
+            _dense_panel(product, a + offsets[0], b + offsets[1], c + offsets[2], adds, wanted)
+
+
+class RepeatJob(Struct):
+    product: Product
+    repeats: int
+
+
+@Kernel
+def repeat_product(job: RepeatJob, task: int, scratch: Floats) -> None:
+    """One panel over and over, all within scratch memory, to measure the processor."""
+    clear(as_longs(scratch))
+    for _ in range(job.repeats):
+        multiply(job.product, scratch, scratch, scratch, (0, 1), False, scratch)

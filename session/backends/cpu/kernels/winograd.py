@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels.bands import Window
-from session.backends.cpu.native.primitives import compiled, inlined
+from session.backends.cpu.native.primitives import compiled, inlined, named
 from session.backends.cpu.native.simd import fma, load, local_vectors, splat, store
 from session.backends.cpu.native.structs import Floats, Struct
 
@@ -91,9 +91,7 @@ def _two_sided(
         for row in range(outputs):
             one_sided(halfway + row * PATCH * LANES, LANES, y + row * y_down, y_across)
 
-    # Compiled code is linked by name, so each of these needs its own.
-    transform.__qualname__ = f"two_sided{one_sided.__name__}"
-    return compiled(transform)
+    return compiled(named(transform, one_sided.__name__))
 
 
 transform_patch = _two_sided(_patch, 6, 6)

@@ -62,5 +62,11 @@ def inlined(function: _Function) -> _Function:
     return function
 
 
+def named(function: _Function, *settings: object) -> _Function:
+    """Gives a function that a factory made a name of its own, because code is linked by name."""
+    function.__qualname__ = "_".join(map(str, (function.__name__, *settings))).replace("-", "")
+    return function
+
+
 for _pointer in (Floats, Doubles, Ints, Longs):
     define(operator.add, _pointer, [_pointer, int], lambda builder, at, n: builder.gep(at, [n]))

@@ -11,7 +11,7 @@ from numba.extending import models, register_model
 
 from session.backends.cpu.host import LANES
 from session.backends.cpu.native.primitives import Builder, call_llvm, define, primitive
-from session.backends.cpu.native.structs import NUMBA_TYPES, Floats
+from session.backends.cpu.native.structs import NUMBA_TYPES, Floats, Longs
 
 _I32, _FLOAT = ir.IntType(32), ir.FloatType()
 _VECTOR, _INTEGERS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_I32, LANES)
@@ -83,14 +83,24 @@ def store(builder: Builder, at: Floats, index: int, value: Vec) -> None:
 @primitive
 def store_first(builder: Builder, at: Floats, index: int, value: Vec, count: int) -> None:
     """Stores the first `count` lanes, or all where it is `LANES` or more."""
-    address = _address(builder, at, index)
-    is_whole = builder.icmp_signed(">=", count, ir.IntType(64)(LANES))
-    with builder.if_else(is_whole, likely=True) as (whole, part):
+    long = ir.IntType(64)
+    with builder.if_else(builder.icmp_signed(">=", count, long(LANES)), likely=True) as (whole, part):
         with whole:
-            builder.store(value, address, align=4)
+            builder.store(value, _address(builder, at, index), align=4)
         with part:
-            name, lanes = f"llvm.masked.store.{_SUFFIX}.p0", _first_lanes(builder, count)
-            call_llvm(builder, name, ir.VoidType(), value, address, _I32(4), lanes)
+            # A masked store takes tens of cycles on AMD, and Arm has none. So store 8, 4, 2 and 1.
+            rest, width = value, LANES // 2
+            while width:
+                has_piece = builder.icmp_signed("!=", builder.and_(count, long(width)), long(0))
+                low, high = (
+                    builder.shuffle_vector(rest, rest, ir.VectorType(_I32, width)(list(lanes)))
+                    for lanes in (range(width), range(width, 2 * width))
+                )
+                with builder.if_then(has_piece):
+                    first = builder.add(index, builder.and_(count, long(-2 * width)))
+                    address = builder.bitcast(builder.gep(at, [first]), low.type.as_pointer())
+                    builder.store(low, address, align=4)
+                rest, width = builder.select(has_piece, high, low), width // 2
 
 
 @primitive
@@ -180,6 +190,16 @@ def local_vectors(builder: Builder) -> Floats:
     """Room for 36 vectors on the stack. LLVM keeps in registers those with constant indices."""
     room = cgutils.alloca_once(builder, ir.ArrayType(_VECTOR, 36), zfill=False)
     return builder.bitcast(room, _FLOAT.as_pointer())
+
+
+@primitive
+def as_longs(builder: Builder, memory: Floats) -> Longs:
+    return builder.bitcast(memory, ir.IntType(64).as_pointer())
+
+
+@primitive
+def address_of(builder: Builder, data: Floats) -> int:
+    return builder.ptrtoint(data, ir.IntType(64))
 
 
 @primitive

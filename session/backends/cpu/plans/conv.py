@@ -36,6 +36,7 @@ Algorithm = Literal["auto", "direct", "winograd"]
 
 #: The cycles that it takes to write a vector of filters or of their gradient, and read it back.
 _FILTER_COST = 16
+_PREFETCH_UP_TO = 2**30
 
 
 def plan_conv(plan: Plan, algorithm: Algorithm) -> bool:
@@ -114,6 +115,7 @@ def _work(
         _tasks(geometry, algorithm, plan.threads),
     )
     plan.kernel = f"{scheme.name} {geometry.kernel[0]}x{geometry.kernel[1]} {geometry.direction}"
+    tiles = scheme.product.tile_count * len(geometry.panels) * (PLANES if scheme.filter_stride else 1)
     return Work(
         source=plan.source(source, scheme.source),
         product=scheme.product,
@@ -125,6 +127,7 @@ def _work(
         outputs=scheme.outputs,
         filters=filters,
         filter_stride=scheme.filter_stride,
+        prefetch_tiles=tiles if len(shares) == 1 and scheme.scratch <= _PREFETCH_UP_TO else 0,
     )
 
 

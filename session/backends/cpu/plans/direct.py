@@ -12,6 +12,7 @@ import numpy as np
 
 from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels.product import TALL, Product
+from session.backends.cpu.kernels.prefetch import LIST_FLOATS
 from session.backends.cpu.plans.bands import Banding, Span, as_one_run, scratch_pitch
 from session.backends.cpu.plans.geometry import Geometry, Scheme
 from session.backends.cpu.plans.operands import Region
@@ -137,7 +138,7 @@ def direct_scheme(geometry: Geometry) -> Scheme:
         source, result = (pixels, geometry.source[1], 1, 1), (pixels, geometry.result[1], 1, 1)
         geometry = replace(geometry, op=Convolve(groups=op.groups), source=source, result=result)
 
-    cut, scratch = _choose_cut(geometry), Region()
+    cut, scratch = _choose_cut(geometry), Region(LIST_FLOATS)
     banding, channels = cut.banding, geometry.source[1]
     # With no gaps between few channels, the taps of a filter's row make one run.
     is_packed = channels < 2 * LANES and not geometry.is_lanewise

@@ -17,6 +17,9 @@ from session.graph.ops.channel import CentredSums, ChannelSum, Moments
 
 WORKSPACE = "workspace"
 _SUMS = {ChannelSum: native.PLAIN_SUMS, Moments: native.MOMENTS, CentredSums: native.CENTRED_SUMS}
+#: Within a block of pixels a blend's scales stay in registers, while memory is still read nearly in
+#: order. Each block is summed from zero, so a short one also keeps float32 sums exact.
+_BLOCK_FLOATS, _LEAST_BLOCK, _MOST_BLOCK = 2048, 8, 32
 
 
 class Region:
@@ -114,4 +117,5 @@ class Plan:
             is_gated=blend.gate is not None,
             gate=first if blend.gate is None else self._part(blend.gate),
             partner=partner,
+            block=min(max(_BLOCK_FLOATS // blend.tensor.shape[1], _LEAST_BLOCK), _MOST_BLOCK),
         )

@@ -84,8 +84,9 @@ def _entries(block: Block) -> Offsets:
 
 
 def _runs(a: Offsets, b: Offsets, a_step: int, b_step: int) -> Offsets:
-    """(first a, first b, length) of each stretch in which both move by their steps."""
+    """(first a, first b, the b after the last) of each stretch in which both move by their steps."""
     breaks = np.ones(len(a), bool)
     breaks[1:] = (np.diff(a) != a_step) | (np.diff(b) != b_step)
     starts = np.flatnonzero(breaks)
-    return np.stack([a[starts], b[starts], np.diff(starts, append=len(a))], axis=1)
+    stops = b[starts] + b_step * np.diff(starts, append=len(a))
+    return np.stack([a[starts], b[starts], stops], axis=1)

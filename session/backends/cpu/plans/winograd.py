@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels.winograd import PATCH, PLANES, TILE, Planes
+from session.backends.cpu.kernels.prefetch import LIST_FLOATS
 from session.backends.cpu.plans.bands import Banding, Span, scratch_pitch
 from session.backends.cpu.plans.geometry import Geometry, Scheme
 from session.backends.cpu.plans.operands import Region
@@ -38,7 +39,7 @@ def winograd_scheme(geometry: Geometry) -> Scheme:
     banding = Banding.of(geometry.result, _tiles_wanted(geometry) * pixels_per_tile, TILE)
     down = math.ceil(banding.rows / TILE)
     tiles = banding.images * down * across
-    scratch = Region()
+    scratch = Region(LIST_FLOATS)
     source_pitch, result_pitch = (
         scratch_pitch(geometry.source[1]),
         scratch_pitch(geometry.result[1]),
