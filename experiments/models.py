@@ -38,6 +38,14 @@ def with_overrides(base: Preprocessing, settings: ModelSettings) -> Preprocessin
     return Preprocessing.model_validate(base.model_dump() | changes)
 
 
+def notes_that_hold(network: Assembly, settings: ModelSettings) -> tuple[str, ...]:
+    """What was found out about the weights, less the guesses that flags have made needless."""
+    needless = [network.size_note] if settings.image_size else []
+    if settings.mean or settings.std or settings.raw_pixels is not None:
+        needless.append(network.pixel_note)
+    return tuple(note for note in network.notes if note not in needless)
+
+
 def input_shape(preprocessing: Preprocessing) -> tuple[int, int, int]:
     return (preprocessing.channels, *preprocessing.size)
 

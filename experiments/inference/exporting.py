@@ -96,6 +96,7 @@ def _timm_card(trained: Trained, architecture: str) -> dict[str, Any]:
             "std": by_channel(preprocessing.std),
             "crop_pct": preprocessing.crop_fraction,
             "interpolation": preprocessing.interpolation,
+            **({"bgr": True} if preprocessing.bgr else {}),  # timm has no such key; we read it back
             "num_classes": len(classes),
             "first_conv": "conv1",
             "classifier": "fc",

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from experiments.models import check_size, input_shape, with_overrides
+from experiments.models import check_size, input_shape, notes_that_hold, with_overrides
 from experiments.settings.uses import TrainedModel
 from experiments.terminal.screen import Screen
 from session.data import Preprocessing
@@ -32,7 +32,7 @@ def open_trained(settings: TrainedModel, screen: Screen) -> Trained:
     if network.preprocessing is None:
         raise WeightsError(f"{source}: the network's input, {network.input_shape}, is no image.")
     if not (weights.info and weights.info.preprocessing):
-        for note in network.notes:
+        for note in notes_that_hold(network, settings):
             screen.note(note)
     preprocessing = with_overrides(network.preprocessing, settings)
     check_size(network, preprocessing)

@@ -14,7 +14,7 @@ from session.data import Dataset
 
 MOST_IN_MATRIX = 30
 MOST_IN_TABLE = 1000
-MOST_MISTAKES = 24
+MOST_MISTAKES = 21
 _THUMBNAIL_SIDE = 160
 
 
@@ -84,12 +84,11 @@ def worst_mistakes(val: Dataset, best: Validation) -> Markup:
     for index in worst.tolist():
         image, label = val[index]
         truth, guess = val.classes[label], val.classes[best.guesses[index]]
-        name = PurePath(val.name_of(index)).name
         caption = tag(
             "figcaption",
             tag("b", truth),
             tag("span", f"taken for {guess}, {best.confidences[index]:.0%}"),
-            tag("small", name, title=name),
+            tag("small", PurePath(val.name_of(index)).name),
         )
         cards.append(tag("figure", tag("img", src=_thumbnail(image), alt=truth), caption))
     summary = "Every guess was right."

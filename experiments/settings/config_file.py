@@ -66,7 +66,11 @@ def _read_settings(path: Path) -> dict[str, Any]:
             raise ConfigError(f"{path}: sets {name} twice. Remove one.")
         settings[name] = value
     version = settings.pop("format_version", FORMAT_VERSION)
-    if type(version) is not int or not 1 <= version <= FORMAT_VERSION:
+    if type(version) is not int or version < 1:
+        raise FormatError(f"{path}: format_version is {version!r}: should be a number, such as 1.")
+    if not settings:
+        raise ConfigError(f"{path}: holds no settings.")
+    if version > FORMAT_VERSION:
         raise FormatError(
             f"{path}: has format_version {version!r}, and this release reads up to version "
             f"{FORMAT_VERSION}. Upgrade fei-session."

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from experiments.models import check_size, contexts, input_shape
+from experiments.models import check_size, contexts, input_shape, notes_that_hold
 from experiments.settings.experiment import Experiment
 from experiments.training.inputs import choose_preprocessing
 from experiments.training.optimizers import make_optimizer
@@ -106,7 +106,7 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
         train=train,
         val=val,
         loaded=loaded,
-        notes=(*splits.notes, *(() if has_checkpoint else network.notes)),
+        notes=(*splits.notes, *(() if has_checkpoint else notes_that_hold(network, experiment))),
     )
 
 

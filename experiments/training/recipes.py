@@ -13,7 +13,7 @@ from session.data import Dataset
 class _Row:
     optimizer: OptimizerName
     sgd_rate: float  # at a batch of 128, and in proportion at others
-    adam_rate: float
+    adam_rate: float  # at a batch of 64, and as the square root at others
     label_smoothing: float
     clip_norm: float
     largest_batch: int
@@ -35,7 +35,7 @@ class Start(Enum):
 _WEIGHT_DECAY = {"sgd": 5e-4, "adam": 0.0, "adamw": 0.05}
 _SMALLEST_BATCH = 32
 # A small set gets smaller batches, and then more epochs, so that the run makes this many updates.
-_LEAST_UPDATES = 90
+_LEAST_UPDATES = 120
 _MOST_EPOCHS = 20
 _FEI_BATCH, _FEI_EPOCHS = 128, 20
 _FEI_RATE_A_SAMPLE = 1e-4  # Fei sums the loss over a batch, and we take its mean
@@ -78,7 +78,7 @@ def _usual(experiment: Experiment, row: _Row, train: Dataset) -> Recipe:
         epochs=experiment.head_epochs + max(row.epochs, min(needed, _MOST_EPOCHS)),
         batch_size=batch_size,
         optimizer=optimizer,
-        lr=row.sgd_rate * samples_an_update / 128 if optimizer == "sgd" else row.adam_rate,
+        lr=_rate(row, optimizer, samples_an_update),
         lr_scale={},
         schedule="linear",
         momentum=0.9,
@@ -107,6 +107,14 @@ def _feis(experiment: Experiment, usual: Recipe) -> Recipe:
         label_smoothing=0.0,
         augment="none",
     )
+
+
+def _rate(row: _Row, optimizer: OptimizerName, samples_an_update: int) -> float:
+    if optimizer == "sgd":
+        rate = row.sgd_rate * samples_an_update / 128
+    else:
+        rate = row.adam_rate * math.sqrt(samples_an_update / 64)
+    return float(f"{rate:.2g}")
 
 
 def _batch_size(samples: int, largest: int) -> int:

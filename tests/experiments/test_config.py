@@ -55,6 +55,8 @@ def test_files_from_windows_editors_open(encoding, line_end):
         ("model = \u201cresnet\u201d", "curly quotes"),
         ('data = "C:\\Users"', "single quotes"),
         ("epochs: 3", "line 1"),
+        ('format_version = "1"', "should be a number"),
+        ("", "holds no settings"),
         ("freeze = " + "[" * 5000, "a.toml"),
         ("#" * 2_000_000, "too large"),
     ],
