@@ -6,7 +6,8 @@ gradients are those of the loss summed over the batch.
 
 import hashlib
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -64,6 +65,9 @@ class _Compiled:
 
 
 class Replica:
+    #: Whether replicas like this one gain from being driven by a thread each, as on several GPUs.
+    runs_apart = False
+
     def __init__(
         self,
         graph: Graph,
@@ -93,6 +97,35 @@ class Replica:
 
     def read_gradients(self) -> Arrays:
         return self._unpack(self._gradients, self.trainable)
+
+    def clear_gradients(self) -> None:
+        self._gradients[...] = 0
+
+    def gradient_layout(self) -> str:
+        """Equal for replicas whose gradient buffers can be added element by element."""
+        return repr([(name, self._table.slots[name]) for name in self.trainable])
+
+    @contextmanager
+    def gradients_on_host(self) -> Iterator[NDArray[Any]]:
+        """The flat gradient buffer, to be changed in place."""
+        if isinstance(self._gradients, np.ndarray):
+            yield self._gradients
+        else:
+            yield (copy := self._backend.to_host(self._gradients))
+            self._gradients[...] = self._backend.to_device(copy)
+
+    def direct_sum(
+        self,
+        replicas: Sequence["Replica"],
+        rank: int,
+        gather: Callable[[Any], list[Any]],
+    ) -> Callable[[], None] | None:
+        """A call that sums the gradient buffers of all ranks' `replicas` between their devices.
+
+        It is None where the sum has to go through host memory. Every rank asks at the same time,
+        and `gather` gives each the list of what all of them passed to it.
+        """
+        return None
 
     def read_state(self) -> dict[str, Arrays]:
         """The optimizer's arrays, by slot and parameter."""
