@@ -6,6 +6,15 @@ import pytest
 EXTERNAL = "FEI_TEST_DATA"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_publishers():
+    """No test, and no process that one starts, can reach the publisher of a data set."""
+    with pytest.MonkeyPatch.context() as patch:
+        for variable in ("FEI_CIFAR10_URL", "FEI_MNIST_URL", "FEI_FASHION_MNIST_URL"):
+            patch.setenv(variable, "unreachable://in-tests")
+        yield
+
+
 @pytest.fixture(scope="session")
 def mxnet_fixtures():
     """Results recorded from MXNet 1.9.1."""
@@ -16,7 +25,8 @@ def mxnet_fixtures():
 def external():
     """Finds an entry of the folder of test data that the project cannot ship, or skips the test.
 
-    The entries are `public` (other people's MXNet files), `photos` and `cifar-10-batches-bin`.
+    The entries are `public` (other people's MXNet files), `photos`, `mnist` and
+    `cifar-10-batches-bin`.
     """
 
     def find(name):

@@ -16,7 +16,7 @@ from session.backends.cpu.kernels.prefetch import LIST_FLOATS
 from session.backends.cpu.plans.bands import Banding, Span, as_one_run, scratch_pitch
 from session.backends.cpu.plans.geometry import Geometry, Scheme
 from session.backends.cpu.plans.operands import Region
-from session.backends.cpu.plans.product import Block, build_product, grid, tile_heights
+from session.backends.cpu.plans.product import PASS_DEPTH, SHORT_PASS_DEPTH, Block, build_product, grid, tile_heights
 from session.graph.ops.linear import Convolve
 
 #: The floats in a band's source and results together, which should stay in the second-level cache.
@@ -249,4 +249,5 @@ def _weight_gradient_product(
             )
         )
     panels = geometry.panel_offsets(geometry.taps * tap_pitch)
-    return build_product(blocks, a_pitches[order[-1]], b_pitches[order[-1]], panels)
+    depth = PASS_DEPTH if geometry.filter_size > _LARGE_FILTERS else SHORT_PASS_DEPTH
+    return build_product(blocks, a_pitches[order[-1]], b_pitches[order[-1]], panels, depth)

@@ -15,7 +15,8 @@ from session.backends.cpu.native.structs import Ints
 Offsets = NDArray[np.int64]
 
 #: A longer sum is made in passes, so that each pass's vectors of b stay in the first-level cache.
-_PASS_DEPTH = 256
+#: A weight gradient has few tiles, and short passes also spread its prefetching evenly.
+PASS_DEPTH, SHORT_PASS_DEPTH = 256, 64
 
 
 def grid(*axes: tuple[Iterable[int], int]) -> Offsets:
@@ -45,7 +46,7 @@ def tile_heights(rows: int) -> list[int]:
     return min(options, key=lambda heights: (sum(heights), len(heights)))
 
 
-def build_product(blocks: Iterable[Block], a_step: int, b_step: int, panels: Offsets) -> Product:
+def build_product(blocks: Iterable[Block], a_step: int, b_step: int, panels: Offsets, pass_depth: int = PASS_DEPTH) -> Product:
     """`panels` has a row of offsets in a, b and c for each panel."""
     tiles: list[Offsets] = []
     runs: list[Offsets] = []
@@ -53,7 +54,7 @@ def build_product(blocks: Iterable[Block], a_step: int, b_step: int, panels: Off
     for block in blocks:
         entries = _entries(block)
         depth = len(block.a_terms)
-        passes = max(round(depth / _PASS_DEPTH), 1)
+        passes = max(round(depth / pass_depth), 1)
         for start, stop in itertools.pairwise(depth * cut // passes for cut in range(passes + 1)):
             runs.append(_runs(block.a_terms[start:stop], block.b_terms[start:stop], a_step, b_step))
             tiles.append(entries.copy())
