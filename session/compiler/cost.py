@@ -7,7 +7,7 @@ from session.graph.ops.linear import Convolve, ConvolveInputGradient, ConvolveWe
 
 
 def flops(instruction: Instruction) -> int:
-    """Twice the multiply-accumulates of a convolution or dense layer as written, padding included."""
+    """Twice the multiply-accumulates of a convolution or dense layer, padding included."""
     shapes = [operand.tensor.shape for operand in instruction.operands]
     match instruction.op:
         case Convolve():

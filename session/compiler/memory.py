@@ -1,4 +1,4 @@
-"""Plans the arena: every array gets an offset, and memory is reused once its last reader has run."""
+"""Plans the arena: every array gets an offset, and memory is reused after its last reader."""
 
 import bisect
 import math

@@ -26,7 +26,7 @@ class Slot:
 
 
 class ParameterTable:
-    """Puts the trainable parameters first, so that gradients and optimizer state can mirror them."""
+    """Puts the trainable parameters first, so that gradients and optimizer state mirror them."""
 
     def __init__(
         self, graph: Graph, shapes: Mapping[str, Shape], fixed: Collection[str], target: Target

@@ -29,7 +29,12 @@ class Trial:
             values = normal(name)
             if parameter.role == "weight":
                 values /= np.sqrt(np.float32(values[0].size))
-            self.parameters[name] = 0.5 + abs(values) if parameter.role == "running_var" else values
+            elif parameter.role == "gamma":
+                # A gamma near 0 leaves a channel almost constant, which float32 cannot normalise.
+                values += np.float32(0.5) * np.sign(values)
+            elif parameter.role == "running_var":
+                values = 0.5 + abs(values)
+            self.parameters[name] = values
         self.output_grads = {
             output.name: normal(output.name)
             for output in self.graph.outputs
@@ -38,7 +43,11 @@ class Trial:
 
     def replica(self, backend):
         replica = Replica(
-            self.graph, self.shapes, fixed=self.fixed, input_grads=self.graph.inputs, backend=backend
+            self.graph,
+            self.shapes,
+            fixed=self.fixed,
+            input_grads=self.graph.inputs,
+            backend=backend,
         )
         replica.write(self.parameters)
         return replica
@@ -67,4 +76,4 @@ def assert_close(found, expected, floor=1e-6):
     for name, values in expected.items():
         assert found[name].shape == values.shape, name
         error = np.abs(found[name] - values).max()
-        assert error <= max(1e-4 * np.abs(values).max(), floor), name
+        assert error <= max(1e-4 * np.abs(values).max(), floor), (name, error, np.abs(values).max())

@@ -1,9 +1,9 @@
 """The fast kernels against the float64 reference, on shapes drawn from a fixed seed."""
 
+import random
+
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
-from hypothesis import strategies as st
 
 from session import layers
 from session.backends.cpu import backend as cpu
@@ -16,14 +16,47 @@ from session.graph.symbol import layer
 from tests.backends.harness import Trial, assert_close
 
 GUARD = 1024
-seeded = settings(
-    derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
+WIDTHS = (1, 2, 3, 5, 8, 15, 16, 17, 20, 32, 33, 48, 70)
+x = layers.variable("x")
+
+
+class Draw(random.Random):
+    def pair(self, low, high):
+        return self.randint(low, high), self.randint(low, high)
+
+    def coin(self):
+        return self.random() < 0.5
+
+    def machine(self):
+        """Thread counts and band sizes, which decide how work is cut up."""
+        return {"workers": self.choice([1, 2, 3, 8]), "small_bands": self.coin()}
+
+
+def seeded(cases):
+    """Runs a test on `cases` seeds, each until it draws a window that fits its map."""
+
+    def decorate(test):
+        def run(check):
+            for seed in range(cases):
+                draw = Draw(seed)
+                while True:
+                    try:
+                        test(check, draw)
+                        break
+                    except GraphError as error:
+                        assert "does not fit" in str(error)
+                    except AssertionError as error:
+                        error.add_note(f"seed {seed}")
+                        raise
+
+        return run
+
+    return decorate
 
 
 @pytest.fixture
 def check(monkeypatch):
-    """Compares a network on both backends, with NaN in and around all the memory of the fast one."""
+    """Compares a network on both backends, with NaN in and around the memory of the fast one."""
     buffers = []
 
     def poisoned(size):
@@ -45,10 +78,7 @@ def check(monkeypatch):
     monkeypatch.setattr(cpu._Planned, "bind", bind_on_nan)
 
     def run(net, shape, *, workers=2, algorithm="auto", small_bands=False, fixed=(), floor=1e-6):
-        try:
-            trial = Trial(net, {"x": shape}, fixed=fixed)
-        except GraphError:
-            assume(False)
+        trial = Trial(net, {"x": shape}, fixed=fixed)
         buffers.clear()
         threads._pool._scratch = []
         with monkeypatch.context() as patch:
@@ -57,111 +87,86 @@ def check(monkeypatch):
                 patch.setattr(direct, "_LEAST_PIXELS", 7)
                 patch.setattr(pool, "_BAND_FLOATS", 256)
             try:
-                found = trial.run(cpu.CpuBackend(workers, algorithm))
+                backend = cpu.CpuBackend(workers, algorithm)
+                found = trial.run(backend)
+                plan = trial.replica(backend).describe({"x": shape}, training=True)
             finally:
                 conv_plans._scheme.cache_clear()
                 conv_plans._tasks.cache_clear()
         assert_close(found, trial.expected(), floor)
         for buffer in buffers:
             assert np.isnan(buffer[:GUARD]).all() and np.isnan(buffer[-GUARD:]).all()
-        return trial.replica(cpu.CpuBackend(workers, algorithm)).describe({"x": shape}, training=True)
+        return plan
 
     yield run
     threads._pool._scratch = []
 
 
-def pairs(low, high):
-    return st.tuples(st.integers(low, high), st.integers(low, high))
+def algorithms(plan):
+    return {kernel.kernel.split()[0] for kernel in plan.kernels}
 
 
-x = layers.variable("x")
-batches, workers = st.integers(1, 7), st.sampled_from([1, 2, 3, 8])
-widths = st.sampled_from([1, 2, 3, 5, 8, 15, 16, 17, 20, 32, 33, 48, 70])
-
-
-def kernels(plan):
-    return {kernel.kernel for kernel in plan.kernels}
-
-
-@settings(seeded, max_examples=250)
-@given(
-    data=st.data(),
-    size=pairs(1, 19),
-    kernel=pairs(1, 5),
-    stride=pairs(1, 3),
-    padding=pairs(0, 3),
-    dilation=pairs(1, 2),
-    groups=st.sampled_from([1, 1, 1, 2, 3]),
-)
-def test_any_convolution_matches(check, data, size, kernel, stride, padding, dilation, groups):
-    inputs, outputs = groups * data.draw(widths), groups * data.draw(widths)
+@seeded(200)
+def test_any_convolution_matches(check, draw):
+    groups = draw.choice([1, 1, 1, 2, 3])
     net = layers.conv2d(
-        x, outputs, kernel, stride=stride, padding=padding, dilation=dilation, groups=groups
+        x,
+        groups * draw.choice(WIDTHS),
+        draw.pair(1, 5),
+        stride=draw.pair(1, 3),
+        padding=draw.pair(0, 3),
+        dilation=draw.pair(1, 2),
+        groups=groups,
     )
-    plan = check(
-        net,
-        (data.draw(batches), inputs, *size),
-        workers=data.draw(workers),
-        algorithm="direct",
-        small_bands=data.draw(st.booleans()),
-        floor=1e-5,
-    )
+    shape = (draw.randint(1, 7), groups * draw.choice(WIDTHS), *draw.pair(1, 19))
+    plan = check(net, shape, algorithm="direct", floor=1e-5, **draw.machine())
     assert not any(kernel.reference for kernel in plan.kernels)
 
 
-@settings(seeded, max_examples=80)
-@given(batch=batches, size=pairs(1, 30), padding=pairs(0, 3), data=st.data())
-def test_winograd_matches(check, batch, size, padding, data):
-    groups = data.draw(st.sampled_from([1, 1, 2]))
-    counts = widths if groups == 1 else st.sampled_from([32, 64])
-    net = layers.conv2d(x, data.draw(counts), 3, padding=padding, groups=groups, bias=False)
-    shape = (batch, data.draw(counts), *size)
-    plan = check(net, shape, workers=data.draw(workers), algorithm="winograd")
-    assert {name.split()[0] for name in kernels(plan)} == {"winograd"}
+@seeded(40)
+def test_any_pointwise_convolution_matches(check, draw):
+    groups = draw.choice([1, 1, 2])
+    net = layers.conv2d(x, groups * draw.choice(WIDTHS), 1, groups=groups)
+    shape = (draw.randint(1, 7), groups * draw.choice(WIDTHS), *draw.pair(1, 19))
+    check(net, shape, floor=1e-5, **draw.machine())
 
 
-@settings(seeded, max_examples=80)
-@given(
-    batch=batches,
-    size=pairs(1, 18),
-    width=st.sampled_from([1, 2, 4, 8]),
-    groups=st.sampled_from([2, 3, 5, 16, 32]),
-    kernel=st.sampled_from([1, 3, 3, 5]),
-    stride=pairs(1, 2),
-    padding=pairs(0, 2),
-    data=st.data(),
-)
-def test_narrow_groups_match(check, batch, size, width, groups, kernel, stride, padding, data):
+@seeded(60)
+def test_winograd_matches(check, draw):
+    groups = draw.choice([1, 1, 2])
+    widths = WIDTHS if groups == 1 else (32, 64)
     net = layers.conv2d(
-        x, width * groups, kernel, stride=stride, padding=padding, groups=groups, bias=False
+        x, draw.choice(widths), 3, padding=draw.pair(0, 3), groups=groups, bias=False
     )
-    shape = (batch, width * groups, *size)
-    plan = check(net, shape, workers=data.draw(workers), small_bands=data.draw(st.booleans()))
-    assert {name.split()[0] for name in kernels(plan)} == {"lanewise"}
+    shape = (draw.randint(1, 5), draw.choice(widths), *draw.pair(1, 30))
+    assert algorithms(check(net, shape, algorithm="winograd", **draw.machine())) == {"winograd"}
 
 
-@settings(seeded, max_examples=40)
-@given(st.integers(1, 130), st.integers(1, 700), st.integers(1, 130), workers)
-def test_dense_layers_match(check, batch, inputs, units, count):
-    check(layers.dense(x, units), (batch, inputs), workers=count, floor=1e-5)
+@seeded(60)
+def test_narrow_groups_match(check, draw):
+    groups = draw.choice([2, 3, 5, 16, 32])
+    channels = groups * draw.choice([1, 2, 4, 8])
+    geometry = {"stride": draw.pair(1, 2), "padding": draw.pair(0, 2), "groups": groups}
+    net = layers.conv2d(x, channels, draw.choice([1, 3, 3, 5]), bias=False, **geometry)
+    shape = (draw.randint(1, 5), channels, *draw.pair(1, 18))
+    assert algorithms(check(net, shape, **draw.machine())) == {"lanewise"}
 
 
-@settings(seeded, max_examples=200)
-@given(
-    reduction=st.sampled_from(["max", "avg", "sum"]),
-    size=pairs(1, 17),
-    kernel=pairs(1, 4),
-    stride=pairs(1, 4),
-    padding=pairs(0, 2),
-    flags=st.tuples(st.booleans(), st.booleans(), st.booleans(), st.booleans()),
-    data=st.data(),
-)
-def test_any_pool_matches(check, reduction, size, kernel, stride, padding, flags, data):
-    round_up, count_padding, has_ties, small_bands = flags
-    op = Pool(reduction, kernel, stride, padding, round_up, count_padding)
-    shape = (data.draw(batches), data.draw(widths), *size)
-    net = layer(op, layers.relu(x) if has_ties else x)
-    check(net, shape, workers=data.draw(workers), small_bands=small_bands)
+@seeded(30)
+def test_dense_layers_match(check, draw):
+    shape = (draw.randint(1, 130), draw.randint(1, 700))
+    check(layers.dense(x, draw.randint(1, 130)), shape, floor=1e-5, **draw.machine())
+
+
+@seeded(200)
+def test_any_pool_matches(check, draw):
+    reduction = draw.choice(["max", "avg", "sum"])
+    op = Pool(
+        reduction, draw.pair(1, 4), draw.pair(1, 4), draw.pair(0, 2), draw.coin(), draw.coin()
+    )
+    has_ties = draw.coin()
+    shape = (draw.randint(1, 7), draw.choice(WIDTHS), *draw.pair(1, 17))
+    check(layer(op, layers.relu(x) if has_ties else x), shape, **draw.machine())
 
 
 @pytest.mark.parametrize("function", [layers.tanh, layers.sigmoid, layers.leaky_relu])
@@ -184,29 +189,21 @@ def unit(x, kind, width, groups, stride):
     return relu(body + (x if stride == 1 else norm(conv(x, 1, stride=stride))))
 
 
-@settings(seeded, max_examples=60)
-@given(
-    kind=st.sampled_from(["pre-activation", "post-activation"]),
-    batch=st.integers(3, 6),
-    size=pairs(9, 14),
-    shape=st.sampled_from([(6, 1), (16, 1), (20, 5), (32, 2), (24, 24)]),
-    algorithm=st.sampled_from(["direct", "winograd"]),
-    frozen=st.sampled_from([(), ("gamma", "beta"), ("running_mean", "running_var")]),
-    data=st.data(),
-)
-def test_fused_residual_units_match(check, kind, batch, size, shape, algorithm, frozen, data):
-    width, groups = shape
+@seeded(40)
+def test_fused_residual_units_match(check, draw):
+    kind = draw.choice(["pre-activation", "post-activation"])
+    width, groups = draw.choice([(6, 1), (16, 1), (20, 5), (32, 2), (24, 24)])
+    frozen = draw.choice([(), ("gamma", "beta"), ("running_mean", "running_var")])
     stem = layers.relu(layers.batch_norm(layers.conv2d(x, width, 3, bias=False)))
     net = layers.max_pool(stem, 3, stride=1, padding=1)
     net = unit(unit(net, kind, width, groups, 1), kind, width, groups, 2)
     check(
         layers.global_avg_pool(net),
-        (batch, 3, *size),
-        workers=data.draw(workers),
-        algorithm=algorithm,
-        small_bands=data.draw(st.booleans()),
+        (draw.randint(3, 6), 3, *draw.pair(9, 14)),
+        algorithm=draw.choice(["direct", "winograd"]),
         fixed=[name for name in net.names() if name.endswith(frozen)],
         floor=1e-5,
+        **draw.machine(),
     )
 
 

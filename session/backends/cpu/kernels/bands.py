@@ -39,7 +39,7 @@ class Window(Struct):
     top: int
     advance: int
     row_step: int
-    #: A row is `margin` pixels of padding, `real_columns` from `left` on, then padding to `columns`.
+    #: A row is `margin` pixels of padding, `real_columns` from `left` on, and padding to the end.
     columns: int
     margin: int
     real_columns: int

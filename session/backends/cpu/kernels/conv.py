@@ -4,9 +4,17 @@ A task is one chunk of bands and one share of the output channels. With Winograd
 transformed before and after 36 products.
 """
 
-from session.backends.cpu.kernels.bands import Sink, Source, chunk_bands, clear_totals, emit, stage, want_sink, want_source
+from session.backends.cpu.kernels.bands import (
+    Sink,
+    Source,
+    chunk_bands,
+    clear_totals,
+    emit,
+    stage,
+    want_sink,
+    want_source,
+)
 from session.backends.cpu.kernels.prefetch import clear
-from session.backends.cpu.native.simd import as_longs
 from session.backends.cpu.kernels.product import Product, multiply
 from session.backends.cpu.kernels.winograd import (
     PATCHES,
@@ -18,6 +26,7 @@ from session.backends.cpu.kernels.winograd import (
 )
 from session.backends.cpu.native.compilation import Kernel
 from session.backends.cpu.native.primitives import inlined
+from session.backends.cpu.native.simd import as_longs
 from session.backends.cpu.native.structs import Floats, Ints, Struct
 
 _Range = tuple[int, int]

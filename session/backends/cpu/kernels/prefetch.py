@@ -1,7 +1,7 @@
 """Fetches memory in the shadow of arithmetic.
 
 Staging and emitting a band would wait for memory, while its product leaves memory idle. So a task
-lists the stretches that it will need next, and each tile of the product asks for a few lines of them.
+lists the stretches that it will need next, and each tile of the product asks for a few lines.
 """
 
 from session.backends.cpu.native.primitives import inlined

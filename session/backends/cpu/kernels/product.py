@@ -41,7 +41,7 @@ ENTRY = C_ROWS + TALL
 class Product(Struct):
     tiles: Ints
     tile_count: int
-    #: (first a_k, first b_k, the b_k after the last) for each run; within one, k moves by the two steps.
+    #: (first a_k, first b_k, the b_k after the last) of each run, in which they move by the steps.
     runs: Ints
     a_step: int
     b_step: int

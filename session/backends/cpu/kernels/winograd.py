@@ -2,8 +2,8 @@
 
     y = A' [(G g G') * (B' d B)] A        dg = G' [(A dy A') * (B' d B)] G
 
-for a 6x6 patch d, a 3x3 filter g and a 4x4 tile y (Lavin and Gray, 2016). Each function here applies
-one matrix to a column of vectors. `_two_sided` applies it down and then across.
+for a 6x6 patch d, a 3x3 filter g and a 4x4 tile y (Lavin and Gray, 2016). Each function here
+applies one matrix to a column of vectors. `_two_sided` applies it down and then across.
 """
 
 from collections.abc import Callable
@@ -104,7 +104,7 @@ PATCHES, RESULTS, RESULT_GRADIENTS = range(3)
 
 
 class Planes(Struct):
-    """A band's transformed tiles in scratch: 36 matrices, `stride` apart, with a row for each tile."""
+    """A band's transformed tiles in scratch: 36 matrices, `stride` apart, with a row a tile."""
 
     images: int = 0
     down: int = 0

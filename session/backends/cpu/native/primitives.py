@@ -23,7 +23,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 OPTIONS = {"_nrt": False, "error_model": "numpy"}
 
 
-def define(function: Callable[..., Any], result: type, arguments: list[type], emit: Callable[..., Any]) -> None:
+def define(
+    function: Callable[..., Any], result: type, arguments: list[type], emit: Callable[..., Any]
+) -> None:
     """Makes compiled calls of `function` with these types emit `emit(builder, *values)`."""
     signature = numba_type(result)(*map(numba_type, arguments))
     template = type(

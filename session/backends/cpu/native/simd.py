@@ -84,7 +84,10 @@ def store(builder: Builder, at: Floats, index: int, value: Vec) -> None:
 def store_first(builder: Builder, at: Floats, index: int, value: Vec, count: int) -> None:
     """Stores the first `count` lanes, or all where it is `LANES` or more."""
     long = ir.IntType(64)
-    with builder.if_else(builder.icmp_signed(">=", count, long(LANES)), likely=True) as (whole, part):
+    with builder.if_else(builder.icmp_signed(">=", count, long(LANES)), likely=True) as (
+        whole,
+        part,
+    ):
         with whole:
             builder.store(value, _address(builder, at, index), align=4)
         with part:

@@ -27,7 +27,7 @@ def aligned_zeros(size: int) -> NDArray[np.float32]:
 
 @dataclass(frozen=True)
 class Launch:
-    """Runs `kernel(job, task, scratch)` for each task, in any order, with so many scratch floats."""
+    """Runs `kernel(job, task, scratch)` for each task, in any order. `scratch` counts floats."""
 
     kernel: Kernel
     job: Struct
@@ -65,8 +65,8 @@ class _Pool:
     def run(self, batch: Batch, threads: int) -> None:
         """The calling thread works too, and returns once every task is done.
 
-        It does not wait for a worker that is late: that one finds every task claimed in the counters
-        of its own run, and touches nothing else.
+        It does not wait for a worker that is late: that one finds every task claimed in the
+        counters of its own run, and touches nothing else.
         """
         counters = np.zeros(len(batch.table) * COUNTER_STRIDE, np.int64)
         with self._lock:

@@ -16,7 +16,7 @@ TASKS_PER_THREAD = 16
 
 @dataclass(frozen=True)
 class Span:
-    """The `extent` positions first, first + step, ... along an axis. Some may lie in the padding."""
+    """The `extent` positions first, first + step, ... along an axis. Some may be padding."""
 
     first: int
     extent: int
@@ -57,7 +57,7 @@ class Banding:
     def window(
         self, tensor: Maps, rows: Span, columns: Span, pitch: int, scratch: Region
     ) -> Window:
-        """The part of any tensor that goes with each of these bands, with room for it in scratch."""
+        """The part of any tensor that goes with each of these bands, and room for it in scratch."""
         batch, channels, height, width = tensor
         positions = range(
             columns.first, columns.first + columns.extent * columns.step, columns.step
@@ -130,8 +130,8 @@ def split_work(
 ) -> tuple[int, int]:
     """The numbers of chunks of bands, and of shares of panels, that should finish soonest.
 
-    The costs are those of staging a band, which each share repeats; of one panel of one band; and of
-    one panel of one chunk.
+    The costs are those of staging a band, which each share repeats; of one panel of one band; and
+    of one panel of one chunk.
     """
 
     def duration(split: tuple[int, int]) -> float:

@@ -1,4 +1,4 @@
-"""Plans a convolution or dense layer, or one of their gradients. Shapes alone pick the algorithm."""
+"""Plans a convolution or dense layer, or a gradient of one. Shapes alone pick the algorithm."""
 
 import functools
 import itertools
@@ -115,7 +115,9 @@ def _work(
         _tasks(geometry, algorithm, plan.threads),
     )
     plan.kernel = f"{scheme.name} {geometry.kernel[0]}x{geometry.kernel[1]} {geometry.direction}"
-    tiles = scheme.product.tile_count * len(geometry.panels) * (PLANES if scheme.filter_stride else 1)
+    tiles = (
+        scheme.product.tile_count * len(geometry.panels) * (PLANES if scheme.filter_stride else 1)
+    )
     return Work(
         source=plan.source(source, scheme.source),
         product=scheme.product,

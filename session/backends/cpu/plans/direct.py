@@ -11,12 +11,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from session.backends.cpu.host import LANES
-from session.backends.cpu.kernels.product import TALL, Product
 from session.backends.cpu.kernels.prefetch import LIST_FLOATS
+from session.backends.cpu.kernels.product import TALL, Product
 from session.backends.cpu.plans.bands import Banding, Span, as_one_run, scratch_pitch
 from session.backends.cpu.plans.geometry import Geometry, Scheme
 from session.backends.cpu.plans.operands import Region
-from session.backends.cpu.plans.product import PASS_DEPTH, SHORT_PASS_DEPTH, Block, build_product, grid, tile_heights
+from session.backends.cpu.plans.product import (
+    PASS_DEPTH,
+    SHORT_PASS_DEPTH,
+    Block,
+    build_product,
+    grid,
+    tile_heights,
+)
 from session.graph.ops.linear import Convolve
 
 #: The floats in a band's source and results together, which should stay in the second-level cache.
@@ -216,7 +223,7 @@ def _result_product(
 def _weight_gradient_product(
     geometry: Geometry, cut: _Cut, pitch: int, channel_step: int, result_pitch: int
 ) -> Product:
-    """Rows are taps and channels, and terms are pixels. Taps that meet the same ones share a block."""
+    """Rows are taps and channels, and terms are pixels. Taps with the same ones share a block."""
     images, width = range(cut.banding.images), geometry.result[3]
     row_pitch, tap_pitch = cut.across.span.extent * pitch, geometry.depth * LANES
     sharing = defaultdict(list)

@@ -22,7 +22,7 @@ Direction = Literal["forward", "input gradient", "weight gradient"]
 
 @dataclass(frozen=True)
 class Geometry:
-    """A product from the tensor `source` to `result`. For the input's gradient they are dy and dx."""
+    """A product from the tensor `source` to `result`, which are dy and dx when transposed."""
 
     op: Convolve
     direction: Direction

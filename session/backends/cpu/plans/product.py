@@ -46,7 +46,9 @@ def tile_heights(rows: int) -> list[int]:
     return min(options, key=lambda heights: (sum(heights), len(heights)))
 
 
-def build_product(blocks: Iterable[Block], a_step: int, b_step: int, panels: Offsets, pass_depth: int = PASS_DEPTH) -> Product:
+def build_product(
+    blocks: Iterable[Block], a_step: int, b_step: int, panels: Offsets, pass_depth: int = PASS_DEPTH
+) -> Product:
     """`panels` has a row of offsets in a, b and c for each panel."""
     tiles: list[Offsets] = []
     runs: list[Offsets] = []
@@ -85,7 +87,7 @@ def _entries(block: Block) -> Offsets:
 
 
 def _runs(a: Offsets, b: Offsets, a_step: int, b_step: int) -> Offsets:
-    """(first a, first b, the b after the last) of each stretch in which both move by their steps."""
+    """(first a, first b, the b after the last) of each stretch that moves by the steps."""
     breaks = np.ones(len(a), bool)
     breaks[1:] = (np.diff(a) != a_step) | (np.diff(b) != b_step)
     starts = np.flatnonzero(breaks)

@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 
 from session.backends.cpu.host import LANES
-from session.backends.cpu.kernels.winograd import PATCH, PLANES, TILE, Planes
 from session.backends.cpu.kernels.prefetch import LIST_FLOATS
+from session.backends.cpu.kernels.winograd import PATCH, PLANES, TILE, Planes
 from session.backends.cpu.plans.bands import Banding, Span, scratch_pitch
 from session.backends.cpu.plans.geometry import Geometry, Scheme
 from session.backends.cpu.plans.operands import Region

@@ -1,0 +1,180 @@
+"""Threads, forks, the kernel cache and the settings that stand in for other processors."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import zoo
+from session import layers
+from session.backends.base import Stretch
+from session.backends.cpu import host
+from session.backends.cpu.backend import CpuBackend
+from session.backends.cpu.native import compilation
+from session.backends.cpu.native.structs import Floats, Struct
+from session.backends.reference.backend import ReferenceBackend
+from session.errors import ConfigError
+from session.graph.ops.update import AdamRule, SgdRule
+from tests.backends.harness import Trial
+
+ROOT = Path(__file__).parents[2]
+
+
+def resnet_trial():
+    logits = zoo.build("resnet20", layers.variable("x"), num_classes=10)
+    return Trial(layers.softmax_output(logits, layers.variable("y")), {"x": (9, 3, 32, 32)})
+
+
+def assert_identical(found, expected):
+    for name, values in expected.items():
+        np.testing.assert_array_equal(found[name], values, err_msg=name)
+
+
+def test_a_deep_network_matches_the_reference_in_the_l2_norm():
+    trial = resnet_trial()
+    found = trial.run(CpuBackend())
+    for name, values in trial.expected().items():
+        assert np.linalg.norm(found[name] - values) <= 2e-2 * np.linalg.norm(values), name
+
+
+def test_steps_repeat_bit_for_bit_from_several_threads_at_once():
+    trial = resnet_trial()
+    with ThreadPoolExecutor(3) as threads:
+        first, *others = threads.map(lambda _: trial.run(CpuBackend(4)), range(3))
+    for other in others:
+        assert_identical(other, first)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_trains_too():
+    trial = resnet_trial()
+    expected = trial.run(CpuBackend(2))
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            assert_identical(trial.run(CpuBackend(2)), expected)
+            status = 0
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_numpy_keeps_its_denormals_after_a_kernel_has_flushed_its_own():
+    Trial(layers.relu(layers.variable("x")), {"x": (2, 16)}).run(CpuBackend())
+    assert np.float32(1e-38) / np.float32(100) > 0
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        SgdRule(),
+        SgdRule(0.9, clip=0.1),
+        SgdRule(0.9, nesterov=True),
+        AdamRule(clip=0.1),
+        AdamRule(decoupled=True),
+    ],
+    ids=str,
+)
+def test_optimizers_match_the_reference(rule):
+    size, results = 70_000, []
+    stretches = [
+        Stretch(0, 48, 0.1, 0.0),
+        Stretch(48, 40_000, 0.02, 0.3),
+        Stretch(40_000, size, 0, 0),
+    ]
+    for backend in (CpuBackend(), ReferenceBackend("float64")):
+        rng = np.random.default_rng(0)
+        weights, gradients, *state = (backend.zeros(size) for _ in range(2 + len(rule.slots)))
+        weights[:] = rng.standard_normal(size, np.float32)
+        for _ in range(3):
+            gradients[:] = rng.standard_normal(size, np.float32)
+            backend.update(rule, weights, gradients, state, stretches, 0.25)
+        assert backend.norm(gradients) == pytest.approx(np.linalg.norm(np.float64(gradients)))
+        results.append([weights, *state])
+    for found, expected in zip(*results, strict=True):
+        assert abs(found - expected).max() <= 1e-4 * abs(expected).max()
+
+
+def test_the_tiles_of_avx512_and_neon_pass_the_convolution_tests():
+    tests = "convolution or winograd or narrow_groups or dense_layers"
+    command = [sys.executable, "-m", "pytest", "tests/backends/test_cpu_kernels.py", "-k", tests]
+
+    def run(tiles):
+        settings = {**os.environ, "FEI_CPU_TILES": tiles, "OPENBLAS_NUM_THREADS": "1"}
+        return subprocess.run(command, cwd=ROOT, env=settings, capture_output=True, text=True)
+
+    with ThreadPoolExecutor(2) as threads:
+        for finished in threads.map(run, ["avx512", "neon"]):
+            assert finished.returncode == 0 and "5 passed" in finished.stdout, finished.stdout
+
+
+class SevenJob(Struct):
+    target: Floats
+
+
+def write_seven(job: SevenJob, task: int, scratch: Floats) -> None:
+    job.target[0] = 7
+
+
+@pytest.fixture
+def load_afresh(monkeypatch, caplog):
+    """Loads one small kernel as a new process would, and gives what was logged."""
+    caplog.set_level("INFO")
+
+    def load(cache):
+        monkeypatch.setenv("FEI_CACHE_DIR", str(cache))
+        monkeypatch.setattr(compilation, "_kernels", [])
+        compilation._cache_folder.cache_clear()
+        caplog.clear()
+        kernel = compilation.Kernel(write_seven)
+        compilation.load_kernels()
+        assert kernel.address
+        return caplog.text
+
+    yield load
+    compilation._cache_folder.cache_clear()
+
+
+def test_a_kernel_compiles_once_and_says_so(load_afresh, tmp_path):
+    assert "Compiling" in load_afresh(tmp_path)
+    assert load_afresh(tmp_path) == ""
+
+
+def test_a_damaged_cache_mends_itself(load_afresh, tmp_path):
+    load_afresh(tmp_path)
+    (code,) = tmp_path.rglob("*.nbc")
+    code.write_bytes(code.read_bytes()[:100])
+    assert "is damaged; compiling it again" in load_afresh(tmp_path)
+    assert load_afresh(tmp_path) == ""
+
+
+def test_an_unwritable_cache_is_reported_with_the_remedy(load_afresh, tmp_path):
+    (tmp_path / "file").touch()
+    assert "Set FEI_CACHE_DIR" in load_afresh(tmp_path / "file")
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "150000 100000"}, 2),
+        ({"cpu.max": "max 100000"}, None),
+        ({"cpu/cpu.cfs_quota_us": "400000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 4),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
+    ],
+)
+def test_a_containers_quota_limits_the_threads(tmp_path, files, cores):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert host._quota(tmp_path) == cores
+
+
+def test_a_wrong_thread_count_is_named(monkeypatch):
+    monkeypatch.setenv("FEI_NUM_THREADS", "many")
+    with pytest.raises(ConfigError, match="FEI_NUM_THREADS is 'many'"):
+        CpuBackend()

@@ -1,0 +1,85 @@
+import math
+
+import pytest
+
+import zoo
+from session import layers
+from session.backends.cpu.backend import CpuBackend
+from session.backends.reference.backend import ReferenceBackend
+from session.compiler.compile import compile_program
+from session.compiler.layout import ChannelsLast
+from session.compiler.parameters import ParameterTable
+from session.compiler.trace import Request
+from session.graph.symbol import Graph
+from tests.backends.harness import Trial, assert_close
+
+x, y = layers.variable("x"), layers.variable("y")
+
+
+def classifier(name):
+    return layers.softmax_output(zoo.build(name, x, num_classes=10), y)
+
+
+def compiled(net, backend, *, fixed=(), training=True, shape=(8, 3, 32, 32)):
+    graph = Graph.of(net)
+    table = ParameterTable(graph, graph.infer_shapes({"x": shape}), fixed, backend)
+    request = Request((("x", shape),), (graph.outputs[0].name,), training)
+    return compile_program(graph, table, request, backend)
+
+
+def test_a_frozen_body_has_no_backward_pass():
+    net = classifier("resnet20")
+    program = compiled(net, ReferenceBackend(), fixed=zoo.freeze(net, "body"))
+    later = {each.layer for each in program.instructions if each.phase != "forward"}
+    assert later == {"output", "softmax_output0"}
+
+
+def test_inference_stores_one_activation_a_convolution():
+    program = compiled(classifier("resnet20"), CpuBackend(), training=False)
+    stored = [each.op.kind for each in program.instructions if len(each.output.shape) == 4]
+    assert stored == ["convolve"] * 21 + ["avg_pool"]
+
+
+def test_the_arena_of_inference_is_a_few_activations():
+    program = compiled(classifier("resnet110"), CpuBackend(), training=False, shape=(64, 3, 32, 32))
+    assert program.arena_size < 4 * math.prod((64, 16, 32, 32))
+
+
+def test_training_keeps_one_activation_a_convolution_and_one_a_unit():
+    net = classifier("resnext164")
+    fused, unfused = (compiled(net, backend) for backend in (CpuBackend(), ReferenceBackend()))
+    # A unit of C channels keeps C / 2, C / 2, C and C: three times its output.
+    outputs = 18 * 8 * (64 * 32 * 32 + 128 * 16 * 16 + 256 * 8 * 8)
+    assert 3 * outputs < fused.arena_size < 3.2 * outputs < unfused.arena_size
+
+
+@pytest.mark.parametrize("name", ["lenet", "convnet", "resnet20", "resnet50_v2", "resnext50_32x4d"])
+def test_the_zoo_leaves_no_heavy_work_to_the_reference(name):
+    backend = CpuBackend()
+    program = compiled(classifier(name), backend)
+    kernels = backend.prepare(program).kernels
+    pairs = zip(program.instructions, kernels, strict=True)
+    left = {each.op.kind for each, kernel in pairs if kernel == "reference"}
+    assert left <= {"softmax", "cross_entropy_gradient", "reinterpret", "dropout_mask", "multiply"}
+
+
+def branching():
+    """Values with several readers, outputs from inside a chain, and a sum of many terms."""
+    stem = layers.batch_norm(layers.conv2d(x, 16, 3, padding=1, bias=False))
+    active = layers.relu(stem)
+    branches = [layers.conv2d(active, 16, size, padding=size // 2) for size in (1, 3, 5)]
+    total = layers.relu(branches[0] + branches[1] + branches[2] + stem + active + active)
+    gate = layers.sigmoid(layers.conv2d(layers.global_avg_pool(total), 16, 1))
+    joined = layers.concat(total * gate, layers.relu(layers.relu(branches[1])))
+    return [layers.avg_pool(joined, 2), active, active]
+
+
+class FusingReference(ReferenceBackend):
+    fuses = True
+    activation_layout = ChannelsLast()
+
+
+@pytest.mark.parametrize("backend", [FusingReference, CpuBackend])
+def test_fusion_and_memory_reuse_change_no_result(backend):
+    trial = Trial(branching(), {"x": (4, 3, 12, 12)})
+    assert_close(trial.run(backend()), trial.expected())
