@@ -1,6 +1,7 @@
 """Declarative, typed training of convolutional networks."""
 
-from session import callbacks, data, errors, init, layers, metrics, optim, schedules
+from session import callbacks, data, errors, init, layers, metrics, optim, parallel, schedules
+from session.chain import Chain
 from session.config import Config
 from session.errors import SessionError
 from session.evaluation import evaluate
@@ -10,15 +11,20 @@ from session.info import ModelInfo
 from session.loading import LoadReport
 from session.loop import fit
 from session.plan import Plan
+from session.plot import NetworkPlot, plot_network
 from session.session import Session
+from session.stage import Stage
 
 __all__ = [
+    "Chain",
     "Config",
     "LoadReport",
     "ModelInfo",
+    "NetworkPlot",
     "Plan",
     "Session",
     "SessionError",
+    "Stage",
     "Symbol",
     "callbacks",
     "data",
@@ -30,6 +36,8 @@ __all__ = [
     "load_symbol",
     "metrics",
     "optim",
+    "parallel",
+    "plot_network",
     "save_symbol",
     "schedules",
 ]

@@ -39,10 +39,14 @@ def check_batch(binding: Binding, batch: Batch, names: Sequence[str]) -> dict[st
         names = [name for name in names if name not in binding.graph.inputs]
     check_names(names, list(batch))
     inputs |= {name: check_input(binding, name, batch[name]) for name in names}
+    check_counts(inputs)
+    return inputs
+
+
+def check_counts(inputs: Mapping[str, Array]) -> None:
     counts = {name: len(array) for name, array in inputs.items()}
     if len(set(counts.values())) > 1:
         raise DataError(f"The arrays of a batch must have as many samples each, not {counts}.")
-    return inputs
 
 
 def check_names(needed: Sequence[str], given: Sequence[str]) -> None:

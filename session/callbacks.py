@@ -2,16 +2,16 @@
 
 import logging
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+from session.arrays import Array, Batch
 from session.errors import ConfigError, did_you_mean
+from session.probing import Watched, first_broken_node, root_mean_square
 
-if TYPE_CHECKING:
-    from session.session import Session
-
-__all__ = ["Callback", "EarlyStopping", "Progress"]
+__all__ = ["Callback", "EarlyStopping", "Monitor", "Progress"]
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ class Progress:
     """Where a run stands. `fit` keeps one up to date and hands it to every hook.
 
     Attributes:
-        model: What is being trained.
+        model: The `Session` or `Chain` that is being trained.
         epoch: The current epoch, from 1.
         epochs: The number of the last epoch.
         batch: The current batch, from 1. In `on_epoch_begin` it is the number already done, which
@@ -33,7 +33,7 @@ class Progress:
         history: The rows of the finished epochs, those before a resume too.
     """
 
-    model: "Session"
+    model: Any
     epoch: int = 0
     epochs: int = 0
     batch: int = 0
@@ -42,6 +42,12 @@ class Progress:
     results: dict[str, Any] = field(default_factory=dict)
     history: list[dict[str, Any]] = field(default_factory=list)
     _stopping: bool = field(default=False, init=False, repr=False)
+    _begin_epoch: int = field(default=0, init=False, repr=False)
+    _read_batch: Callable[[], Batch] | None = field(default=None, init=False, repr=False)
+
+    @property
+    def _epochs_done(self) -> int:
+        return self._begin_epoch + len(self.history)
 
     def stop(self) -> None:
         """Ends the run as soon as no gradient waits for its update, and writes the checkpoint."""
@@ -72,6 +78,10 @@ class Callback:
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Takes back what `get_state` gave, when a run resumes."""
+
+    def _explain(self, progress: Progress) -> str:
+        """What to add to the message when training diverges."""
+        return ""
 
 
 class EarlyStopping(Callback):
@@ -129,6 +139,61 @@ class EarlyStopping(Callback):
     def set_state(self, state: dict[str, Any]) -> None:
         if state["monitor"] == self._monitor:
             self._best, self._waited = state["best"], state["waited"]
+
+
+class Monitor(Callback):
+    """Logs a statistic of outputs, gradients and weights, on updates 1, `every` + 1 and so on.
+
+    `names` are name rules for layers and parameters; in a chain they may start with `STAGE/`.
+    `stat` turns an array into a number, and is the root mean square unless given. Weights are read
+    after the update. If training diverges, the error names the first node that is not finite.
+    Watching changes no result.
+
+    Attributes:
+        records: A dict for each number: `epoch`, `batch`, `kind` ("output", "gradient" or
+            "weight"), `name` and `value`.
+    """
+
+    def __init__(
+        self,
+        every: int = 100,
+        *,
+        names: str | Iterable[str] = "*",
+        stat: Callable[[Array], float] | None = None,
+    ) -> None:
+        if not every >= 1 or every % 1:
+            raise ConfigError(f"Monitor: every must be a whole number from 1, not {every!r}.")
+        self.records: list[dict[str, Any]] = []
+        self._every = every
+        self._rules = (names,) if isinstance(names, str) else tuple(names)
+        self._stat = stat or root_mean_square
+        self._step_before = 0
+
+    def on_epoch_begin(self, progress: Progress) -> None:
+        self._watched = Watched(progress.model, self._rules)
+
+    def on_batch_begin(self, progress: Progress) -> None:
+        self._step_before = progress.model.step
+        if self._step_before % self._every == 0 and progress._read_batch:
+            self._record(progress, "output", self._watched.outputs(progress._read_batch()))
+
+    def on_batch_end(self, progress: Progress) -> None:
+        if self._step_before % self._every == 0 and progress.model.step > self._step_before:
+            self._record(progress, "gradient", self._watched.gradients())
+            self._record(progress, "weight", self._watched.weights())
+
+    def _record(self, progress: Progress, kind: str, arrays: dict[str, Array]) -> None:
+        place = {"epoch": progress.epoch, "batch": progress.batch, "kind": kind}
+        for name, array in arrays.items():
+            value = float(self._stat(array))
+            self.records.append(place | {"name": name, "value": value})
+            logger.info("Epoch %d, batch %d: %s %s %.6g", *place.values(), name, value)
+
+    def _explain(self, progress: Progress) -> str:
+        if progress._read_batch is None:
+            return ""
+        broken = first_broken_node(progress.model, progress._read_batch())
+        return f" The first node that is not finite is {broken}." if broken else ""
 
 
 def improves(

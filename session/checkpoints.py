@@ -1,23 +1,26 @@
 """A checkpoint: a weights file that also holds the state of training.
 
 Its trailer adds `training` (a `TrainingState`) and, when `fit` wrote it, `loop` (packed state).
-Optimizer state is stored as `opt:SLOT:NAME` and the loop's arrays as `state:N`; MXNet passes over
-both, because it looks only for `arg:` and `aux:`.
+Optimizer state is stored as `opt:SLOT:NAME`, the running statistics of each of several replicas as
+`replica:N:NAME`, and the loop's arrays as `state:N`. MXNet passes over them, because it looks only
+for `arg:` and `aux:`.
+
+A chain's checkpoint has each stage's keys behind `STAGE/`, and each stage's trailer in `stages`.
 """
 
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
 from session.arrays import Array
 from session.binding import Binding
 from session.errors import WeightsError
-from session.formats.container import read_file, write_file
+from session.formats.container import StoredFile
 from session.loading import check_values
-from session.packing import pack, unpack
 from session.rules import some_of
-from session.stored import PathLike, Weights, encode_weights, parse_record, weights_of
+from session.stored import Weights, encode_weights, parse_record, weights_of
 
 
 class TrainingState(BaseModel):
@@ -28,6 +31,11 @@ class TrainingState(BaseModel):
     seed: NonNegativeInt
     optimizer: str | None
     updates: dict[str, NonNegativeInt]
+    replicas: PositiveInt = 1
+
+
+class _ChainTrailer(BaseModel):
+    stages: dict[str, dict[str, Any]] = {}
 
 
 @dataclass(frozen=True)
@@ -35,50 +43,78 @@ class Checkpoint:
     weights: Weights
     training: TrainingState
     slots: dict[str, dict[str, Array]]
-    loop: Any = None
+    statistics: dict[int, dict[str, Array]]
 
 
-def write_checkpoint(path: PathLike, checkpoint: Checkpoint) -> None:
+def encode_checkpoint(checkpoint: Checkpoint) -> StoredFile:
     arrays, trailer = encode_weights(checkpoint.weights)
     for slot, values in checkpoint.slots.items():
         arrays |= {f"opt:{slot}:{name}": value for name, value in values.items()}
-    trailer["training"] = checkpoint.training.model_dump()
-    if checkpoint.loop is not None:
-        trailer["loop"] = pack(checkpoint.loop, arrays, "fit")
-    write_file(path, arrays, trailer)
+    for number, values in checkpoint.statistics.items():
+        arrays |= {f"replica:{number}:{name}": value for name, value in values.items()}
+    return StoredFile(arrays, trailer | {"training": checkpoint.training.model_dump()})
 
 
-def read_checkpoint(path: PathLike) -> Checkpoint:
-    stored, source = read_file(path), str(path)
+def decode_checkpoint(stored: StoredFile, source: str) -> Checkpoint:
     trailer = stored.metadata or {}
-    if "training" not in trailer:
+    if "training" not in trailer and "stages" not in trailer:
         raise WeightsError(
             f"{source}: holds weights but no state of training, so it is not a checkpoint. "
             "Read it with load_state."
         )
-    slots: dict[str, dict[str, Array]] = {}
-    for key, array in stored.arrays.items():
-        if key.startswith("opt:"):
-            slot, _, name = key.removeprefix("opt:").partition(":")
-            slots.setdefault(slot, {})[name] = array
+    replicas = _groups(stored, "replica:").items()
     return Checkpoint(
         weights_of(stored, source),
         parse_record(TrainingState, trailer["training"], source),
-        slots,
-        unpack(trailer.get("loop"), stored.arrays, source),
+        _groups(stored, "opt:"),
+        {int(number): own for number, own in replicas if number.isdecimal() and len(number) < 10},
     )
 
 
-def match_checkpoint(
-    binding: Binding, checkpoint: Checkpoint, source: str
-) -> tuple[dict[str, Array], dict[str, dict[str, Array]]]:
-    """The checked parameters and optimizer state, which must be those of this very network."""
+def match_checkpoint(binding: Binding, checkpoint: Checkpoint, source: str) -> Checkpoint:
+    """The checkpoint with checked arrays, which must be those of this very network."""
     arrays = checkpoint.weights.arrays
     if strangers := sorted(arrays.keys() ^ binding.parameter_shapes.keys()):
         raise WeightsError(
             f"{source}: is a checkpoint of another network: only one of the two has "
             f"{some_of(strangers)}. To take the weights that fit, use load_state."
         )
-    values = check_values(binding, arrays, source)
-    slots = {slot: check_values(binding, state, source) for slot, state in checkpoint.slots.items()}
-    return values, slots
+    return Checkpoint(
+        replace(checkpoint.weights, arrays=check_values(binding, arrays, source)),
+        checkpoint.training,
+        {slot: check_values(binding, state, source) for slot, state in checkpoint.slots.items()},
+        {n: check_values(binding, own, source) for n, own in checkpoint.statistics.items()},
+    )
+
+
+def join_stages(stages: Mapping[str, StoredFile]) -> StoredFile:
+    arrays = {
+        f"{name}/{key}": array
+        for name, part in stages.items()
+        for key, array in part.arrays.items()
+    }
+    return StoredFile(arrays, {"stages": {name: part.metadata for name, part in stages.items()}})
+
+
+def split_stages(stored: StoredFile, names: Collection[str], source: str) -> dict[str, StoredFile]:
+    trailers = parse_record(_ChainTrailer, stored.metadata or {}, source).stages
+    if trailers.keys() != set(names):
+        found = f"the stages {list(trailers)}" if trailers else "no stages"
+        raise WeightsError(
+            f"{source}: is not a checkpoint of this chain: it has {found}, and the chain has "
+            f"{list(names)}."
+        )
+    return {name: StoredFile(_behind(stored, f"{name}/"), trailers[name]) for name in names}
+
+
+def _behind(stored: StoredFile, prefix: str) -> dict[str, Array]:
+    arrays = stored.arrays.items()
+    return {key.removeprefix(prefix): array for key, array in arrays if key.startswith(prefix)}
+
+
+def _groups(stored: StoredFile, prefix: str) -> dict[str, dict[str, Array]]:
+    groups: dict[str, dict[str, Array]] = {}
+    for key, array in _behind(stored, prefix).items():
+        group, _, name = key.partition(":")
+        groups.setdefault(group, {})[name] = array
+    return groups

@@ -25,20 +25,21 @@ class Config(Value):
 
     Attributes:
         data: The shape of each input, batch axis first. A batch may have any number of samples.
+            A `Stage` leaves out the inputs that an earlier stage feeds.
         labels: The inputs that only training needs. Their shapes are inferred.
         initializers: First values, by name rule. A glob never reaches running statistics.
         default_initializer: For what no rule names. One from `init` fills the weights, and leaves
             biases and betas at 0 and gammas at 1. A plain function is asked for those too.
         fixed_params: Name rules for what training must not change. A batch norm whose running
             statistics are fixed normalises with them in training too.
-        context: The device.
+        context: The device, or a list of devices that share each batch.
         backend: "reference" runs the plain NumPy kernels, unfused.
         dtype: "float64" needs the reference backend.
         input_grads: The inputs whose gradients `Session.backward` returns.
         seed: Decides the first values and the dropout masks.
     """
 
-    data: dict[str, _InputShape] = Field(min_length=1, kw_only=False)
+    data: dict[str, _InputShape] = Field(default_factory=dict, kw_only=False)
     labels: tuple[str, ...] = ()
     initializers: dict[str, Initializer] = Field(default_factory=dict)
     default_initializer: Initializer = He()

@@ -3,22 +3,27 @@
 from collections.abc import Iterable
 
 from session.arrays import Batch
+from session.data import Loader
 from session.errors import DataError
 from session.meter import Meter, Results
 from session.metrics import Metric
-from session.session import Session
+from session.model import Model
+from session.parts import load_epoch
 
 
 def evaluate(
-    model: Session, loader: Iterable[Batch], metric: Metric, *, prefix: str | None = None
+    model: Model, loader: Iterable[Batch], metric: Metric, *, prefix: str | None = None
 ) -> Results:
     """The metric over all batches of `loader`, in inference mode. The model does not change."""
     meter = Meter(metric, prefix)
+    if isinstance(loader, Loader) and model._ranks.size > 1:
+        loader._next_epoch += 1  # as iterating it would
+        loader = load_epoch(loader, loader._next_epoch - 1, 0, model._ranks)
     score(model, loader, meter)
     return meter.results()
 
 
-def score(model: Session, batches: Iterable[Batch], meter: Meter) -> bool:
+def score(model: Model, batches: Iterable[Batch], meter: Meter) -> bool:
     """Counts every batch in `meter`, and tells whether all outputs were finite."""
     finite = [model._score(batch, meter) for batch in batches]
     if not finite:

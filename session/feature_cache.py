@@ -10,19 +10,25 @@ from session.arrays import Array, Batch
 from session.batches import CachedBatch
 from session.data import Loader
 from session.frozen import frozen_edge
+from session.meter import Meter
+from session.model import Model
+from session.parts import load_epoch, load_parts
 from session.session import Session
 
 logger = logging.getLogger(__name__)
 
 
 class FeatureCache:
-    """Holds a whole data set or none of it, for as many loaders as fit in `limit` bytes."""
+    """Holds a whole data set or none of it, for as many loaders as fit in `limit` bytes.
 
-    def __init__(self, model: Session, kept: Sequence[str], limit: int) -> None:
+    Shuffling takes any sample to any rank, so every rank holds all features. A chain has none kept.
+    """
+
+    def __init__(self, model: Model, meter: Meter, limit: int) -> None:
         self._model = model
-        self._kept = kept
+        self._meter = meter
         self._limit = limit
-        self._generation = model._generation
+        self._generation = self._current_generation()
         self._tables: dict[Loader, _Table | None] = {}
 
     def epoch(self, loader: Loader, epoch: int, start: int) -> Iterator[Batch]:
@@ -35,25 +41,30 @@ class FeatureCache:
                 # data for each batch, under a callback that sets parameters as often.
                 if self.is_stale:
                     break
-        yield from loader.epoch(epoch, start)
+        yield from load_epoch(loader, epoch, start, self._model._ranks)
 
     @property
     def is_stale(self) -> bool:
         """Whether parameters were set, loaded, fixed or freed since the features were computed."""
-        return self._generation != self._model._generation
+        return self._generation != self._current_generation()
+
+    def _current_generation(self) -> int:
+        return sum(session._generation for session in self._model._sessions.values())
 
     def _table(self, loader: Loader) -> "_Table | None":
         if self.is_stale:
-            self._generation, self._tables = self._model._generation, {}
+            self._generation, self._tables = self._current_generation(), {}
         if loader not in self._tables:
             self._tables[loader] = self._new_table(loader)
         return self._tables[loader]
 
     def _new_table(self, loader: Loader) -> "_Table | None":
-        binding = self._model._binding
-        if loader._is_random or not self._limit:
+        session = self._model
+        if loader._is_random or not self._limit or not isinstance(session, Session):
             return None
-        edge = frozen_edge(binding, self._model._replica.trainable, self._kept)
+        binding = session._binding
+        kept = self._meter._reads(binding.graph.inputs)
+        edge = frozen_edge(binding, session._replicas.trainable, kept)
         if not edge:
             return None
         dtype = np.dtype(binding.config.dtype)
@@ -65,7 +76,7 @@ class FeatureCache:
             logger.info("Not keeping %s: cache_bytes leaves %.0f MB", what, room / 1e6)
             return None
         logger.info("Keeping %s, as the layers up to there are frozen", what)
-        return _Table(self._model, loader, {n: np.empty(s, dtype) for n, s in shapes.items()})
+        return _Table(session, loader, {n: np.empty(s, dtype) for n, s in shapes.items()})
 
 
 class _Table:
@@ -88,7 +99,8 @@ class _Table:
         loader = self._loader
         batches = loader._index_batches(epoch, start)
         needs = self._first_needs(batches)
-        images = loader._load(0, (self._blocks[block] for blocks in needs for block in blocks))
+        unseen = [self._blocks[block] for blocks in needs for block in blocks]
+        images = load_parts(loader, 0, unseen, self._model._ranks)
         for indices, blocks in zip(batches, needs, strict=True):
             for block in blocks:
                 self._fill(block, next(images))
@@ -108,7 +120,7 @@ class _Table:
         return needs
 
     def _fill(self, block: int, batch: Batch) -> None:
-        values = self._model.forward_only(batch, list(self._features))
-        for array, value in zip(self._features.values(), values, strict=True):
-            array[self._blocks[block]] = value
+        _, own = self._model._infer_part(batch, tuple(self._features))
+        for name, value in self._model._whole(own).items():
+            self._features[name][self._blocks[block]] = value
         self._is_filled[block] = True

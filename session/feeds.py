@@ -6,17 +6,18 @@ from typing import Any
 
 from session.arrays import Batch
 from session.batches import CachedBatch, check_input, check_names
-from session.binding import Binding
 from session.data import Dataset, Loader
 from session.errors import DataError
 from session.feature_cache import FeatureCache
+from session.model import Model
+from session.parts import load_epoch
 
 
 class Feed:
     """Checks at once what can be checked without reading a batch."""
 
     def __init__(
-        self, role: str, data: Iterable[Batch], binding: Binding, cache: FeatureCache, epochs: int
+        self, role: str, data: Iterable[Batch], model: Model, cache: FeatureCache, epochs: int
     ) -> None:
         if isinstance(data, Dataset | Mapping | str) or not isinstance(data, Iterable):
             raise DataError(
@@ -30,11 +31,12 @@ class Feed:
             )
         self._data = data
         self._cache = cache
+        self._ranks = model._ranks
         self.length = len(data) if isinstance(data, Sized) else None
         if self.length == 0:
             raise DataError(f"fit: {role} has no batches.")
         if isinstance(data, Loader):
-            _check_loader(role, data, binding)
+            _check_loader(role, data, model)
 
     @property
     def order(self) -> dict[str, Any]:
@@ -58,17 +60,22 @@ class Feed:
 
     def refreshed(self, batch: Batch, n: int, index: int) -> Batch:
         """`batch`, or its images if a callback has made its features stale since it was given."""
-        if isinstance(batch, CachedBatch) and self._cache.is_stale:
+        return self.uncached(batch, n, index) if self._cache.is_stale else batch
+
+    def uncached(self, batch: Batch, n: int, index: int) -> Batch:
+        """`batch`, which is number `index` of epoch `n`, with images in place of any features."""
+        if isinstance(batch, CachedBatch):
             assert isinstance(self._data, Loader)
-            return next(self._data.epoch(n, index))
+            return next(load_epoch(self._data, n, index, self._ranks))
         return batch
 
 
-def _check_loader(role: str, loader: Loader, binding: Binding) -> None:
+def _check_loader(role: str, loader: Loader, model: Model) -> None:
     labels = loader.dataset._labels
     try:
-        check_names(binding.graph.inputs, loader.names)
-        if labels is not None and loader.names[1] in binding.graph.labels:
-            check_input(binding, loader.names[1], labels)
+        check_names(model._input_names, loader.names)
+        for session in model._sessions.values():
+            if labels is not None and loader.names[1] in session._binding.graph.labels:
+                check_input(session._binding, loader.names[1], labels)
     except DataError as error:
         raise DataError(f"fit: in the {role} data set: {error}") from None

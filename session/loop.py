@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from session.arrays import Batch
@@ -15,16 +16,16 @@ from session.feature_cache import FeatureCache
 from session.feeds import Feed
 from session.meter import Meter, Results
 from session.metrics import Metric
+from session.model import Model
 from session.optim import Optimizer
 from session.resuming import RunFile
-from session.session import Session
 from session.stored import PathLike
 
 logger = logging.getLogger(__name__)
 
 
 def fit(
-    model: Session,
+    model: Model,
     train: Iterable[Batch],
     val: Iterable[Batch] | None = None,
     *,
@@ -34,17 +35,22 @@ def fit(
     callbacks: Iterable[Callback] = (),
     checkpoint: PathLike | None = None,
     resume: bool = False,
+    begin_epoch: int = 0,
     accumulate: int = 1,
     cache_bytes: int = 1 << 30,
 ) -> list[Results]:
     """Trains `model` until `epochs` epochs are done in all, and validates after each.
 
     Args:
+        model: A `Session` or a `Chain`.
         train: A `Loader`, or any batches that can be gone through more than once.
         val: The same, for validation.
+        optimizer: For a chain, that of the stages that have none of their own.
         checkpoint: A file to write after each epoch, and when a callback stops the run.
         resume: Go on from `checkpoint`, at the batch after the last one that it counted. If that
             file does not exist yet, start from the beginning.
+        begin_epoch: How many epochs count as done, for weights that were saved after them. If the
+            model has done no update yet, its step moves there too, so that schedules go on.
         accumulate: How many batches make one update. An epoch's last update takes what is left.
         cache_bytes: The memory for keeping the outputs of frozen layers; 0 turns that off.
 
@@ -52,10 +58,11 @@ def fit(
         A row for each whole epoch, those before a resume too: `epoch` (from 1), the metrics with
         the prefixes `train_` and `val_`, and `lr`, the rate of the epoch's last update.
     """
-    if optimizer is None:
-        raise ConfigError("fit: a Session needs optimizer=, such as optim.SGD(0.1).")
+    if not isinstance(model, Model):
+        raise ConfigError(f"fit: model must be a Session or a Chain, not a {type(model).__name__}.")
     for name, number, least in [
         ("epochs", epochs, 0),
+        ("begin_epoch", begin_epoch, 0),
         ("accumulate", accumulate, 1),
         ("cache_bytes", cache_bytes, 0),
     ]:
@@ -67,27 +74,32 @@ def fit(
     for callback in hooks:
         if not isinstance(callback, Callback):
             raise ConfigError(f"fit: {callback!r} is not an instance of callbacks.Callback.")
-    model._updater.check(optimizer, model._binding)
+    model._check_optimizer(optimizer)
 
     meter = Meter(metric, "train")
-    cache = FeatureCache(model, meter._reads(model._binding.graph.inputs), cache_bytes)
-    feed = Feed("train", train, model._binding, cache, epochs)
-    val_feed = None if val is None else Feed("val", val, model._binding, cache, epochs)
+    cache = FeatureCache(model, meter, cache_bytes)
+    feed = Feed("train", train, model, cache, epochs - begin_epoch)
+    val_feed = None if val is None else Feed("val", val, model, cache, epochs - begin_epoch)
     progress = Progress(model, epochs=epochs, batches=feed.length)
+    progress._begin_epoch = begin_epoch
     file = None if checkpoint is None else RunFile(Path(checkpoint), progress, feed, meter, hooks)
     if file and resume:
         file.resume()
-    loop = _Loop(progress, optimizer, accumulate, hooks, meter, Meter(metric, "val"))
+    if progress._begin_epoch and not model.step and feed.length:
+        for session in model._sessions.values():
+            session._updater.step = progress._begin_epoch * math.ceil(feed.length / accumulate)
+    loop = _Loop(model, progress, optimizer, accumulate, hooks, meter, Meter(metric, "val"))
     loop.run(feed, val_feed, file)
     return progress.history
 
 
 @dataclass(frozen=True)
 class _Loop:
-    """Between hooks, the run's position is `len(progress.history)` epochs and `progress.batch`."""
+    """Between hooks, the run's position is `progress._epochs_done` and `progress.batch`."""
 
+    model: Model
     progress: Progress
-    optimizer: Optimizer
+    optimizer: Optimizer | None
     accumulate: int
     callbacks: tuple[Callback, ...]
     meter: Meter
@@ -95,14 +107,15 @@ class _Loop:
 
     def run(self, train: Feed, val: Feed | None, file: RunFile | None) -> None:
         progress = self.progress
-        while len(progress.history) < progress.epochs and not progress._stopping:
-            progress.epoch = len(progress.history) + 1
+        while progress._epochs_done < progress.epochs and not progress._stopping:
+            progress.epoch = progress._epochs_done + 1
             try:
                 is_whole = self._train(train)
-                progress.model._check_finite()
+                self.model._check_finite()
             except DivergenceError as error:
                 place = f"Epoch {progress.epoch}, batch {progress.batch}"
-                raise DivergenceError(f"{place}: {error}") from None
+                clues = "".join(callback._explain(progress) for callback in self.callbacks)
+                raise DivergenceError(f"{place}: {error}{clues}") from None
             is_sound = self._finish_epoch(val) if is_whole else True
             if file and is_sound:
                 file.save()
@@ -120,15 +133,16 @@ class _Loop:
                     return False
         if not progress.batch:
             raise DataError(f"fit: train gave no batches in epoch {progress.epoch}.")
-        if progress.model._passes.is_waiting and progress.batch % self.accumulate:
-            progress.model.update(self.optimizer)
+        if self.model._is_waiting and progress.batch % self.accumulate:
+            self.model._update(self.optimizer)
         return True
 
     def _train_on(self, batch: Batch, feed: Feed) -> bool:
         """Tells whether to go on. A stop waits for an update, so a checkpoint loses no gradient."""
-        progress, model = self.progress, self.progress.model
+        progress, model = self.progress, self.model
         is_first = progress.batch % self.accumulate == 0
         progress.batch += 1
+        progress._read_batch = partial(feed.uncached, batch, progress.epoch - 1, progress.batch - 1)
         self._call("on_batch_begin")
         if progress._stopping and is_first:
             progress.batch -= 1
@@ -137,7 +151,7 @@ class _Loop:
         progress.samples += model._learn(batch, self.meter, accumulate=not is_first)
         is_last = progress.batch % self.accumulate == 0 or progress.batch == progress.batches
         if is_last:
-            model.update(self.optimizer)
+            model._update(self.optimizer)
         progress.results = self.meter.results()
         self._call("on_batch_end")
         return not (progress._stopping and is_last)
@@ -149,9 +163,9 @@ class _Loop:
         if val is not None:
             self.val_meter.reset()
             with closing(val.epoch(progress.epoch - 1, 0)) as batches:
-                is_sound = score(progress.model, batches, self.val_meter)
+                is_sound = score(self.model, batches, self.val_meter)
             row |= self.val_meter.results()
-        progress.results = row | {"lr": progress.model.last_lr}
+        progress.results = row | {"lr": self.model.last_lr}
         if not is_sound:
             logger.warning(
                 "Epoch %d: validation gave outputs that are not finite, so no checkpoint is "
@@ -171,3 +185,6 @@ class _Loop:
     def _call(self, hook: str) -> None:
         for callback in self.callbacks:
             getattr(callback, hook)(self.progress)
+        # A stop, such as one for a signal, may have been asked on one rank alone.
+        asked = self.model._ranks.gather(self.progress._stopping, f"at {hook}")
+        self.progress._stopping = any(asked)

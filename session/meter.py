@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from session.metrics import Metric
 
 Results: TypeAlias = dict[str, Any]
+_Totals: TypeAlias = dict[str, tuple[Array, float]]
 
 
 class Meter:
@@ -28,18 +29,11 @@ class Meter:
 
         start = f"{prefix}_" if prefix else ""
         self._metrics = {start + part._key: part for part in parts_of(metric)}
-        self._totals: dict[str, tuple[Array, float]] = {}
+        self._totals: _Totals = {}
 
     def update(self, batch: Batch, outputs: Sequence[Any]) -> None:
         """Counts one batch. If any metric refuses it, none counts it."""
-        totals = {}
-        for key, metric in self._metrics.items():
-            output, loss, label = pick_output(outputs, metric.output, key)
-            prediction = Prediction(key, output, loss, batch, metric.label or label)
-            amount, count = metric._tally(prediction)
-            earlier, earlier_count = self._totals.get(key, (0.0, 0.0))
-            totals[key] = (earlier + np.asarray(amount, np.float64), earlier_count + count)
-        self._totals = totals
+        self._add(self._tally(batch, outputs))
 
     def results(self) -> Results:
         """Each metric's value over all that was counted since the last `reset`."""
@@ -52,6 +46,22 @@ class Meter:
     def reset(self) -> None:
         """Forgets what was counted."""
         self._totals = {}
+
+    def _tally(self, batch: Batch, outputs: Sequence[Any]) -> _Totals:
+        tallies = {}
+        for key, metric in self._metrics.items():
+            output, loss, label = pick_output(outputs, metric.output, key)
+            prediction = Prediction(key, output, loss, batch, metric.label or label)
+            amount, count = metric._tally(prediction)
+            tallies[key] = np.asarray(amount, np.float64), count
+        return tallies
+
+    def _add(self, tallies: _Totals) -> None:
+        totals = dict(self._totals)
+        for key, (amount, count) in tallies.items():
+            earlier, earlier_count = totals.get(key, (0.0, 0.0))
+            totals[key] = (earlier + amount, earlier_count + count)
+        self._totals = totals
 
     def _nodes(self) -> list[str]:
         """The nodes that the metrics ask for by name."""

@@ -5,12 +5,15 @@ The engine works with the loss summed over samples. Whoever reads or applies its
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 from session.arrays import Array, as_array, as_floats, first_not_finite
 from session.binding import Binding
 from session.errors import ConfigError, DataError, DivergenceError, did_you_mean
-from session.replica import Replica
+from session.graph.op import Shape
+from session.parallel.base import Ranks
+from session.parallel.replicas import Replicas
 
 OutputGrads: TypeAlias = Sequence[Any] | Mapping[str, Any]
 
@@ -18,11 +21,12 @@ OutputGrads: TypeAlias = Sequence[Any] | Mapping[str, Any]
 class Passes:
     """Keeps the calls in order, and counts the samples behind the gradient."""
 
-    def __init__(self, binding: Binding, replica: Replica) -> None:
+    def __init__(self, binding: Binding, replicas: Replicas) -> None:
         self.binding = binding
-        self._replica = replica
+        self._replicas = replicas
         self._micro_batch = 0
-        self._open: dict[str, Array] | None = None  # the results of a pass that awaits backward
+        self._shapes: dict[str, Shape] = {}  # of this rank's results in the last forward pass
+        self._is_open = False  # whether that pass awaits backward
         self.batch_samples = 0
         self.samples = 0
         self.is_waiting = False  # whether the gradient has yet to be applied
@@ -30,42 +34,51 @@ class Passes:
     def forward(
         self, inputs: dict[str, Array], nodes: Sequence[str], step: int
     ) -> dict[str, Array]:
-        """The values of `nodes`. Nothing changes until `accept` is called with them."""
-        self._open = None
-        noise_key = (self.binding.config.seed, step, self._micro_batch, 0)  # the last: the replica
-        arrays = self._replica.forward(inputs, noise_key=noise_key, outputs=nodes)
-        values = dict(zip(nodes, arrays, strict=True))
-        if broken := first_not_finite(values):
-            raise DivergenceError(
-                f"{broken} holds NaN or infinity after {step} updates, so this batch changed "
-                "nothing. Start again from good weights with a lower learning rate or clip_norm, "
-                "and check the scale of the inputs."
-            )
+        """The values of `nodes`. Nothing changes until `accept` is called."""
+        self._is_open = False
+        noise_key = (self.binding.config.seed, step, self._micro_batch)
+        values = self._replicas.forward(inputs, nodes, noise_key)
+        self._shapes = {name: array.shape for name, array in values.items()}
         return values
 
-    def accept(self, samples: int, values: dict[str, Array]) -> None:
-        self._replica.commit_statistics()
+    def accept(self, samples: int) -> None:
+        """`samples` counts those of all ranks."""
+        self._replicas.commit_statistics()
         self._micro_batch += 1
-        self.batch_samples, self._open = samples, values
+        self.batch_samples, self._is_open = samples, True
 
     def forget_forward(self) -> None:
         """For when parameters change, which makes the saved activations stale."""
-        self._open = None
+        self._is_open = False
 
-    def backward(self, output_grads: OutputGrads | None, accumulate: bool) -> dict[str, Array]:
-        if self._open is None:
+    def require_forward(self) -> None:
+        if not self._is_open:
             raise ConfigError(
                 "backward needs a forward_train of its own, with no change of parameters between."
             )
-        samples, given = self.batch_samples, self._check_output_grads(output_grads, self._open)
+
+    def summed(self, output_grads: OutputGrads | None, ranks: Ranks) -> dict[str, Array]:
+        """From a user's gradients of the mean loss, this rank's rows of the summed loss's."""
+        self.require_forward()
+        everyones = [part for part in ranks.gather(self._shapes, "starting backward") if part]
+        edges = {n: [0, *accumulate(part[n][0] for part in everyones)] for n in everyones[0]}
+        shapes = {name: (edges[name][-1], *shape[1:]) for name, shape in everyones[0].items()}
+        given = self._check_output_grads(output_grads, shapes)
         if not given:
             self.require_loss()
-        adding = accumulate and self.is_waiting
-        summed = {name: gradient * samples for name, gradient in given.items()}
-        input_grads = self._replica.backward(summed, accumulate=adding)
-        self.samples = samples + (self.samples if adding else 0)
-        self._open, self.is_waiting = None, True
-        return {name: gradient / samples for name, gradient in input_grads.items()}
+        return {
+            name: gradient[slice(*edges[name][ranks.rank : ranks.rank + 2])] * self.batch_samples
+            for name, gradient in given.items()
+            if self._shapes
+        }
+
+    def backward(self, output_grads: dict[str, Array], adds: bool) -> dict[str, Array]:
+        """Takes and gives this rank's rows of the summed loss's gradients."""
+        adding = adds and self.is_waiting
+        input_grads = self._replicas.backward(output_grads, accumulate=adding)
+        self.samples = self.batch_samples + (self.samples if adding else 0)
+        self._is_open, self.is_waiting = False, True
+        return input_grads
 
     def require_loss(self) -> None:
         if not self.binding.objectives:
@@ -78,14 +91,14 @@ class Passes:
         if not self.samples:
             raise ConfigError("There are no gradients yet. Call forward_train and backward first.")
         return {
-            name: total / self.samples for name, total in self._replica.read_gradients().items()
+            name: total / self.samples for name, total in self._replicas.read_gradients().items()
         }
 
     def end_step(self) -> None:
-        self._micro_batch, self._open, self.is_waiting = 0, None, False
+        self._micro_batch, self._is_open, self.is_waiting = 0, False, False
 
     def _check_output_grads(
-        self, given: OutputGrads | None, values: Mapping[str, Array]
+        self, given: OutputGrads | None, shapes: Mapping[str, Shape]
     ) -> dict[str, Array]:
         names = self.binding.outputs
         if isinstance(given, Mapping):
@@ -102,18 +115,18 @@ class Passes:
         checked: dict[str, Array] = {}
         for name, value in pairs:
             if value is not None:  # a node that is listed twice gets the sum
-                checked[name] = checked.get(name, 0) + self._check_output_grad(name, value, values)
+                checked[name] = checked.get(name, 0) + self._check_output_grad(name, value, shapes)
         return checked
 
-    def _check_output_grad(self, name: str, value: object, values: Mapping[str, Array]) -> Array:
+    def _check_output_grad(self, name: str, value: object, shapes: Mapping[str, Shape]) -> Array:
         what = f"output_grads: {name!r}"
         if name not in self.binding.outputs:
             raise ConfigError(f"{what} is no output.{did_you_mean(name, self.binding.outputs)}")
         if name in self.binding.objectives:
             raise ConfigError(f"{what} is a loss, which makes its own gradient. Give None for it.")
         gradient = as_floats(as_array(value, what), self.binding.config.dtype)
-        if gradient.shape != values[name].shape:
-            raise DataError(f"{what} has shape {gradient.shape}, its output {values[name].shape}.")
+        if gradient.shape != shapes[name]:
+            raise DataError(f"{what} has shape {gradient.shape}, its output {shapes[name]}.")
         if first_not_finite({name: gradient}):
             raise DivergenceError(f"{what} holds NaN or infinity.")
         return gradient

@@ -1,21 +1,22 @@
-"""The checkpoint of a run of `fit`: the session's state, and the loop's on top of it."""
+"""The checkpoint of a run of `fit`: the model's state, and the loop's on top of it."""
 
 import logging
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, NonNegativeInt
 
 from session.callbacks import Callback, Progress
-from session.checkpoints import read_checkpoint, write_checkpoint
 from session.errors import ConfigError, FormatError
 from session.feeds import Feed
+from session.formats.container import StoredFile
 from session.meter import Meter
-from session.stored import parse_record
+from session.model import Model
+from session.packing import pack, unpack
+from session.stored import parse_record, read_shared
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ class _LoopState(BaseModel):
     callbacks: dict[str, dict[str, Any]]
     fixed_at_start: list[str]
     fixed_params: list[str]
+    begin_epoch: NonNegativeInt = 0
 
 
 class RunFile:
@@ -44,11 +46,12 @@ class RunFile:
     ) -> None:
         self._path = path
         self._progress = progress
+        self._model: Model = progress.model
         self._feed = feed
         self._meter = meter
         self._callbacks = _by_name(callbacks)
-        self._fixed_at_start = sorted(progress.model._binding.fixed)
-        _check_writable(path)
+        self._fixed_at_start = self._model._fixed_names
+        self._model._ranks.on_first(lambda: _check_writable(path), "starting to fit")
 
     def save(self) -> None:
         progress = self._progress
@@ -60,37 +63,39 @@ class RunFile:
             meter=self._meter._state(),
             callbacks={name: callback.get_state() for name, callback in self._callbacks.items()},
             fixed_at_start=self._fixed_at_start,
-            fixed_params=list(progress.model.config.fixed_params),
+            fixed_params=self._model._fixed_rules,
+            begin_epoch=progress._begin_epoch,
         )
-        write_checkpoint(self._path, replace(progress.model._checkpoint(), loop=dict(state)))
+        stored = self._model._checkpoint()
+        trailer = {**(stored.metadata or {}), "loop": pack(dict(state), stored.arrays, "fit")}
+        self._model._write_checkpoint(self._path, StoredFile(stored.arrays, trailer))
 
     def resume(self) -> None:
-        source, progress = str(self._path), self._progress
-        if not self._path.exists():
+        source, progress, model = str(self._path), self._progress, self._model
+        if not model._ranks.on_first(self._path.exists, "resuming"):
             logger.warning("%s does not exist yet, so the run starts from the beginning.", source)
             return
-        checkpoint = read_checkpoint(self._path)
-        if checkpoint.loop is None:
+        stored = read_shared(self._path, model._ranks)
+        if (loop := (stored.metadata or {}).get("loop")) is None:
             raise ConfigError(
                 f"{source}: was not written by fit, so it has no position in the data. Read it "
-                "with load_checkpoint, and call fit without resume."
+                "with load_checkpoint or load_state, and call fit without resume."
             )
-        state = parse_record(_LoopState, checkpoint.loop, source)
+        state = parse_record(_LoopState, unpack(loop, stored.arrays, source), source)
         if state.batch:
             self._check_order(state.order)
         self._meter._restore(state.meter)
 
         # A session set up as the run began takes over what the run's callbacks fixed or freed.
         is_as_it_began = self._fixed_at_start == state.fixed_at_start
-        changes = {"fixed_params": state.fixed_params} if is_as_it_began else {}
-        progress.model._restore(checkpoint, source, **changes)
-        if list(progress.model.config.fixed_params) == state.fixed_params:
+        model._restore(stored, source, state.fixed_params if is_as_it_began else None)
+        if model._fixed_rules == state.fixed_params:
             self._fixed_at_start = state.fixed_at_start
         for name in self._callbacks.keys() & state.callbacks.keys():
             self._callbacks[name].set_state(state.callbacks[name])
-        progress.history = state.history
+        progress.history, progress._begin_epoch = state.history, state.begin_epoch
         progress.batch, progress.samples = state.batch, state.samples
-        logger.info("Resuming after %d epochs and %d batches", len(state.history), state.batch)
+        logger.info("Resuming after %d epochs and %d batches", progress._epochs_done, state.batch)
 
     def _check_order(self, stored: dict[str, Any]) -> None:
         for key, value in self._feed.order.items():

@@ -4,40 +4,45 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from session.arrays import Array, Batch, first_not_finite
+from session.arrays import Array, Batch
 from session.batches import check_batch
 from session.binding import Binding
 from session.checkpoints import (
     Checkpoint,
     TrainingState,
+    decode_checkpoint,
+    encode_checkpoint,
     match_checkpoint,
-    read_checkpoint,
-    write_checkpoint,
 )
 from session.config import Config
 from session.devices import place
-from session.errors import ConfigError, DivergenceError
+from session.errors import ConfigError
 from session.first_values import describe, first_value, initializer_of
+from session.formats.container import StoredFile
 from session.graph.symbol import Graph, Symbol
 from session.info import ModelInfo
 from session.loading import LoadReport, check_values, load_arrays
 from session.meter import Meter
+from session.model import Model, Values
 from session.opening import config_of, graph_of
 from session.optim import Optimizer
 from session.outputs import Outputs
+from session.parallel import ranks
 from session.passes import OutputGrads, Passes
 from session.plan import Plan, make_plan
-from session.stored import PathLike, Weights, read_weights, save_weights
+from session.replica import Replica
+from session.stored import PathLike, Weights, read_shared, save_weights, weights_of
 from session.updates import Updater, rule_of
 
 logger = logging.getLogger(__name__)
 
 
-class Session:
+class Session(Model):
     """Holds a network's parameters, and trains and runs it.
 
     The loss is the mean over the batch, and several losses add up. Arrays go in and come out as
-    NumPy copies. A call that is refused changes nothing.
+    NumPy copies. A call that is refused changes nothing. Under `mpiexec` a session spans
+    all ranks: each makes the same calls with the same batches, and gets the same results.
 
     Attributes:
         info: What is saved with the weights. Loading a file that fills the whole network sets it.
@@ -45,12 +50,15 @@ class Session:
 
     def __init__(self, net: Symbol | Sequence[Symbol], config: Config) -> None:
         binding = Binding(Graph.of(net), config)
+        self._ranks = ranks()
+        if (seed := self._ranks.broadcast(config.seed, "setting up a session")) != config.seed:
+            binding = binding.changed({"seed": seed})
         names = binding.parameter_shapes
         self.info: ModelInfo | None = None
         self._binding = binding
-        self._replica = place(binding)
-        self._replica.write({name: first_value(binding, name) for name in names})
-        self._passes = Passes(binding, self._replica)
+        self._replicas = place(binding, self._ranks)
+        self._replicas.write({name: first_value(binding, name) for name in names})
+        self._passes = Passes(binding, self._replicas)
         self._updater = Updater()
         self._sources = {name: describe(initializer_of(binding, name)) for name in names}
         self._generation = 0  # grows whenever frozen layers may have come to give other results
@@ -76,16 +84,6 @@ class Session:
         self._learn(batch, meter, accumulate=False)
         self._apply(optimizer, lr)
 
-    def forward_only(self, batch: Batch, outputs: Sequence[str] | None = None) -> list[Array]:
-        """The network's outputs in inference mode, or those of the nodes named. Needs no label."""
-        nodes = [outputs] if isinstance(outputs, str) else outputs
-        names = self._binding.outputs if nodes is None else tuple(nodes)
-        return self._outputs(names, self._infer(batch, tuple(dict.fromkeys(names))))
-
-    def forward_train(self, batch: Batch) -> list[Array]:
-        """The outputs in training mode. It moves the running statistics."""
-        return self._forward(batch, None)
-
     def backward(
         self, output_grads: OutputGrads | None = None, accumulate: bool = False
     ) -> dict[str, Array]:
@@ -95,7 +93,9 @@ class Session:
         output that is not itself a loss. With `accumulate`, the next update uses the mean over
         all samples since the last one.
         """
-        return self._passes.backward(output_grads, accumulate)
+        summed = self._passes.summed(output_grads, self._ranks)
+        input_grads = self._whole(self._passes.backward(summed, accumulate))
+        return {name: total / self._passes.batch_samples for name, total in input_grads.items()}
 
     def update(self, optimizer: Optimizer) -> None:
         """Applies the gradients of `backward`."""
@@ -106,7 +106,7 @@ class Session:
 
     def get_params(self) -> dict[str, Array]:
         """Every parameter, running statistics included, in MXNet's layouts."""
-        return self._replica.read()
+        return self._replicas.read()
 
     def set_params(self, mapping: Mapping[str, Any]) -> None:
         """Replaces the parameters that `mapping` names, fixed ones too."""
@@ -118,7 +118,7 @@ class Session:
 
     def load_state(self, path: PathLike, skip: Iterable[str] = ()) -> LoadReport:
         """Loads every parameter outside the name rules in `skip`, or else none."""
-        weights = read_weights(path)
+        weights = weights_of(read_shared(path, self._ranks), str(path))
         report = load_arrays(self, weights.arrays, skip=skip, source=str(path))
         if weights.info is not None and not report.fresh:
             self.info = weights.info
@@ -126,7 +126,9 @@ class Session:
 
     def save_state(self, path: PathLike, info: ModelInfo | None = None) -> None:
         """Writes the weights, the graph and `info`, which is `self.info` unless given."""
-        save_weights(path, self._weights(self.info if info is None else info))
+        weights = self._weights(self.info if info is None else info)
+        if self._ranks.rank == 0:
+            save_weights(path, weights)
 
     @classmethod
     def load(cls, path: PathLike, **config: Any) -> Self:
@@ -134,20 +136,12 @@ class Session:
 
         Keywords are fields of `Config`. MXNet's files need `data`, as they hold no input shape.
         """
-        weights = read_weights(path)
+        weights = weights_of(read_shared(path, ranks()), str(path))
         graph = graph_of(weights, path)
         session = cls(graph.outputs, config_of(weights, graph, path, config))
         load_arrays(session, weights.arrays, source=str(path))
         session.info = weights.info
         return session
-
-    def save_checkpoint(self, path: PathLike) -> None:
-        """Writes what `save_state` does, with the optimizer's state, the step and the seed."""
-        write_checkpoint(path, self._checkpoint())
-
-    def load_checkpoint(self, path: PathLike) -> None:
-        """Goes back to the state of `save_checkpoint`, so that training continues exactly."""
-        self._restore(read_checkpoint(path), str(path))
 
     def reconfigure(self, **changes: Any) -> Self:
         """Changes fields of the `Config` in place, and gives this session.
@@ -165,46 +159,59 @@ class Session:
             slots = len(rule_of(optimizer).slots)
         return make_plan(self._binding, self._replica, self._sources, slots)
 
-    # `fit` and `evaluate` use the methods below too.
+    @property
+    def _replica(self) -> Replica:
+        """This process's first device, which stands for all in plans and profiles."""
+        return self._replicas.first
 
-    def _outputs(self, names: Sequence[str], values: Mapping[str, Array]) -> Outputs:
+    @property
+    def _sessions(self) -> Mapping[str, "Session"]:
+        return {"": self}
+
+    @property
+    def _input_names(self) -> tuple[str, ...]:
+        return self._binding.graph.inputs
+
+    @property
+    def _output_names(self) -> tuple[str, ...]:
+        return self._binding.outputs
+
+    def _outputs(self, names: Sequence[str], values: Values) -> Outputs:
         return Outputs(names, values, self._binding.objectives, self._binding.usual_label)
 
-    def _infer(self, batch: Batch, nodes: tuple[str, ...]) -> dict[str, Array]:
-        inputs = check_batch(self._binding, batch, self._binding.inputs_for(nodes))
-        return dict(zip(nodes, self._replica.infer(inputs, nodes), strict=True))
+    def _check_to_infer(self, nodes: tuple[str, ...], batch: Batch) -> Values:
+        return check_batch(self._binding, batch, self._binding.inputs_for(nodes))
 
-    def _score(self, batch: Batch, meter: Meter) -> bool:
-        """Counts `batch` in inference mode, and tells whether its outputs were finite."""
-        values = self._infer(batch, self._binding.with_outputs(meter._nodes()))
-        meter.update(batch, self._outputs(self._binding.outputs, values))
-        return first_not_finite(values) is None
+    def _check_to_train(self, batch: Batch) -> Values:
+        return check_batch(self._binding, batch, self._binding.training_inputs())
 
-    def _forward(self, batch: Batch, meter: Meter | None) -> Outputs:
-        inputs = check_batch(self._binding, batch, self._binding.training_inputs())
-        nodes = self._binding.with_outputs(meter._nodes() if meter else ())
-        values = self._passes.forward(inputs, nodes, self.step)
-        outputs = self._outputs(self._binding.outputs, values)
-        if meter:
-            meter.update(batch, outputs)
-        self._passes.accept(len(next(iter(inputs.values()))), values)
-        return outputs
+    def _infer(self, inputs: Values, nodes: tuple[str, ...]) -> Values:
+        return self._replicas.infer(inputs, nodes)
 
-    def _learn(self, batch: Batch, meter: Meter | None, *, accumulate: bool) -> int:
-        """Both passes. Gives the number of samples in `batch`."""
-        if not isinstance(meter, Meter | None):
-            raise ConfigError(f"meter must be a metrics.Meter, not {meter!r}. Wrap it in one.")
+    def _forward(self, inputs: Values, nodes: tuple[str, ...]) -> Values:
+        return self._passes.forward(inputs, nodes, self.step)
+
+    def _backward(self, *, accumulate: bool) -> None:
+        self._passes.backward({}, accumulate)
+
+    def _require_loss(self) -> None:
         self._passes.require_loss()
-        self._forward(batch, meter)
-        self._passes.backward(None, accumulate)
-        return self._passes.batch_samples
+
+    def _check_optimizer(self, optimizer: Optimizer | None) -> None:
+        if optimizer is None:
+            raise ConfigError("fit: a Session needs optimizer=, such as optim.SGD(0.1).")
+        self._updater.check(optimizer, self._binding)
+
+    def _update(self, optimizer: Optimizer | None) -> None:
+        assert optimizer is not None
+        self.update(optimizer)
 
     def _apply(self, optimizer: Optimizer, lr: float) -> None:
-        self._updater.apply(optimizer, lr, self._replica, self._passes.samples)
+        self._updater.apply(optimizer, lr, self._replicas, self._passes.samples)
         self._passes.end_step()
 
     def _write(self, values: Mapping[str, Array], source: str) -> None:
-        self._replica.write(values)
+        self._replicas.write(dict(values))
         self._sources |= dict.fromkeys(values, source)
         self._passes.forget_forward()
         self._generation += 1
@@ -213,29 +220,19 @@ class Session:
         if binding.runs_like(self._binding):
             self._binding = self._passes.binding = binding
             return
-        replica = place(binding)
-        replica.write(self._replica.read())
-        self._updater.restore(replica, self._replica.read_state())
+        replicas = place(binding, self._ranks)
+        replicas.write(self._replicas.read())
+        self._updater.restore(replicas, self._replica.read_state())
         if self._passes.is_waiting:
             logger.warning("reconfigure drops the gradients that were waiting for an update.")
-        self._binding, self._replica, self._passes = binding, replica, Passes(binding, replica)
+        self._binding, self._replicas, self._passes = binding, replicas, Passes(binding, replicas)
         self._generation += 1
 
-    def _check_finite(self, params: Mapping[str, Array] | None = None) -> None:
-        """Looks at `params`, or else at all that training changes."""
-        if params is None:
-            params = self._replica.read([*self._replica.trainable, *self._binding.adapting])
-        if broken := first_not_finite(params):
-            raise DivergenceError(
-                f"{broken} holds NaN or infinity after {self.step} updates, so nothing is saved. "
-                "Start again from good weights with a lower learning rate or clip_norm."
-            )
-
     def _weights(self, info: ModelInfo | None) -> Weights:
-        self._check_finite(params := self.get_params())
+        self._refuse_broken(params := self.get_params())
         return Weights(params, self._binding.graph, info, self.config.data)
 
-    def _checkpoint(self) -> Checkpoint:
+    def _checkpoint(self) -> StoredFile:
         if self._passes.is_waiting:
             logger.warning("A checkpoint leaves out the gradients that wait for an update.")
         updater = self._updater
@@ -245,16 +242,36 @@ class Session:
             seed=self.config.seed,
             optimizer=updater.kind,
             updates=updater.updates,
+            replicas=self._replicas.count,
         )
-        return Checkpoint(self._weights(self.info), training, self._replica.read_state())
+        weights, slots = self._weights(self.info), self._replica.read_state()
+        own = self._replicas.statistics.by_replica()
+        return encode_checkpoint(Checkpoint(weights, training, slots, own))
 
-    def _restore(self, checkpoint: Checkpoint, source: str, **changes: Any) -> None:
+    def _restore(self, stored: StoredFile, source: str, fixed_rules: Sequence[str] | None) -> None:
+        self._resume(*self._match(stored, source, fixed_rules), source)
+
+    def _match(
+        self, stored: StoredFile, source: str, fixed_rules: Sequence[str] | None
+    ) -> tuple[Binding, Checkpoint]:
+        """All that can go wrong with a checkpoint goes wrong here, before anything changes."""
+        checkpoint = decode_checkpoint(stored, source)
+        rules = self.config.fixed_params if fixed_rules is None else fixed_rules
+        binding = self._binding.changed({"seed": checkpoint.training.seed, "fixed_params": rules})
+        return binding, match_checkpoint(binding, checkpoint, source)
+
+    def _resume(self, binding: Binding, checkpoint: Checkpoint, source: str) -> None:
         state = checkpoint.training
-        binding = self._binding.changed({"seed": state.seed, **changes})
-        values, slots = match_checkpoint(binding, checkpoint, source)
         self._rebind(binding)
-        self._write(values, source)
-        self._passes = Passes(binding, self._replica)
+        self._write(checkpoint.weights.arrays, source)
+        if state.replicas == self._replicas.count:
+            self._replicas.statistics.restore(checkpoint.statistics)
+        else:
+            logger.warning(
+                "%s comes from %d replicas and this run has %d, so it will not repeat bit for bit.",
+                *(source, state.replicas, self._replicas.count),
+            )
+        self._passes = Passes(binding, self._replicas)
         self._updater = Updater(state.step, state.last_lr, state.optimizer, state.updates)
-        self._updater.restore(self._replica, slots)
+        self._updater.restore(self._replicas, checkpoint.slots)
         self.info = checkpoint.weights.info or self.info

@@ -15,12 +15,13 @@ from typing import Any, TypeAlias, TypeVar
 from pydantic import BaseModel, PositiveInt, ValidationError
 
 from session.arrays import Array
-from session.errors import ConfigError, FormatError
+from session.errors import ConfigError, FormatError, WeightsError
 from session.formats.container import StoredFile, read_file, write_file
 from session.formats.symbol_json import decode_symbol, encode_symbol
 from session.graph.op import Shape
 from session.graph.symbol import Graph
 from session.info import ModelInfo
+from session.parallel.base import Ranks
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -48,8 +49,18 @@ def read_weights(path: PathLike) -> Weights:
     return weights_of(read_file(path), str(path))
 
 
+def read_shared(path: PathLike, ranks: Ranks) -> StoredFile:
+    """The file as rank 0 finds it, for the other ranks may be on machines that lack it."""
+    return ranks.on_first(lambda: read_file(path), "reading a file")
+
+
 def weights_of(stored: StoredFile, source: str) -> Weights:
     """The weights in a file, without Fei's gradients and a checkpoint's state."""
+    if "stages" in (stored.metadata or {}):
+        raise WeightsError(
+            f"{source}: is the checkpoint of a Chain. Read it with that chain's load_checkpoint; "
+            "its save_state then writes a weights file for each stage."
+        )
     arrays: dict[str, Array] = {}
     for key, array in stored.arrays.items():
         name = key[4:] if key.startswith(("arg:", "aux:")) else key

@@ -11,7 +11,7 @@ from session.binding import Binding
 from session.errors import ConfigError
 from session.graph.ops.update import AdamRule, SgdRule, UpdateRule
 from session.optim import SGD, Adam, AdamW, Group, Optimizer
-from session.replica import Replica
+from session.parallel.replicas import Replicas
 from session.rules import match_rules
 from session.schedules import rate_at
 
@@ -56,23 +56,23 @@ class Updater:
             )
         return float(lr)
 
-    def apply(self, optimizer: Optimizer, lr: float, replica: Replica, samples: int) -> None:
+    def apply(self, optimizer: Optimizer, lr: float, replicas: Replicas, samples: int) -> None:
         """One update from the gradient summed over `samples`, at the rate that `check` gave."""
         rule = rule_of(optimizer)
         if (kind := "/".join([optimizer.kind, *rule.slots])) != self.kind:
-            replica.clear_state()
+            replicas.write_state({})
             self.kind, self.updates = kind, {}
-            if not replica.trainable:
+            if not replicas.trainable:
                 logger.warning("No parameter is trainable, so updates change no weight.")
-        updates = {name: self.updates.get(name, 0) + 1 for name in replica.trainable}
+        updates = {name: self.updates.get(name, 0) + 1 for name in replicas.trainable}
         rates = {name: self._rates(optimizer, lr, name, count) for name, count in updates.items()}
-        replica.update(rule, rates, scale=1 / samples, clip_norm=optimizer.clip_norm)
+        replicas.update(rule, rates, scale=1 / samples, clip_norm=optimizer.clip_norm)
         self.step, self.last_lr, self.updates = self.step + 1, lr, updates
 
-    def restore(self, replica: Replica, slots: Mapping[str, Mapping[str, Array]]) -> None:
-        """Gives `replica` the state of the parameters that it trains, and forgets the rest."""
-        self.updates = {n: self.updates[n] for n in replica.trainable if n in self.updates}
-        replica.write_state(slots)
+    def restore(self, replicas: Replicas, slots: Mapping[str, Mapping[str, Array]]) -> None:
+        """Gives `replicas` the state of the parameters that they train, and forgets the rest."""
+        self.updates = {n: self.updates[n] for n in replicas.trainable if n in self.updates}
+        replicas.write_state(slots)
 
     def _rates(self, optimizer: Optimizer, lr: float, name: str, count: int) -> tuple[float, float]:
         rule = self._matched[1].get(name)

@@ -14,10 +14,20 @@ from pydantic import BaseModel
 from session.plan import PlannedKernel, PlannedLayer, PlannedParameter
 
 PINNED = Path(__file__).with_name("public_surface.txt")
-PARTS = ["callbacks", "data", "errors", "init", "layers", "metrics", "optim", "schedules"]
+PARTS = [
+    "callbacks",
+    "data",
+    "errors",
+    "init",
+    "layers",
+    "metrics",
+    "optim",
+    "parallel",
+    "schedules",
+]
 MODULES = ["session", *(f"session.{part}" for part in PARTS), "zoo"]
 # Users get symbols and data sets from functions, so their constructors are free to change.
-CONSTRUCTED = {"Session", "Meter", "Loader", "EarlyStopping"}
+CONSTRUCTED = {"Session", "Chain", "Meter", "Loader", "EarlyStopping", "Monitor"}
 
 
 def parameters_of(function):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from session import Config, Session, evaluate, init, layers, metrics, optim
-from session.errors import ConfigError, DataError, DeviceError, GraphError, WeightsError
+from session.errors import ConfigError, DataError, GraphError, WeightsError
 from tests.library import nets
 
 
@@ -93,10 +93,9 @@ def test_class_numbers_that_cannot_be_checked_are_refused():
         session.fit_and_eval(optim.SGD(0.1), nets.batch())
 
 
-def test_a_list_of_one_context_runs_and_a_longer_one_is_refused():
-    nets.conv_session(context=["cpu:0"])
-    with pytest.raises(DeviceError, match="runs on one device, but 2 are listed"):
-        nets.conv_session(context=["cpu:0", "cpu:1"])
+def test_a_list_of_one_context_runs():
+    session = nets.conv_session(context=["cpu:0"])
+    nets.assert_same(session.get_params(), nets.conv_session().get_params())
 
 
 @pytest.mark.parametrize(

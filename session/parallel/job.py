@@ -1,0 +1,39 @@
+"""Finding out whether this process is one of several."""
+
+import functools
+import os
+from importlib.util import find_spec
+
+from session.errors import DeviceError
+from session.parallel.alone import Alone
+from session.parallel.base import Ranks
+
+#: Where MPICH with its relatives, and Open MPI, tell a process how many were started.
+_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+
+INSTALL_MPI = 'In a checkout of fei-session, run: pip install ".[mpi]"'
+
+
+@functools.cache
+def ranks() -> Ranks:
+    """This process's place in its job: `rank`, from 0, among `size`.
+
+    Under `mpiexec` the first call joins the other processes, and from then on a rank that raises
+    or exits ends them all. Anywhere else it gives rank 0 of 1.
+    """
+    sizes = {name: os.environ[name] for name in _SIZE_VARIABLES if name in os.environ}
+    size = max((int(text) for text in sizes.values() if text.isdecimal()), default=1)
+    if size == 1:
+        return Alone()
+    require_mpi()
+    from session.parallel.mpi import MpiRanks
+
+    joined = MpiRanks(size)
+    for name in sizes:  # or a program that this rank starts would take itself for a rank
+        del os.environ[name]
+    return joined
+
+
+def require_mpi() -> None:
+    if find_spec("mpi4py") is None:
+        raise DeviceError(f"Several processes need MPI, which is not installed. {INSTALL_MPI}")

@@ -1,0 +1,151 @@
+"""The processes of an MPI job.
+
+MPI ends a job when a rank is killed, but waits for ever for one that raises, exits or calls
+something else. So every exchange opens with a meeting, at which each rank names its purpose.
+Leaving and failing are purposes too, and ranks that disagree end the job.
+"""
+
+import atexit
+import logging
+import math
+import os
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from types import TracebackType
+from typing import Any, NoReturn
+
+from numpy.typing import NDArray
+
+from session.errors import ConfigError, DeviceError
+from session.parallel.base import Ranks, T
+from session.parallel.job import INSTALL_MPI
+from session.parallel.launcher import end_with_launcher
+from session.parallel.machine import share_machine
+
+try:
+    from mpi4py import MPI
+except (ImportError, RuntimeError) as cause:
+    raise DeviceError(f"mpi4py finds no MPI library that it can load. {INSTALL_MPI}") from cause
+
+_LEAVING, _FAILING = "exiting", "failing"
+_PURPOSE_BYTES = 64
+_USUAL_TIMEOUT_SECONDS = 1800.0
+#: How long a failing rank waits to see whether all fail, and the others wait for it to say why.
+_GRACE_SECONDS = 3.0
+#: A wait that lasts longer sleeps between its looks, for the sake of ranks that share the core.
+_SPIN_SECONDS = 0.002
+
+
+class MpiRanks(Ranks):
+    def __init__(self, expected_size: int) -> None:
+        self._world = MPI.COMM_WORLD.Dup()  # a user's own messages can never meet ours
+        self.rank, self.size = self._world.rank, self._world.size
+        if self.size != expected_size:
+            raise DeviceError(
+                f"mpiexec started {expected_size} processes, but MPI sees {self.size}. Use the "
+                "mpiexec of the library that mpi4py loads; for a cluster's own, uninstall mpich."
+            )
+        self._pid = os.getpid()
+        self._is_busy = self._has_left = False
+        sys.excepthook = self._report_uncaught
+        atexit.register(self._leave)
+        self._timeout = _timeout_seconds()
+        self.local_rank = share_machine(self, MPI.Get_processor_name())
+        if self.rank == 0:
+            end_with_launcher()
+        else:
+            logging.getLogger("session").setLevel(logging.ERROR)
+
+    def gather(self, value: T, purpose: str) -> list[T]:
+        with self._exchange(purpose):
+            return self._world.allgather(value)
+
+    def broadcast(self, value: T, purpose: str) -> T:
+        with self._exchange(purpose):
+            received: T = self._world.bcast(value)
+        return value if self.rank == 0 else received
+
+    def add_up(self, array: NDArray[Any], purpose: str) -> None:
+        with self._exchange(purpose):
+            self._world.Allreduce(MPI.IN_PLACE, array)
+
+    def fail(self, message: str, status: int) -> None:
+        # A rank that was interrupted inside an exchange is out of step, and can meet nobody.
+        purposes = None if self._is_busy else self._meet(_FAILING, _GRACE_SECONDS)
+        if purposes is None or set(purposes) != {_FAILING}:
+            speaker = self.rank if purposes is None else purposes.index(_FAILING)
+            self._abort(f"{message}\nRank {self.rank} of {self.size} failed.", status, speaker)
+        self._has_left = True
+        if self.rank == 0:
+            sys.stderr.write(f"{message}\n")
+
+    @contextmanager
+    def _exchange(self, purpose: str) -> Iterator[None]:
+        self._is_busy = True
+        self._agree(purpose, self._timeout)
+        yield
+        self._is_busy = False
+
+    def _agree(self, purpose: str, timeout: float) -> None:
+        purposes = self._meet(purpose, timeout)
+        if purposes is None:
+            self._abort(
+                f"error: rank {self.rank} is {purpose}, and has waited {timeout:g} s for the "
+                "others. If they are only slow, set FEI_RANK_TIMEOUT to more seconds.",
+                speaker=self.rank,
+            )
+        if _FAILING in purposes:
+            self._abort("", speaker=purposes.index(_FAILING))
+        if others := [rank for rank, theirs in enumerate(purposes) if theirs != purposes[0]]:
+            self._abort(
+                f"error: rank {others[0]} is {purposes[others[0]]} while rank 0 is {purposes[0]}. "
+                "Every rank must make the same calls."
+            )
+
+    def _meet(self, purpose: str, timeout: float) -> list[str] | None:
+        """Every rank's purpose, or None if some have not come in time."""
+        own = purpose.encode().ljust(_PURPOSE_BYTES)
+        everyones = bytearray(_PURPOSE_BYTES * self.size)
+        # MPI writes to the buffers for as long as the request is open, so they must outlive it.
+        self._meeting = own, everyones
+        request, began = self._world.Iallgather(own, everyones), time.monotonic()
+        while not request.Test():
+            if (waited := time.monotonic() - began) > timeout:
+                return None
+            if waited > _SPIN_SECONDS:
+                time.sleep(min(waited / 50, 0.02))
+        starts = range(0, len(everyones), _PURPOSE_BYTES)
+        return [everyones[start : start + _PURPOSE_BYTES].decode().rstrip() for start in starts]
+
+    def _abort(self, message: str, status: int = 1, speaker: int = 0) -> NoReturn:
+        if self.rank == speaker:
+            with suppress(OSError, ValueError):
+                sys.stderr.write(f"{message} The job ends.\n")
+                sys.stderr.flush()
+                sys.stdout.flush()
+        # mpiexec drops what it has not passed on when the job ends.
+        time.sleep(0.2 if self.rank == speaker else _GRACE_SECONDS)
+        MPI.COMM_WORLD.Abort(status)
+
+    def _report_uncaught(
+        self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        self.fail("".join(traceback.format_exception(kind, error, trace)).rstrip(), 1)
+
+    def _leave(self) -> None:
+        if self._has_left or os.getpid() != self._pid or MPI.Is_finalized():
+            return
+        if self._is_busy:
+            self.fail(f"error: rank {self.rank} exited in the middle of an exchange.", 1)
+        self._agree(_LEAVING, math.inf)  # another may still have long work of its own
+
+
+def _timeout_seconds() -> float:
+    setting = os.environ.get("FEI_RANK_TIMEOUT", str(_USUAL_TIMEOUT_SECONDS))
+    with suppress(ValueError):
+        if float(setting) > 0:
+            return float(setting)
+    raise ConfigError(f"FEI_RANK_TIMEOUT is {setting!r}; use a number of seconds above 0.")
