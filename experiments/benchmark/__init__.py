@@ -1,0 +1,1 @@
+"""The command that times this library beside PyTorch, MXNet and ONNX Runtime."""

@@ -1,0 +1,97 @@
+"""The programs that are timed, and where each is installed."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from experiments.benchmark.settings import Benchmark
+from experiments.benchmark.workloads import Workload
+from experiments.settings.flags import flag_name
+from session.errors import ConfigError, FormatError
+from session.formats.onnx import require_onnx
+
+
+@dataclass(frozen=True)
+class Program:
+    """`training` and `inference` list the variants worth trying, of which the fastest counts."""
+
+    title: str
+    worker: str
+    package: str
+    training: tuple[str, ...] = ()
+    inference: tuple[str, ...] = ()
+    python_setting: str = ""
+    python: str = sys.executable
+
+    def variants(self, workload: Workload) -> tuple[str, ...]:
+        return self.training if workload.training else self.inference
+
+
+OURS = Program("fei-session", "ours", "session", ("default",), ("default",))
+ONNX_RUNTIME = Program(
+    "ONNX Runtime", "onnx_peer", "onnxruntime", (), ("default",), "onnxruntime_python"
+)
+PEERS = {
+    "pytorch": Program(
+        "PyTorch",
+        "torch_peer",
+        "torch",
+        ("channels_last", "nchw"),
+        ("channels_last", "frozen"),
+        "torch_python",
+    ),
+    "compile": Program("torch.compile", "torch_peer", "torch", ("compile",), (), "torch_python"),
+    "mxnet": Program("MXNet", "mxnet_peer", "mxnet", ("default",), (), "mxnet_python"),
+    "onnxruntime": ONNX_RUNTIME,
+}
+
+
+def find_peers(
+    settings: Benchmark, workloads: Sequence[Workload]
+) -> tuple[list[Program], list[str]]:
+    """The chosen peers that can run, and a sentence on each of the others."""
+    found, absent = [], []
+    for name, peer in PEERS.items():
+        if settings.peers is not None and name not in settings.peers:
+            continue
+        if not any(map(peer.variants, workloads)):
+            if settings.peers:
+                mode = "training" if peer.training else "inference"
+                absent.append(f"{peer.title} is not measured: it is a peer in {mode} only.")
+            continue
+        peer = replace(peer, python=_interpreter(settings, peer.python_setting))
+        if reason := _why_absent(peer):
+            absent.append(f"{peer.title} is not measured. {reason}")
+        else:
+            found.append(peer)
+    return found, absent
+
+
+def _interpreter(settings: Benchmark, setting: str) -> str:
+    if (given := getattr(settings, setting)) is None:
+        return sys.executable
+    if (path := shutil.which(given)) is None:
+        raise ConfigError(
+            f"{flag_name(setting)} is {given!r}, which is not a program. Give a Python, such as "
+            "bin/python of a virtual environment."
+        )
+    return str(Path(path).absolute())  # Following its link would leave the virtual environment.
+
+
+def _why_absent(peer: Program) -> str | None:
+    probe = f"import importlib.util as u, sys; sys.exit(u.find_spec({peer.package!r}) is None)"
+    command = [peer.python, "-c", probe]
+    if subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode:
+        return (
+            f"{peer.python} lacks the package {peer.package}. Install it, or give "
+            f"{flag_name(peer.python_setting)}."
+        )
+    if peer.title == ONNX_RUNTIME.title:
+        try:
+            require_onnx()
+        except FormatError as error:
+            return str(error)
+    return None

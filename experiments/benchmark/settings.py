@@ -1,0 +1,66 @@
+"""The flags of the benchmark."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from experiments.settings.flags import Settings, flag
+from experiments.settings.model import Location, Source
+
+PeerName = Literal["pytorch", "compile", "mxnet", "onnxruntime", "none"]
+_PEERS = "peers"
+
+
+def _one_device(context: str) -> str:
+    if not re.fullmatch(r"cpu|gpu(:\d+)?", context):
+        raise ValueError("should be cpu, gpu or gpu:N")
+    return context
+
+
+class Benchmark(Settings):
+    workloads: tuple[str, ...] = flag(
+        (),
+        "main (six networks; the default), cliffs (other networks and odd sizes), a network of "
+        "either set, or any of the zoo as NAME:BATCH:SIZE",
+        "WORKLOAD",
+        nargs="*",
+        positional=True,
+    )
+    mode: Literal["training", "inference", "both"] = flag(
+        "both", "training, inference (at batch 1 and 32, unless BATCH is given) or both", "MODE"
+    )
+    threads: Annotated[PositiveInt, Field(le=1024)] | None = flag(
+        None, "for every program (default: the cores that this process may use)", "N"
+    )
+    context: Annotated[str, AfterValidator(_one_device)] = flag(
+        "cpu", "the device of every program", "DEVICE"
+    )
+    rounds: PositiveInt = flag(3, "how many turns each program gets at each workload", "N")
+    seconds: NonNegativeFloat = flag(
+        1.5, "how long a turn times steps for; it times three at least", "S"
+    )
+    timeout: PositiveFloat = flag(1200, "the seconds after which a turn has failed", "S")
+    profile: bool = flag(False, "give time, GFLOP/s and GB/s by kernel, and run no peer")
+    json_file: Location | None = flag(None, "write every figure here", "FILE", short="--json")
+    markdown: Location | None = flag(None, "write the tables here", "FILE")
+    peers: tuple[PeerName, ...] | None = flag(
+        None,
+        "any of pytorch, compile (torch.compile), mxnet and onnxruntime, or none (default: all)",
+        "PEER",
+        nargs="+",
+        section=_PEERS,
+    )
+    torch_python: Source | None = flag(
+        None, "the Python that has PyTorch (default: this one)", "PYTHON", section=_PEERS
+    )
+    mxnet_python: Source | None = flag(
+        None, "the Python that has MXNet (default: this one)", "PYTHON", section=_PEERS
+    )
+    onnxruntime_python: Source | None = flag(
+        None, "the Python that has ONNX Runtime (default: this one)", "PYTHON", section=_PEERS
+    )
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self.context != "cpu"

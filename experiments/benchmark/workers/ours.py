@@ -1,0 +1,63 @@
+"""This library, as a user's program would call it."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import asdict
+from importlib import metadata
+from typing import Any
+
+from experiments.benchmark.workloads import Workload
+from session import Session, metrics, optim
+from session.arrays import Batch
+from session.profiling import device_barrier, time_kernels
+
+from . import harness
+
+_OPTIMIZER = optim.SGD(
+    harness.LEARNING_RATE, momentum=harness.MOMENTUM, weight_decay=harness.WEIGHT_DECAY
+)
+
+
+def training_step(session: Session, batch: Batch) -> Callable[[], Any]:
+    seen = []
+
+    def keep(output: Any, label: Any) -> tuple[float, int]:
+        seen.append(output)
+        return 0.0, 1
+
+    meter, wait = metrics.Meter(metrics.Custom(keep, name="kept")), device_barrier(session)
+
+    def step() -> Any:
+        session.fit_and_eval(_OPTIMIZER, batch, meter)
+        wait()
+        return seen.pop()
+
+    return step
+
+
+def version() -> str:
+    try:
+        return metadata.version("fei-session")
+    except metadata.PackageNotFoundError:
+        return "(not installed)"
+
+
+def main(job: harness.Job) -> None:
+    session = Workload(job.network, job.batch, job.size, job.training).session(job.context)
+    x, y = harness.read_batch()
+    batch = {"x": x, "y": y} if job.training else {"x": x}
+    if job.training:
+        result = harness.time_steps(job, training_step(session, batch))
+    else:
+        result = harness.time_steps(job, lambda: session.forward_only(batch)[0])
+    plan = session.plan(_OPTIMIZER if job.training else None)
+    result |= {"flops": plan.flops, "planned_bytes": plan.peak_bytes}
+    if job.variant == "profile":
+        seconds = result["step_seconds"]
+        result["median_step_seconds"] = statistics.median(seconds)
+        result["kernels"] = [asdict(each) for each in time_kernels(session, batch, len(seconds))]
+    harness.hand_in(result, version())
+
+
+if __name__ == "__main__":
+    main(harness.Job.given())
