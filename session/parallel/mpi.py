@@ -9,6 +9,8 @@ import atexit
 import logging
 import math
 import os
+import pickle
+import struct
 import sys
 import time
 import traceback
@@ -31,12 +33,15 @@ except (ImportError, RuntimeError) as cause:
     raise DeviceError(f"mpi4py finds no MPI library that it can load. {INSTALL_MPI}") from cause
 
 _LEAVING, _FAILING = "exiting", "failing"
-_PURPOSE_BYTES = 64
+#: What a rank brings to a meeting: its purpose, and the length and bytes of a small value. Most
+#: values fit, which saves them an exchange of their own.
+_SMALL_BYTES = 2000
+_CARD = struct.Struct(f"<46pH{_SMALL_BYTES}s")
 _USUAL_TIMEOUT_SECONDS = 1800.0
 #: How long a failing rank waits to see whether all fail, and the others wait for it to say why.
 _GRACE_SECONDS = 3.0
 #: A wait that lasts longer sleeps between its looks, for the sake of ranks that share the core.
-_SPIN_SECONDS = 0.002
+_SPIN_SECONDS = 0.0002
 
 
 class MpiRanks(Ranks):
@@ -60,8 +65,10 @@ class MpiRanks(Ranks):
             logging.getLogger("session").setLevel(logging.ERROR)
 
     def gather(self, value: T, purpose: str) -> list[T]:
-        with self._exchange(purpose):
-            return self._world.allgather(value)
+        packed = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        with self._exchange(purpose, packed if len(packed) <= _SMALL_BYTES else b"") as small:
+            everyones = small if all(small) else self._world.allgather(packed)
+        return [pickle.loads(theirs) for theirs in everyones]
 
     def broadcast(self, value: T, purpose: str) -> T:
         with self._exchange(purpose):
@@ -74,24 +81,23 @@ class MpiRanks(Ranks):
 
     def fail(self, message: str, status: int) -> None:
         # A rank that was interrupted inside an exchange is out of step, and can meet nobody.
-        purposes = None if self._is_busy else self._meet(_FAILING, _GRACE_SECONDS)
-        if purposes is None or set(purposes) != {_FAILING}:
-            speaker = self.rank if purposes is None else purposes.index(_FAILING)
+        purposes = [] if self._is_busy else self._meet(_FAILING, _GRACE_SECONDS)[0]
+        if set(purposes) != {_FAILING}:
+            speaker = purposes.index(_FAILING) if purposes else self.rank
             self._abort(f"{message}\nRank {self.rank} of {self.size} failed.", status, speaker)
         self._has_left = True
         if self.rank == 0:
             sys.stderr.write(f"{message}\n")
 
     @contextmanager
-    def _exchange(self, purpose: str) -> Iterator[None]:
+    def _exchange(self, purpose: str, small: bytes = b"") -> Iterator[list[bytes]]:
         self._is_busy = True
-        self._agree(purpose, self._timeout)
-        yield
+        yield self._agree(purpose, self._timeout, small)
         self._is_busy = False
 
-    def _agree(self, purpose: str, timeout: float) -> None:
-        purposes = self._meet(purpose, timeout)
-        if purposes is None:
+    def _agree(self, purpose: str, timeout: float, small: bytes = b"") -> list[bytes]:
+        purposes, values = self._meet(purpose, timeout, small)
+        if not purposes:
             self._abort(
                 f"error: rank {self.rank} is {purpose}, and has waited {timeout:g} s for the "
                 "others. If they are only slow, set FEI_RANK_TIMEOUT to more seconds.",
@@ -104,21 +110,24 @@ class MpiRanks(Ranks):
                 f"error: rank {others[0]} is {purposes[others[0]]} while rank 0 is {purposes[0]}. "
                 "Every rank must make the same calls."
             )
+        return values
 
-    def _meet(self, purpose: str, timeout: float) -> list[str] | None:
-        """Every rank's purpose, or None if some have not come in time."""
-        own = purpose.encode().ljust(_PURPOSE_BYTES)
-        everyones = bytearray(_PURPOSE_BYTES * self.size)
+    def _meet(
+        self, purpose: str, timeout: float, small: bytes = b""
+    ) -> tuple[list[str], list[bytes]]:
+        """Every rank's purpose and small value, or none if some rank has not come in time."""
+        own = _CARD.pack(purpose.encode(), len(small), small)
+        everyones = bytearray(_CARD.size * self.size)
         # MPI writes to the buffers for as long as the request is open, so they must outlive it.
         self._meeting = own, everyones
         request, began = self._world.Iallgather(own, everyones), time.monotonic()
         while not request.Test():
             if (waited := time.monotonic() - began) > timeout:
-                return None
+                return [], []
             if waited > _SPIN_SECONDS:
                 time.sleep(min(waited / 50, 0.02))
-        starts = range(0, len(everyones), _PURPOSE_BYTES)
-        return [everyones[start : start + _PURPOSE_BYTES].decode().rstrip() for start in starts]
+        cards = list(_CARD.iter_unpack(everyones))
+        return [card[0].decode() for card in cards], [data[:size] for _, size, data in cards]
 
     def _abort(self, message: str, status: int = 1, speaker: int = 0) -> NoReturn:
         if self.rank == speaker:

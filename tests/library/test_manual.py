@@ -1,11 +1,22 @@
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs" / "library.md"
+import pytest
+
+DOCS = Path(__file__).parents[2] / "docs"
 
 
-def test_the_examples_of_the_library_page_run(tmp_path, monkeypatch, capsys):
-    examples = re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)
+@pytest.mark.parametrize(
+    ("page", "printed"),
+    [
+        ("library.md", "small.params: 5 loaded, 2 skipped, 2 fresh, 0 unused"),
+        ("devices.md", "{'epoch': 2, 'train_acc': "),
+    ],
+    ids=["library", "devices"],
+)
+def test_the_examples_of_a_page_run(page, printed, tmp_path, monkeypatch, capsys):
+    text = (DOCS / page).read_text(encoding="utf-8")
+    examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(examples), str(PAGE), "exec"), {})
-    assert "small.params: 5 loaded, 2 skipped, 2 fresh, 0 unused" in capsys.readouterr().out
+    exec(compile("\n".join(examples), page, "exec"), {})
+    assert printed in capsys.readouterr().out
