@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from session.compiler.parameters import ParameterTable
+from session.compiler.reorder import pooled_first
 from session.graph.autodiff import Applied, differentiate
 from session.graph.op import Given, Op, Shape, Term, Variable
 from session.graph.ops.dropout import Dropout
@@ -45,24 +46,32 @@ class Step:
                 pending += term.inputs
 
 
-def trace(graph: Graph, parameters: ParameterTable, request: Request) -> Step:
+def trace(
+    graph: Graph, parameters: ParameterTable, request: Request, reorders: bool = False
+) -> Step:
     given = dict(request.inputs)
     heads = [output.name for output in graph.outputs] if request.training else []
     wanted = [*request.outputs, *heads]
     stored = {name: slot.shape for name, slot in parameters.slots.items()}
     shapes = graph.infer_shapes(stored | given, wanted)
 
+    nodes = graph.needed_for(wanted, given)
+    computed = [node for node in nodes if node.name not in given]
+    exchanged = pooled_first(computed, {*wanted, *given}) if reorders else {}
+
     step = Step()
     values: dict[str, Term] = {}
     applied: list[Applied] = []
-    for node in graph.needed_for(wanted, given):
+    for node in nodes:
         name = node.name
         if name in given or isinstance(node.op, Variable):
             values[name] = Given(shapes[name], name, "parameter" if name in stored else "input")()
         else:
             sources = tuple(source.name for source in node.inputs)
             inputs = tuple(values[source] for source in sources)
-            op = _as_it_acts(node, shapes, parameters.fixed, request.training)
+            op = exchanged.get(name) or _as_it_acts(
+                node, shapes, parameters.fixed, request.training
+            )
             values[name] = op.expand(*inputs)
             applied.append(Applied(name, op, sources, inputs, values[name]))
         step.claim(name, values[name])

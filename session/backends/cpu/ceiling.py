@@ -19,7 +19,7 @@ def measure_ceiling(threads: int) -> float:
     c_start = b_start + _DEPTH * LANES
     rows, terms = range(_ROWS), range(_DEPTH)
     block = Block(grid((rows, _DEPTH)), grid((rows, LANES)), grid((terms, 1)), grid((terms, LANES)))
-    product = build_product([block], 1, LANES, np.array([[LIST_FLOATS, b_start, c_start]]))
+    product = build_product([block], 1, LANES, np.array([[LIST_FLOATS, b_start, c_start, LANES]]))
     job, tasks = RepeatJob(product=product, repeats=_REPEATS), 16 * threads
     batch = Batch([Launch(repeat_product, job, tasks, c_start + _ROWS * LANES)], {})
     seconds = []

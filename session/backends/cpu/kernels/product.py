@@ -20,6 +20,7 @@ from session.backends.cpu.native.simd import (
     Vec,
     as_longs,
     fma,
+    fma_low,
     load,
     local_vectors,
     splat,
@@ -45,7 +46,7 @@ class Product(Struct):
     runs: Ints
     a_step: int
     b_step: int
-    #: What each panel adds to the offsets in a, b and c.
+    #: What each panel adds to the offsets in a, b and c, and how many of its lanes are real.
     panels: Ints
     #: The width of narrow groups, or 0; the pixels of a to spread, their pitch, and where to.
     spread: int = 0
@@ -54,11 +55,13 @@ class Product(Struct):
     spread_scratch: int = 0
 
 
+_Panel = Callable[[Product, Floats, Floats, Floats, bool, Longs], None]
 _Tile = Callable[[Product, Ints, Floats, Floats, Floats, bool], None]
 
 
-def _tile(height: int, is_lanewise: bool) -> _Tile:
+def _tile(height: int, is_lanewise: bool, is_half: bool) -> _Tile:
     """The height is a constant of the code, so that LLVM unrolls the rows into registers."""
+    add_product = fma_low if is_half else fma
 
     def tile(product: Product, entry: Ints, a: Floats, b: Floats, c: Floats, adds: bool) -> None:
         sums, runs, a_step, b_step = local_vectors(), product.runs, product.a_step, product.b_step
@@ -78,7 +81,7 @@ def _tile(height: int, is_lanewise: bool) -> _Tile:
                 factor = load(b, j)
                 for row in range(height):
                     value = load(a + rows[row], i) if is_lanewise else splat_at(a + rows[row], i)
-                    store(sums, row * LANES, fma(value, factor, load(sums, row * LANES)))
+                    store(sums, row * LANES, add_product(value, factor, load(sums, row * LANES)))
                 i += a_step
                 j += b_step
                 if j == stop:
@@ -86,11 +89,11 @@ def _tile(height: int, is_lanewise: bool) -> _Tile:
         for row in range(height):
             store(c, entry[C_ROWS + row], load(sums, row * LANES))
 
-    return inlined(named(tile, height, is_lanewise))
+    return inlined(named(tile, height, is_lanewise, is_half))
 
 
-def _panel(is_lanewise: bool) -> Callable[[Product, Floats, Floats, Floats, bool, Longs], None]:
-    tall, short = _tile(TALL, is_lanewise), _tile(SHORT, is_lanewise)
+def _panel(*, is_lanewise: bool = False, is_half: bool = False) -> _Panel:
+    tall, short = _tile(TALL, is_lanewise, is_half), _tile(SHORT, is_lanewise, is_half)
 
     def panel(product: Product, a: Floats, b: Floats, c: Floats, adds: bool, wanted: Longs) -> None:
         for index in range(product.tile_count):
@@ -101,10 +104,14 @@ def _panel(is_lanewise: bool) -> Callable[[Product, Floats, Floats, Floats, bool
             else:
                 short(product, entry, a, b, c, adds)
 
-    return compiled(named(panel, is_lanewise))
+    return compiled(named(panel, is_lanewise, is_half))
 
 
-_dense_panel, _lanewise_panel = _panel(False), _panel(True)
+_whole_panel, _half_panel, _lanewise_panel = (
+    _panel(),
+    _panel(is_half=True),
+    _panel(is_lanewise=True),
+)
 
 
 @inlined
@@ -139,13 +146,15 @@ def multiply(
     """Computes a range of panels, adding to what c holds if `adds`."""
     wanted = as_longs(scratch)
     for panel in range(panels[0], panels[1]):
-        offsets = product.panels + 3 * panel
+        offsets = product.panels + 4 * panel
         if product.spread:
             copies = scratch + product.spread_scratch
             _spread(product, a + offsets[0], copies)
             _lanewise_panel(product, copies, b + offsets[1], c + offsets[2], adds, wanted)
+        elif offsets[3] <= LANES // 2:
+            _half_panel(product, a + offsets[0], b + offsets[1], c + offsets[2], adds, wanted)
         else:
-            _dense_panel(product, a + offsets[0], b + offsets[1], c + offsets[2], adds, wanted)
+            _whole_panel(product, a + offsets[0], b + offsets[1], c + offsets[2], adds, wanted)
 
 
 class RepeatJob(Struct):

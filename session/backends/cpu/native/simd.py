@@ -129,6 +129,16 @@ def fma(builder: Builder, x: Vec, y: Vec, z: Vec) -> Vec:
 
 
 @primitive
+def fma_low(builder: Builder, x: Vec, y: Vec, z: Vec) -> Vec:
+    """x * y + z in the first half of the lanes, and zeros in the rest."""
+    half = ir.VectorType(_FLOAT, LANES // 2)
+    first = ir.VectorType(_I32, LANES // 2)(list(range(LANES // 2)))
+    halves = (builder.shuffle_vector(vector, vector, first) for vector in (x, y, z))
+    result = call_llvm(builder, f"llvm.fmuladd.v{LANES // 2}f32", half, *halves)
+    return _shuffled(builder, result, half(None), list(range(LANES)))
+
+
+@primitive
 def sqrt(builder: Builder, x: Vec) -> Vec:
     return call_llvm(builder, f"llvm.sqrt.{_SUFFIX}", _VECTOR, x)
 

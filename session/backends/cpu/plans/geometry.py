@@ -67,11 +67,11 @@ class Geometry:
         return len(self.panels) * self.taps * self.depth * LANES
 
     def panel_offsets(self, filter_pitch: int) -> Offsets:
-        """Where each panel starts in the product's a, b and c."""
-        sources, _, results, _ = self.panels.T
+        """Where each panel starts in the product's a, b and c, and its number of real lanes."""
+        sources, _, results, stops = self.panels.T
         filters = np.arange(len(sources)) * filter_pitch
         b, c = (results, filters) if self.direction == "weight gradient" else (filters, results)
-        return np.stack([sources, b, c], axis=1)
+        return np.stack([sources, b, c, stops - results], axis=1)
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def tile_heights(rows: int) -> list[int]:
 def build_product(
     blocks: Iterable[Block], a_step: int, b_step: int, panels: Offsets, pass_depth: int = PASS_DEPTH
 ) -> Product:
-    """`panels` has a row of offsets in a, b and c for each panel."""
+    """`panels` has a row for each panel: its offsets in a, b and c, and its real lanes."""
     tiles: list[Offsets] = []
     runs: list[Offsets] = []
     run_count = 0
