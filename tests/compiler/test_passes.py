@@ -63,6 +63,16 @@ def test_the_zoo_leaves_no_heavy_work_to_the_reference(name):
     assert left <= {"softmax", "cross_entropy_gradient", "reinterpret", "dropout_mask", "multiply"}
 
 
+@pytest.mark.parametrize("is_also_an_output", [False, True])
+def test_pooling_goes_before_tanh_where_nothing_else_sees_it(is_also_an_output):
+    squashed = layers.tanh(layers.conv2d(x, 8, 3))
+    net = [layers.max_pool(squashed, 2), *([squashed] if is_also_an_output else [])]
+    trial = Trial(net, {"x": (2, 3, 10, 10)})
+    assert_close(trial.run(CpuBackend()), trial.expected())
+    second = compiled(net, CpuBackend()).instructions[1]
+    assert second.op.kind == ("tanh" if is_also_an_output else "max_pool")
+
+
 def branching():
     """Values with several readers, outputs from inside a chain, and a sum of many terms."""
     stem = layers.batch_norm(layers.conv2d(x, 16, 3, padding=1, bias=False))
