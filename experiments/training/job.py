@@ -7,20 +7,17 @@ import numpy as np
 
 from experiments.models import check_size, contexts, input_shape, notes_that_hold
 from experiments.settings.experiment import Experiment
+from experiments.training.first_values import feis_initializers, usual_initializers
 from experiments.training.inputs import choose_preprocessing
 from experiments.training.optimizers import make_optimizer
 from experiments.training.recipes import Recipe, Start, choose_recipe
 from experiments.training.sources import Sources, fixed_by
-from session import Config, ModelInfo, Session, init, layers, optim
+from session import Config, ModelInfo, Session, layers, optim
 from session.data import Dataset, Loader, Preprocessing
 from session.data.augment import training_transforms
-from session.graph.ops.linear import Conv
 from session.graph.symbol import Graph, Symbol
 from session.loading import LoadReport, load_arrays
 from zoo.pretrained import Assembly
-
-_NEW_HEAD = init.Normal(0.01)  # small, so that the first guesses are near even
-_FEI_CONVOLUTION = init.Normal(0.1)
 
 
 @dataclass(frozen=True)
@@ -62,10 +59,11 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
 
     graph = Graph.of(_with_loss(network.logits, recipe, experiment, splits.train))
     (label,) = graph.labels
+    rules = feis_initializers(graph) if is_feis else usual_initializers(graph, network.head)
     config = Config(
         data={network.input_name: (recipe.batch_size, *input_shape(preprocessing))},
         labels=(label,),
-        initializers=_initializers(graph, network, is_feis=is_feis),
+        initializers=rules,
         fixed_params=fixed_by(recipe.freeze, graph),
         context=contexts(experiment.context),
         seed=experiment.seed,
@@ -124,14 +122,6 @@ def _with_loss(logits: Symbol, recipe: Recipe, experiment: Experiment, train: Da
         class_weights=weights,
         name=None if "softmax" in taken else "softmax",
     )
-
-
-def _initializers(graph: Graph, network: Assembly, *, is_feis: bool) -> dict[str, init.Initializer]:
-    weights = {name: use for name, use in graph.parameters.items() if use.role == "weight"}
-    if is_feis:  # its dense layers are He's, which is the default
-        convolutions = (name for name, use in weights.items() if isinstance(use.layer.op, Conv))
-        return dict.fromkeys(convolutions, _FEI_CONVOLUTION)
-    return {name: _NEW_HEAD for name in network.head if name in weights}
 
 
 def _resolved(experiment: Experiment, recipe: Recipe, preprocessing: Preprocessing) -> Experiment:

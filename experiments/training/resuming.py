@@ -9,7 +9,7 @@ from experiments.settings.experiment import UNSTORED, Experiment
 from experiments.settings.flags import flag_name
 from experiments.terminal.text import setting_text
 from experiments.training.folder import RunFolder
-from experiments.training.sources import located, weights_named
+from experiments.training.sources import weights_named
 from session.errors import ConfigError, WeightsError
 from zoo.catalog import FAMILIES
 
@@ -43,11 +43,15 @@ def _agrees(name: str, given: Any, stored: Any) -> bool:
         case "model" if given.lower() in FAMILIES:
             return bool(stored.startswith(given.lower()))
         case "model":
-            return stored in (given.lower(), located(given))
+            return stored == given.lower() or _same_source(given, stored)
         case "pretrained":
             with suppress(WeightsError):  # the file may be gone, and a checkpoint does without it
                 given = weights_named(given)
-            return stored in (given, str(Path(given).resolve()))
+            return _same_source(given, stored)
         case "data":
-            return bool(located(given) == stored)
+            return _same_source(given, stored)
     return False
+
+
+def _same_source(given: str, stored: str) -> bool:
+    return Path(given).resolve() == Path(stored).resolve()

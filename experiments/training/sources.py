@@ -83,8 +83,11 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
 
 
 def located(source: str) -> str:
-    """A path in the form that holds from any working folder; a name or an address as it is."""
-    return str(Path(source).resolve()) if "://" not in source and Path(source).exists() else source
+    """A path in the form that holds from any working folder; a name or an address as it is.
+
+    A link is not followed, because the files that go with it lie beside the link.
+    """
+    return str(Path(source).absolute()) if "://" not in source and Path(source).exists() else source
 
 
 def weights_named(source: str) -> str:

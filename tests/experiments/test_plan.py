@@ -11,6 +11,7 @@ import pytest
 import zoo
 from experiments import Experiment
 from experiments.terminal.screen import Screen
+from experiments.training.first_values import usual_initializers
 from experiments.training.inputs import choose_preprocessing
 from experiments.training.optimizers import make_optimizer
 from experiments.training.recipes import Start, choose_recipe
@@ -66,6 +67,17 @@ def test_the_rate_warms_up_again_when_the_body_is_freed():
     rate = make_optimizer(recipe, graph, (), updates_an_epoch=4, head_epochs=1).lr
     expected = [7, 5.25, 3.5, 1.75, 3.5, 7, 6, 5, 4, 3, 2, 1]
     assert list(map(rate, range(12))) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("model", "branches"), [("resnext164", 54), ("resnet50_v2", 16)])
+def test_residual_branches_start_with_a_share_of_the_variance(model, branches):
+    graph = Graph.of(zoo.build(model, layers.variable("x"), num_classes=2))
+    rules = usual_initializers(graph, ())
+    assert len(rules) == branches
+    assert all(name.endswith(("body.7.gamma", "conv3.weight")) for name in rules)
+    name, rule = rules.popitem()
+    values = rule(name, (5000, 2), np.random.default_rng(0))
+    assert np.mean(values**2) == pytest.approx(1 / branches, rel=0.05)
 
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(trained, pictures, tmp_path):
