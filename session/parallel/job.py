@@ -18,8 +18,8 @@ INSTALL_MPI = 'In a checkout of fei-session, run: pip install ".[mpi]"'
 def ranks() -> Ranks:
     """This process's place in its job: `rank`, from 0, among `size`.
 
-    Under `mpiexec` the first call joins the other processes, and from then on a rank that raises
-    or exits ends them all. Anywhere else it gives rank 0 of 1.
+    Under `mpiexec` importing `session` joins the other processes, and from then on a rank that
+    raises or exits ends them all. Anywhere else it gives rank 0 of 1.
     """
     sizes = {name: os.environ[name] for name in _SIZE_VARIABLES if name in os.environ}
     size = max((int(text) for text in sizes.values() if text.isdecimal()), default=1)

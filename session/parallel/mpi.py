@@ -46,6 +46,7 @@ _SPIN_SECONDS = 0.0002
 
 class MpiRanks(Ranks):
     def __init__(self, expected_size: int) -> None:
+        self._timeout = _timeout_seconds()
         self._world = MPI.COMM_WORLD.Dup()  # a user's own messages can never meet ours
         self.rank, self.size = self._world.rank, self._world.size
         if self.size != expected_size:
@@ -57,7 +58,6 @@ class MpiRanks(Ranks):
         self._is_busy = self._has_left = False
         sys.excepthook = self._report_uncaught
         atexit.register(self._leave)
-        self._timeout = _timeout_seconds()
         self.local_rank = share_machine(self, MPI.Get_processor_name())
         if self.rank == 0:
             end_with_launcher()

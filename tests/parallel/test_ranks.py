@@ -93,7 +93,7 @@ def test_a_rank_that_stalls_ends_the_job_after_the_time_out(tmp_path):
 
 
 def test_an_error_on_all_ranks_is_shown_once():
-    job = mpiexec(2, "-c", "from session.parallel import ranks; ranks(); raise OSError('shared')")
+    job = mpiexec(2, "-c", "import session; raise OSError('shared')")
     assert job.returncode != 0 and job.stderr.count("OSError: shared") == 1
 
 
