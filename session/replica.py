@@ -4,12 +4,13 @@ A replica takes and gives host arrays in NCHW. It trusts its caller to have chec
 gradients are those of the loss summed over the batch.
 """
 
+import functools
 import hashlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,10 +65,22 @@ class _Compiled:
         return self.program.arena_size + self.executable.workspace
 
 
-class Replica:
-    #: Whether replicas like this one gain from being driven by a thread each, as on several GPUs.
-    runs_apart = False
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
+
+def _on_device(
+    method: Callable[Concatenate["Replica", _Arguments], _Result],
+) -> Callable[Concatenate["Replica", _Arguments], _Result]:
+    @functools.wraps(method)
+    def call(self: "Replica", /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        with self._backend.active():
+            return method(self, *args, **kwargs)
+
+    return call
+
+
+class Replica:
     def __init__(
         self,
         graph: Graph,
@@ -80,12 +93,16 @@ class Replica:
         self._graph, self._input_grads, self._backend = graph, input_grads, backend
         self._table = ParameterTable(graph, parameter_shapes, fixed, backend)
         self.trainable = self._table.trainable
-        self._parameters = backend.zeros(self._table.size)
-        self._gradients = backend.zeros(self._table.trainable_size)
+        self.device, self.lookout = backend.device, backend.lookout
+        #: Whether replicas like this one gain from being driven by a thread each.
+        self.runs_apart = backend.lookout is not None
+        with backend.active():
+            self._parameters = backend.zeros(self._table.size)
+            self._gradients = backend.zeros(self._table.trainable_size)
+            # Inference has its own arena, so that it can run between a forward and a backward pass.
+            self._arenas = {training: backend.zeros(0) for training in (False, True)}
         self._state: dict[str, Array] = {}
         self._compiled: dict[Request, _Compiled] = {}
-        # Inference has its own arena, so that it can run between a forward and a backward pass.
-        self._arenas = {training: backend.zeros(0) for training in (False, True)}
         self._pending: tuple[Executable, Memory, Request] | None = None
 
     def read(self, names: Iterable[str] | None = None) -> Arrays:
@@ -98,6 +115,7 @@ class Replica:
     def read_gradients(self) -> Arrays:
         return self._unpack(self._gradients, self.trainable)
 
+    @_on_device
     def clear_gradients(self) -> None:
         self._gradients[...] = 0
 
@@ -110,8 +128,11 @@ class Replica:
         """The flat gradient buffer, to be changed in place."""
         if isinstance(self._gradients, np.ndarray):
             yield self._gradients
-        else:
-            yield (copy := self._backend.to_host(self._gradients))
+            return
+        with self._backend.active():
+            copy = self._backend.to_host(self._gradients)
+        yield copy
+        with self._backend.active():
             self._gradients[...] = self._backend.to_device(copy)
 
     def direct_sum(
@@ -125,7 +146,8 @@ class Replica:
         It is None where the sum has to go through host memory. Every rank asks at the same time,
         and `gather` gives each the list of what all of them passed to it.
         """
-        return None
+        buffers = [(replica._backend, replica._gradients) for replica in replicas]
+        return self._backend.direct_sum(buffers, rank, gather)
 
     def read_state(self) -> dict[str, Arrays]:
         """The optimizer's arrays, by slot and parameter."""
@@ -140,13 +162,17 @@ class Replica:
     def clear_state(self) -> None:
         self._state = {}
 
+    @_on_device
     def infer(
         self, inputs: Mapping[str, NDArray[Any]], outputs: Sequence[str]
     ) -> list[NDArray[Any]]:
         """The nodes named, in inference mode. `inputs` may name inner nodes to start from."""
         executable, memory = self._ready(self._request(_shapes(inputs), outputs, training=False))
-        return self._run_forward(executable, memory, inputs)
+        self._write_inputs(memory, inputs)
+        executable.run("forward")
+        return self._read_outputs(memory)
 
+    @_on_device
     def forward(
         self,
         inputs: Mapping[str, NDArray[Any]],
@@ -155,27 +181,41 @@ class Replica:
         outputs: Sequence[str] | None = None,
     ) -> list[NDArray[Any]]:
         """The forward phase of a training step, which changes no parameter."""
+        return self._read_outputs(self.start_forward(inputs, noise_key=noise_key, outputs=outputs))
+
+    @_on_device
+    def start_forward(
+        self,
+        inputs: Mapping[str, NDArray[Any]],
+        *,
+        noise_key: tuple[int, ...],
+        outputs: Sequence[str] | None = None,
+    ) -> Memory:
+        """`forward`, leaving the outputs on the device for the `lookout`."""
         self._pending = None
         request = self._request(_shapes(inputs), outputs, training=True)
         executable, memory = self._ready(request)
         if (key := memory.program.noise_key) is not None:
             digest = hashlib.blake2b(repr(tuple(map(int, noise_key))).encode(), digest_size=8)
-            memory.write(key, self._backend.to_device(np.frombuffer(digest.digest(), "<u2")))
-        results = self._run_forward(executable, memory, inputs)
+            self._backend.write_input(memory, key, np.frombuffer(digest.digest(), "<u2"))
+        self._write_inputs(memory, inputs)
+        executable.run("forward")
         self._pending = (executable, memory, request)
-        return results
+        return memory
 
+    @_on_device
     def commit_statistics(self) -> None:
         """Moves the running statistics towards those of the last forward pass."""
         self._last_forward()[0].run("statistics")
 
+    @_on_device
     def backward(self, output_grads: Mapping[str, NDArray[Any]], *, accumulate: bool) -> Arrays:
         """Fills or adds to the gradient buffer, and gives the gradients of `input_grads`."""
         executable, memory, request = self._last_forward()
         self._pending = None
         for name, term in memory.program.output_gradients.items():
             given = output_grads[name] if name in output_grads else np.zeros(term.shape)
-            memory.write(term, self._backend.to_device(given))
+            self._backend.write_input(memory, term, given)
         earlier = self._gradients.copy() if accumulate else None
         executable.run("backward")
         if earlier is not None:
@@ -188,6 +228,7 @@ class Replica:
             for name in self._input_grads
         }
 
+    @_on_device
     def update(
         self,
         rule: UpdateRule,
@@ -200,10 +241,6 @@ class Replica:
 
         The gradient is multiplied by `scale`, and then shrunk to a norm of at most `clip_norm`.
         """
-        if clip_norm is not None:
-            norm = scale * self._backend.norm(self._gradients)
-            if norm > clip_norm:
-                scale *= clip_norm / norm
         stretches: list[Stretch] = []
         for name in self.trainable:
             slot = self._table.slots[name]
@@ -212,7 +249,11 @@ class Replica:
             else:
                 stretches.append(Stretch(slot.offset, aligned(slot.stop), *rates[name]))
         state = [self._slot(slot) for slot in rule.slots]
-        self._backend.update(rule, self._parameters, self._gradients, state, stretches, scale)
+        step = (rule, self._parameters, self._gradients, state, stretches, scale)
+        if clip_norm is None:
+            self._backend.update(*step)
+        else:
+            self._backend.update_within(clip_norm, *step)
 
     def describe(
         self, input_shapes: Mapping[str, Shape], *, training: bool, state_slots: int = 0
@@ -237,6 +278,7 @@ class Replica:
         total = sum(kernel.flops for kernel in kernels)
         return Description(kernels, total, elements * self._backend.dtype.itemsize)
 
+    @_on_device
     def time_kernels(self, inputs: Mapping[str, NDArray[Any]], *, training: bool) -> list[float]:
         """The seconds that each kernel of `describe` takes. The parameters stay as they are."""
         executable, memory = self._ready(self._request(_shapes(inputs), None, training))
@@ -293,27 +335,25 @@ class Replica:
         self._arenas[request.training] = self._backend.zeros(0)
         self._arenas[request.training] = self._backend.zeros(size)
 
-    def _run_forward(
-        self, executable: Executable, memory: Memory, inputs: Mapping[str, NDArray[Any]]
-    ) -> list[NDArray[Any]]:
-        self._write_inputs(memory, inputs)
-        executable.run("forward")
+    def _read_outputs(self, memory: Memory) -> list[NDArray[Any]]:
         return [self._backend.to_host(memory.read(term)) for term in memory.program.outputs]
 
     def _write_inputs(self, memory: Memory, inputs: Mapping[str, NDArray[Any]]) -> None:
         for name, term in memory.program.inputs.items():
-            memory.write(term, self._backend.to_device(inputs[name]))
+            self._backend.write_input(memory, term, inputs[name])
 
     def _last_forward(self) -> tuple[Executable, Memory, Request]:
         if self._pending is None:
             raise ConfigError("backward() needs a forward_train() of its own before it.")
         return self._pending
 
+    @_on_device
     def _slot(self, name: str) -> Array:
         if name not in self._state:
             self._state[name] = self._backend.zeros(self._table.trainable_size)
         return self._state[name]
 
+    @_on_device
     def _unpack(self, flat: Array, names: Iterable[str]) -> Arrays:
         slots = {name: self._table.slots[name] for name in names}
         return {
@@ -321,6 +361,7 @@ class Replica:
             for name, slot in slots.items()
         }
 
+    @_on_device
     def _pack(self, flat: Array, values: Mapping[str, NDArray[Any]]) -> None:
         for name, array in values.items():
             slot = self._table.slots[name]

@@ -2,15 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from session.backends.counts import ClassCounts
+from session.backends.gather import Gather
 from session.compiler.layout import Array, Layout
 from session.compiler.program import Phase, Program, Space
 from session.graph.op import Shape, Term
+from session.graph.ops.loss import SoftmaxOutput
 from session.graph.ops.update import UpdateRule
 
 REFERENCE = "reference"
@@ -64,13 +68,52 @@ class Executable(ABC):
         """A call for each instruction that returns when it is done, for profiling."""
 
 
+class Counting(ABC):
+    """A classifier's totals, kept on the device."""
+
+    @abstractmethod
+    def add(self, memory: Memory, probabilities: Term, labels: NDArray[Any]) -> None: ...
+
+    @abstractmethod
+    def read(self, *, wait: bool) -> ClassCounts:
+        """Without `wait`, the last few batches may be missing."""
+
+
+class Lookout(ABC):
+    """Judges a step's outputs on the device, so that the host need not wait for them.
+
+    From the first output that is not finite, no kernel changes a parameter, the optimizer's state
+    or a count, until `take_alarm` has reported it. Its calls need no `Backend.active`.
+    """
+
+    @abstractmethod
+    def require_finite(self, memory: Memory, term: Term, ticket: int) -> None:
+        """`ticket` is a number above 0 by which to report this array."""
+
+    @abstractmethod
+    def take_alarm(self, *, wait: bool) -> int | None:
+        """The ticket of the first array that was not finite. Without `wait`, news may be late."""
+
+    @abstractmethod
+    def start_counting(self, loss: SoftmaxOutput, classes: int, *, confusion: bool) -> Counting: ...
+
+
 class Backend(ABC):
     """A device, and the kernels that run programs on it."""
 
     name: str
+    #: Where it runs and at what precision, for people to read.
+    device: str = "cpu"
     dtype: np.dtype[Any]
     fuses: bool = False
+    fuses_into_kernels: bool = True
     activation_layout: Layout = Layout()
+    #: What a device offers that works while the host goes on.
+    lookout: Lookout | None = None
+
+    def active(self) -> AbstractContextManager[object]:
+        """All work on this backend's arrays, and every other call to it, happens inside this."""
+        return nullcontext()
 
     def filter_layout(self, shape: Shape, groups: int) -> Layout:
         return Layout()
@@ -85,6 +128,10 @@ class Backend(ABC):
     def to_host(self, values: Array) -> NDArray[Any]:
         """A copy in row order."""
         return np.array(values, order="C")
+
+    def write_input(self, memory: Memory, term: Term, values: NDArray[Any] | Gather) -> None:
+        """Brings one of a step's inputs from the host."""
+        memory.write(term, self.to_device(np.asarray(values)))
 
     @abstractmethod
     def prepare(self, program: Program) -> Executable: ...
@@ -104,3 +151,31 @@ class Backend(ABC):
         scale: float,
     ) -> None:
         """One optimizer step in place. `state` has a buffer for each of the rule's slots."""
+
+    def update_within(
+        self,
+        limit: float,
+        rule: UpdateRule,
+        weights: Array,
+        gradients: Array,
+        state: Sequence[Array],
+        stretches: Sequence[Stretch],
+        scale: float,
+    ) -> None:
+        """`update`, with the scaled gradient shrunk to a norm of at most `limit`."""
+        if (norm := scale * self.norm(gradients)) > limit:
+            scale *= limit / norm
+        self.update(rule, weights, gradients, state, stretches, scale)
+
+    def direct_sum(
+        self,
+        buffers: Sequence[tuple["Backend", Array]],
+        rank: int,
+        gather: Callable[[Any], list[Any]],
+    ) -> Callable[[], None] | None:
+        """A call that leaves the total of all ranks' `buffers` in each, without the host's help.
+
+        It is None where there is no such way. All ranks ask at once, and `gather` gives each the
+        list of what all of them passed to it.
+        """
+        return None

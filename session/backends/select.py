@@ -1,20 +1,70 @@
 """Chooses a backend for a context. It imports only the one chosen."""
 
+import functools
+import logging
+
 from session.backends.base import Backend
+from session.backends.gpu import libraries
 from session.backends.reference.backend import ReferenceBackend
 from session.errors import ConfigError, DeviceError
 
+_log = logging.getLogger("session.backends")
 
-def select_backend(context: str, backend: str, dtype: str) -> Backend:
-    """The backend for one context, such as "auto", "cpu" or "cpu:1"."""
-    if context.startswith("gpu"):
-        raise DeviceError(f'context "{context}": this version has no GPU backend. Use "cpu".')
+
+def select_backend(
+    context: str,
+    backend: str,
+    dtype: str,
+    *,
+    tf32: bool = True,
+    cuda_graph: bool = False,
+    local_rank: int = 0,
+) -> Backend:
+    """The backend for one context, such as "auto", "cpu:1" or "gpu".
+
+    Where the context has no number, the processes of a machine take its cards in turn.
+    """
+    if dtype not in (("float32", "float64") if backend == "reference" else ("float32", "bfloat16")):
+        remedy = 'backend="auto"' if backend == "reference" else 'backend="reference"'
+        raise ConfigError(f'dtype "{dtype}" needs {remedy}.')
+    device, _, number = context.partition(":")
+    needs_gpu = device == "gpu" or (device == "auto" and dtype == "bfloat16")
+    if needs_gpu or (device == "auto" and backend != "reference" and _is_gpu_likely()):
+        from session.backends.gpu.opening import open_backend
+
+        try:
+            index = int(number) if number else local_rank % max(libraries.card_count(), 1)
+            chosen = open_backend(index, backend, dtype, tf32=tf32, cuda_graph=cuda_graph)
+        except DeviceError as error:
+            if needs_gpu:
+                what = f'context "{context}"' if device == "gpu" else 'dtype "bfloat16" needs a GPU'
+                raise DeviceError(f"{what}: {error}") from error
+            _say_once(logging.WARNING, f"Running on the CPU, as the GPU cannot be used. {error}")
+        else:
+            _say_once(logging.INFO, f"Running on {chosen.device}.")
+            return chosen
     if backend == "reference":
         return ReferenceBackend(dtype)
-    if dtype != "float32":
-        raise ConfigError(
-            f'dtype "{dtype}" needs backend="reference"; the fast kernels are float32.'
-        )
+    if dtype == "bfloat16":
+        raise ConfigError(f'dtype "bfloat16" needs a GPU, but context is "{context}".')
     from session.backends.cpu.backend import CpuBackend
 
     return CpuBackend()
+
+
+def _is_gpu_likely() -> bool:
+    """A machine with no card, or with all of them hidden, is no cause for a message."""
+    if not libraries.has_driver():
+        return False
+    if not libraries.has_cupy():
+        _say_once(logging.INFO, f"Running on the CPU. To use the GPU, run {libraries.INSTALL}.")
+        return False
+    try:
+        return libraries.card_count() > 0
+    except DeviceError:
+        return True  # opening a card then says what is wrong
+
+
+@functools.cache
+def _say_once(level: int, message: str) -> None:
+    _log.log(level, message)

@@ -17,7 +17,7 @@ from session.graph.symbol import Graph
 def compile_program(
     graph: Graph, parameters: ParameterTable, request: Request, target: Target
 ) -> Program:
-    step = fold(trace(graph, parameters, request))
+    step = fold(trace(graph, parameters, request, reorders=target.fuses))
 
     def place(space: Space, name: str) -> Place:
         return Place(space, parameters.slots[name].offset, parameters.slots[name].layout)
@@ -39,7 +39,7 @@ def compile_program(
     instructions = prune(results, step.layers)
     kept = [*step.outputs, *step.heads, *input_gradients.values()]
     if target.fuses:
-        instructions = fuse(instructions, [*kept, *gradients])
+        instructions = fuse(instructions, [*kept, *gradients], target.fuses_into_kernels)
 
     read = dict.fromkeys([*(term for each in instructions for term in each.reads()), *kept])
 

@@ -4,6 +4,8 @@
 2. A blend that alone uses a convolution's or a pool gradient's result becomes its epilogue.
 3. A blend that only such kernels use is never stored: each works it out again as it loads it.
 4. Sums by channel are taken by the instruction that makes their input.
+
+Where convolutions come from a library, 2 and 3 are left out, and only blends take sums.
 """
 
 from collections import defaultdict
@@ -36,12 +38,14 @@ _BLENDED_OPERANDS: dict[type[Op], int] = {
 _Listing = dict[Term, Instruction]
 
 
-def fuse(instructions: Iterable[Instruction], kept: Collection[Term]) -> list[Instruction]:
+def fuse(
+    instructions: Iterable[Instruction], kept: Collection[Term], into_kernels: bool = True
+) -> list[Instruction]:
     """The same computation in fewer instructions, still storing every term in `kept`."""
     listing = {instruction.output: instruction for instruction in instructions}
-    for rewrite in (_gather_blends, _attach_epilogues, _inline_blends):
+    for rewrite in (_gather_blends, *((_attach_epilogues, _inline_blends) if into_kernels else ())):
         rewrite(listing, _readers(listing, kept))
-    _attach_sums(listing)
+    _attach_sums(listing, _TAKE_EPILOGUE if into_kernels else ())
     return list(listing.values())
 
 
@@ -140,11 +144,11 @@ def _with_blend(instruction: Instruction, term: Term, blend: Blend) -> Instructi
     return replace(instruction, operands=operands, epilogue=epilogue)
 
 
-def _attach_sums(listing: _Listing) -> None:
+def _attach_sums(listing: _Listing, takers: tuple[type[Op], ...]) -> None:
     for term, instruction in list(listing.items()):
         maker = listing.get(term.inputs[0]) if isinstance(term.op, SUMS) else None
         if maker is None or maker.sums is not None or maker.phase != instruction.phase:
             continue
-        if isinstance(maker.op, _TAKE_EPILOGUE) or _blend_of(maker) is not None:
+        if isinstance(maker.op, takers) or _blend_of(maker) is not None:
             listing[maker.output] = replace(maker, sums=term)
             del listing[term]

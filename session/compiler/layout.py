@@ -59,6 +59,10 @@ class Target(Protocol):
         """Whether instructions may have blends, epilogues and sums."""
 
     @property
+    def fuses_into_kernels(self) -> bool:
+        """Whether convolutions and pools take them too. If not, only a `Copy` does."""
+
+    @property
     def activation_layout(self) -> Layout: ...
 
     def filter_layout(self, shape: Shape, groups: int) -> Layout:

@@ -1,0 +1,199 @@
+"""The backends on a card: the fast one, and the reference kernels on CuPy."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from session.backends.base import Backend, Executable, Memory, Stretch
+from session.backends.gather import Gather, Stock
+from session.backends.gpu.card import Card
+from session.backends.gpu.convolution import Precision
+from session.backends.gpu.executable import GpuExecutable, stored
+from session.backends.gpu.launch import MOST_ELEMENTS, THREADS, Launch
+from session.backends.gpu.layouts import Bfloat16Images
+from session.backends.gpu.lookout import GpuLookout
+from session.backends.gpu.nccl import nccl_sum
+from session.backends.gpu.plans import converted
+from session.backends.gpu.sources import Module
+from session.backends.gpu.staging import Staging
+from session.backends.reference.backend import ReferenceBackend
+from session.compiler.layout import Array, ChannelsLast, Layout
+from session.compiler.program import Program
+from session.graph.op import Given, Shape, Term
+from session.graph.ops.update import SgdRule, UpdateRule
+
+#: The flat buffers hold whole cache lines, so the optimizer can always take the widest packs.
+_UPDATE = Module("update", width=4)
+_PLAIN, _MOMENTUM, _NESTEROV, _ADAM, _DECOUPLED_ADAM = range(5)
+_PRECISIONS = {
+    "float32": "float32",
+    "tf32": "float32 with TF32 products",
+    "bfloat16": "bfloat16 with float32 weights",
+}
+
+
+class GpuReferenceBackend(ReferenceBackend):
+    def __init__(self, card: Card, dtype: str) -> None:
+        super().__init__(dtype, card.xp)
+        self.card, self.device = card, f"{card} in {dtype}"
+
+    def active(self) -> AbstractContextManager[object]:
+        return self.card.active()
+
+
+class GpuBackend(Backend):
+    """Parameters, gradients and the optimizer's state are float32 at every `precision`."""
+
+    name = "gpu"
+    dtype = np.dtype(np.float32)
+    fuses = True
+    fuses_into_kernels = False
+    lookout: GpuLookout
+
+    def __init__(self, card: Card, precision: Precision, *, captures: bool = False) -> None:
+        self.card, self.precision, self._captures = card, precision, captures
+        self.device = f"{card} in {_PRECISIONS[precision]}"
+        self.activation_layout = Bfloat16Images() if precision == "bfloat16" else ChannelsLast()
+        self._staging = Staging(card)
+        self._stocks: WeakKeyDictionary[Stock, Array] = WeakKeyDictionary()
+        self.lookout = GpuLookout(card)
+
+    def active(self) -> AbstractContextManager[object]:
+        return self.card.active()
+
+    def filter_layout(self, shape: Shape, groups: int) -> Layout:
+        return ChannelsLast()
+
+    def zeros(self, size: int) -> Array:
+        return self.card.xp.zeros(size, np.float32)
+
+    def to_device(self, values: NDArray[Any]) -> Array:
+        return self.card.xp.asarray(np.asarray(values, np.float32, order="C"))
+
+    def to_host(self, values: Array) -> NDArray[Any]:
+        return np.asarray(values.get(order="C"))
+
+    def write_input(self, memory: Memory, term: Term, values: NDArray[Any] | Gather) -> None:
+        target = stored(memory, term)
+        bfloat16 = target.dtype != np.float32
+        if math.prod(term.shape) > MOST_ELEMENTS:
+            super().write_input(memory, term, values)
+        elif isinstance(values, Gather):
+            self._gather(target, term, values, bfloat16)
+        else:
+            with self._staging.sent(_name(term), values, np.float32) as sent:
+                converted("to_channels_last", target, sent, term.shape, bfloat16).bind(self.card)()
+
+    def _gather(self, target: Array, term: Term, batch: Gather, bfloat16: bool) -> None:
+        images = batch.stock.images
+        if batch.stock not in self._stocks:
+            self._stocks[batch.stock] = self.card.xp.asarray(np.ascontiguousarray(images))
+        sizes = {"size": math.prod(batch.shape)}
+        for axis, name in enumerate(("channels", "height", "width"), 1):
+            sizes |= {name: batch.shape[axis], f"stored_{name}": images.shape[axis]}
+        picks = np.column_stack([batch.samples, batch.rows, batch.columns])
+        colours = np.stack([batch.sources, batch.gains, batch.offsets])
+        with (
+            self._staging.sent((_name(term), "picks"), picks, np.int32) as picks,
+            self._staging.sent((_name(term), "colours"), colours, np.float32) as colours,
+        ):
+            arrays = {"images": self._stocks[batch.stock], "picks": picks, "colours": colours}
+            module = Module("layout", bfloat16)
+            launch = Launch.each(
+                sizes["size"], module, "gather_images", y=target, **arrays, **sizes
+            )
+            launch.bind(self.card)()
+
+    def prepare(self, program: Program) -> Executable:
+        # With bfloat16 images, dense layers are still float32, and they follow this setting too.
+        tf32 = self.precision != "float32"
+        return GpuExecutable(
+            program, self.card, self.lookout.halted, tf32=tf32, captures=self._captures
+        )
+
+    def norm(self, values: Array) -> float:
+        return math.sqrt(self._squares(values).get().sum())
+
+    def _squares(self, values: Array) -> Array:
+        partials = self.card.xp.empty(THREADS, np.float64)
+        arguments = {"partials": partials, "values": values, "size": values.size}
+        Launch(_UPDATE, "sum_squares", (THREADS,), (THREADS,), arguments).bind(self.card)()
+        return partials
+
+    def update_within(
+        self,
+        limit: float,
+        rule: UpdateRule,
+        weights: Array,
+        gradients: Array,
+        state: Sequence[Array],
+        stretches: Sequence[Stretch],
+        scale: float,
+    ) -> None:
+        if not stretches:
+            return
+        shrink = self.card.xp.empty(1, np.float32)
+        arguments = {"shrink": shrink, "partials": self._squares(gradients), "limit": limit / scale}
+        Launch.each(THREADS, _UPDATE, "shrink_to_norm", **arguments).bind(self.card)()
+        self.update(rule, weights, gradients, state, stretches, scale, shrink)
+
+    def update(
+        self,
+        rule: UpdateRule,
+        weights: Array,
+        gradients: Array,
+        state: Sequence[Array],
+        stretches: Sequence[Stretch],
+        scale: float,
+        shrink: Array | None = None,
+    ) -> None:
+        if not stretches:
+            return
+        arguments = _settings(rule) | dict(zip(("firsts", "seconds"), state, strict=False))
+        arguments |= {"weights": weights, "gradients": gradients, "halted": self.lookout.halted}
+        arguments |= {"scale": scale, "shrink": shrink, "count": len(stretches)}
+        table = np.array([(each.start, each.stop, each.lr, each.decay) for each in stretches])
+        size = gradients.size // _UPDATE.width
+        with self._staging.sent("stretches", table, np.float64) as sent:
+            launch = Launch.each(size, _UPDATE, "update", stretches=sent, size=size, **arguments)
+            launch.bind(self.card)()
+
+    def direct_sum(
+        self,
+        buffers: Sequence[tuple[Backend, Array]],
+        rank: int,
+        gather: Callable[[Any], list[Any]],
+    ) -> Callable[[], None] | None:
+        on_cards = [(each.card, flat) for each, flat in buffers if isinstance(each, GpuBackend)]
+        assert len(on_cards) == len(buffers)
+        return nccl_sum(on_cards, rank, gather)
+
+
+def _name(term: Term) -> object:
+    """What an input has in common with the same input at other batch sizes."""
+    assert isinstance(term.op, Given)
+    return term.op.source, term.op.name
+
+
+def _settings(rule: UpdateRule) -> dict[str, Any]:
+    if isinstance(rule, SgdRule):
+        kind = _NESTEROV if rule.nesterov else _MOMENTUM if rule.slots else _PLAIN
+        first, second, epsilon = rule.momentum, 0.0, 0.0
+    else:
+        kind = _DECOUPLED_ADAM if rule.decoupled else _ADAM
+        first, second, epsilon = rule.beta1, rule.beta2, rule.epsilon
+    return {
+        "rule": kind,
+        "clip": math.inf if rule.clip is None else rule.clip,
+        # In float32, 1 - 0.999 would keep only four digits.
+        "first_momentum": first,
+        "first_rest": 1 - first,
+        "second_momentum": second,
+        "second_rest": 1 - second,
+        "epsilon": epsilon,
+    }

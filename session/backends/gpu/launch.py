@@ -1,0 +1,66 @@
+"""The one way to launch our kernels. CuPy checks no argument, so this checks all of them."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from session.backends.gpu.card import Card
+from session.backends.gpu.sources import Module, Parameter
+
+#: The threads of a block, which is MOST_THREADS in the sources.
+THREADS = 256
+#: Kernels number elements in 32 bits.
+MOST_ELEMENTS = 2**31 - 1
+
+_NULL = np.uint64(0)
+
+
+def blocks(items: int, per_block: int) -> int:
+    return -(-items // per_block)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A kernel with its arguments by name. An array that is None or left out is a null pointer."""
+
+    module: Module
+    kernel: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    arguments: Mapping[str, Any]
+
+    @classmethod
+    def each(cls, items: int, module: Module, kernel: str, /, **arguments: Any) -> Self:
+        """With a thread for each of `items`."""
+        return cls(module, kernel, (blocks(items, THREADS),), (THREADS,), arguments)
+
+    def bind(self, card: Card, find: Callable[[Any], Any] = lambda x: x) -> Callable[[], None]:
+        """The call. `find` gives the array on the card that an argument stands for."""
+        parameters = self.module.kernels[self.kernel]
+        if unknown := self.arguments.keys() - {parameter.name for parameter in parameters}:
+            raise TypeError(f"{self.kernel} takes no {sorted(unknown)}")
+        values = tuple(self._value(parameter, card, find) for parameter in parameters)
+        function = card.function(self.module, self.kernel)
+        return functools.partial(function, self.grid, self.block, values)
+
+    def _value(self, parameter: Parameter, card: Card, find: Callable[[Any], Any]) -> Any:
+        if parameter.alignment is None:
+            return parameter.type(self.arguments[parameter.name])
+        if (given := self.arguments.get(parameter.name)) is None:
+            return _NULL
+        array = find(given)
+        if not (
+            isinstance(array, card.xp.ndarray)
+            and array.dtype == parameter.type
+            and array.flags.c_contiguous
+            and array.data.ptr % parameter.alignment == 0
+            and array.device.id == card.index
+        ):
+            raise TypeError(
+                f"{self.kernel}: {parameter.name} must be a contiguous array of "
+                f"{parameter.type.__name__} on gpu:{card.index}, aligned to {parameter.alignment}"
+            )
+        return array

@@ -1,0 +1,200 @@
+"""Runs each kernel on a card beside the reference on the host.
+
+Both start every instruction from the same bytes. So an error names its kernel, and no ReLU that
+rounding has tipped over can grow into a false alarm further on.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from session.backends.base import Backend, Executable, Memory, Stretch
+from session.backends.gather import Gather, Stock
+from session.backends.gpu.backend import GpuBackend
+from session.backends.reference.backend import ReferenceBackend
+from session.backends.reference.interpreter import interpret
+from session.compiler.compile import compile_program
+from session.compiler.parameters import ParameterTable
+from session.compiler.program import PHASES, Space
+from session.compiler.trace import Request
+from session.graph.op import Shape, Variable
+from session.graph.ops.activation import Relu
+from session.graph.ops.dropout import Dropout
+from session.graph.ops.linear import Conv, Dense
+from session.graph.ops.loss import SoftmaxOutput
+from session.graph.ops.norm import BatchNorm
+from session.graph.ops.pool import Pool
+from session.graph.ops.update import AdamRule, SgdRule
+from session.graph.symbol import Graph, Symbol, layer
+
+#: What was run, its error as a share of the largest expected value, and the share allowed.
+Finding = tuple[str, float, float]
+
+_EXACT = 1e-4
+#: In float32 cuDNN may pick Winograd or an FFT. TF32 keeps 11 bits of each factor, and bfloat16 8.
+_CUDNN_ERROR = {"float32": 1e-3, "tf32": 1e-2, "bfloat16": 2e-2}
+
+
+def _error(found: NDArray[Any], expected: NDArray[Any]) -> float:
+    largest = np.abs(expected).max(initial=1e-6, where=np.isfinite(expected))
+    with np.errstate(invalid="ignore"):
+        error = float(np.abs(found - expected).max(initial=0, where=found != expected) / largest)
+    return math.inf if math.isnan(error) else error
+
+
+class Step:
+    """A network's training step on a card, with seeded parameters, inputs and labels."""
+
+    def __init__(self, backend: GpuBackend, graph: Graph, inputs: Mapping[str, Shape]) -> None:
+        shapes, self._rng = graph.infer_shapes(inputs), np.random.default_rng(0)
+        table = ParameterTable(graph, shapes, (), backend)
+        given = tuple((name, shapes[name]) for name in dict.fromkeys(graph.inputs + graph.labels))
+        request = Request(given, tuple(node.name for node in graph.outputs), True, graph.inputs)
+        program = compile_program(graph, table, request, backend)
+        self.backend, self.executable = backend, backend.prepare(program)
+        sizes: dict[Space, int] = {
+            "parameters": table.size,
+            "gradients": table.trainable_size,
+            "arena": program.arena_size + self.executable.workspace,
+        }
+        host = Memory(program, {space: np.zeros(size, np.float32) for space, size in sizes.items()})
+        for name, slot in table.slots.items():
+            values = self._rng.standard_normal(slot.shape) / math.sqrt(math.prod(slot.shape[1:]))
+            if graph.parameters[name].role == "running_var":
+                values = 0.5 + np.abs(values)
+            slot.layout.write(
+                host.spaces["parameters"][slot.offset : slot.stop], slot.shape, values
+            )
+        for term in (*program.inputs.values(), *program.output_gradients.values()):
+            is_label = len(term.shape) == 1
+            draw = self._rng.integers(2, size=term.shape) if is_label else self.normal(term.shape)
+            host.write(term, draw)
+        if program.noise_key is not None:
+            host.write(program.noise_key, self._rng.integers(2**16, size=4))
+        self._start = host.spaces
+        self.memory = Memory(program, {space: backend.zeros(size) for space, size in sizes.items()})
+        self.executable.bind(self.memory)
+
+    def normal(self, shape: Shape) -> NDArray[np.float32]:
+        return self._rng.standard_normal(shape, np.float32)
+
+    def reset(self) -> None:
+        for space, flat in self.memory.spaces.items():
+            flat[...] = self.backend.to_device(self._start[space])
+
+    def on_host(self) -> Memory:
+        spaces = {space: self.backend.to_host(flat) for space, flat in self.memory.spaces.items()}
+        return Memory(self.memory.program, spaces)
+
+    def instructions(self) -> Iterator[Finding]:
+        precision, executable = self.backend.precision, self.executable
+        self.reset()
+        for instruction, kernel, call in zip(
+            self.memory.program.instructions,
+            executable.kernels,
+            executable.one_by_one(),
+            strict=True,
+        ):
+            interpret(np, instruction, expected := self.on_host())
+            call()
+            found, is_rough = self.on_host(), kernel.startswith("cudnn") or precision == "bfloat16"
+            for term in instruction.writes():
+                error = _error(found.read(term), expected.read(term))
+                allowed = _CUDNN_ERROR[precision] if is_rough else _EXACT
+                yield f"{kernel} in {instruction.layer}", error, allowed
+
+
+def _network() -> Graph:
+    """It uses every kernel, on channels that fill whole packs and on some that do not."""
+    x, y = Symbol(Variable(), name="x"), Symbol(Variable(), name="y")
+
+    def unit(x: Symbol, filters: int, stride: int = 1, groups: int = 1) -> Symbol:
+        conv = Conv(filters, (3, 3), (stride, stride), (1, 1), groups=groups, bias=False)
+        return layer(BatchNorm(), layer(conv, x))
+
+    x = layer(Pool("max", (3, 3), (2, 2), (1, 1)), layer(Relu(), unit(x, 16)))
+    x = layer(Dropout(0.25), layer(Relu(), x + unit(x, 16, groups=4)))
+    x = layer(Pool("avg", (2, 2), (2, 2)), layer(Relu(), unit(x, 6, stride=2)))
+    return Graph.of(layer(SoftmaxOutput(smoothing=0.1), layer(Dense(5), x), y))
+
+
+def findings(backend: GpuBackend) -> Iterator[Finding]:
+    """Call it while `backend` is active."""
+    step = Step(backend, _network(), {"x": (6, 3, 16, 16)})
+    yield from step.instructions()
+    yield from _whole_steps(step, step.executable)
+    yield from _counts(step)
+    yield from _inputs(step)
+    yield from _updates(step)
+
+
+def _whole_steps(step: Step, executable: Executable) -> Iterator[Finding]:
+    """The same without a pause between kernels. Where they are captured, the last two replay."""
+    (output,) = step.memory.program.outputs
+    expected = step.on_host()
+    for _ in range(3):
+        step.reset()
+        for phase in PHASES:
+            executable.run(phase)
+    found, allowed = step.on_host(), _CUDNN_ERROR[step.backend.precision]
+    yield "a whole step's outputs", _error(found.read(output), expected.read(output)), allowed
+    for space in ("parameters", "gradients"):
+        yield (
+            f"a whole step's {space}",
+            _error(found.spaces[space], expected.spaces[space]),
+            allowed,
+        )
+
+
+def _counts(step: Step) -> Iterator[Finding]:
+    memory, host, lookout = step.memory, step.on_host(), step.backend.lookout
+    (output,), labels = memory.program.outputs, memory.program.inputs["y"]
+    scores, ids = host.read(output), host.read(labels).astype(np.intp)
+    counting = lookout.start_counting(SoftmaxOutput(), output.shape[1], confusion=True)
+    counting.add(memory, output, ids)
+    counts = counting.read(wait=True)
+    confusion = np.zeros_like(counts.confusion)
+    np.add.at(confusion, (ids, scores.argmax(axis=1)), 1)
+    surprise = -np.log(scores[np.arange(len(ids)), ids]).sum()
+    yield "count_classes", _error(counts.confusion, confusion), 0
+    yield "count_classes", _error(np.array(counts.surprise), surprise), _EXACT
+    lookout.require_finite(memory, output, 1)
+    memory.flat(output)[-1:].fill(math.nan)
+    lookout.require_finite(memory, output, 2)
+    yield "halt_unless_finite", lookout.take_alarm(wait=True) != 2, 0
+
+
+def _inputs(step: Step) -> Iterator[Finding]:
+    term = step.memory.program.inputs["x"]
+    samples, channels, height, width = term.shape
+    rng = np.random.default_rng(0)
+    batch = Gather(
+        Stock(rng.integers(256, size=(9, channels, 7, 8), dtype=np.uint8)),
+        samples=rng.integers(9, size=samples),
+        rows=rng.integers(-1, 7, (samples, height)),
+        columns=rng.integers(-1, 8, (samples, width)),
+        sources=rng.permutation(channels),
+        gains=step.normal((channels,)),
+        offsets=step.normal((channels,)),
+    )
+    allowed = 1e-2 if step.backend.precision == "bfloat16" else _EXACT
+    for name, values in (("gather_images", batch), ("an input's copy", step.normal(term.shape))):
+        step.backend.write_input(step.memory, term, values)
+        yield name, _error(step.on_host().read(term), np.asarray(values)), allowed
+
+
+def _updates(step: Step) -> Iterator[Finding]:
+    stretches = [Stretch(0, 1600, 0.1, 0.01), Stretch(1600, 4000, 0.02, 0.0)]
+    start = [*step.normal((3, 4000)), 1 + step.normal((4000,)) ** 2]
+    for rule in (SgdRule(0.9, nesterov=True, clip=0.1), AdamRule(), AdamRule(decoupled=True)):
+        moves = []
+        backend: Backend
+        for backend in (step.backend, ReferenceBackend()):
+            weights, gradients, *state = (backend.to_device(values.copy()) for values in start)
+            del state[len(rule.slots) :]
+            backend.update_within(9.0, rule, weights, gradients, state, stretches, 0.5)
+            moves.append(backend.to_host(weights) - start[0])
+        yield f"update by {rule}", _error(*moves), _EXACT

@@ -1,0 +1,74 @@
+"""Lets a card train only once its kernels have matched the reference, and keeps the verdict."""
+
+import hashlib
+import logging
+import os
+from pathlib import Path
+
+import platformdirs
+
+from session.backends.gpu.backend import GpuBackend
+from session.backends.gpu.card import Card
+from session.backends.gpu.convolution import Precision
+from session.backends.gpu.trial import findings
+from session.errors import DeviceError
+
+_log = logging.getLogger("session.backends")
+_PASSED, _FAILED = "passed", "failed: "
+
+#: For a process that cannot write to its cache folder.
+_unstored: dict[Path, str] = {}
+
+
+def require_sound(card: Card, precision: Precision, captures: bool) -> None:
+    path = _verdict_file(card, precision, captures)
+    if (verdict := _recalled(path)) is None:
+        _log.info("Checking the kernels on %s against the reference. This happens once.", card)
+        verdict = _judged(GpuBackend(card, precision, captures=captures))
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(verdict + "\n", encoding="utf-8")
+        except OSError as error:
+            _unstored[path] = verdict
+            _log.warning(
+                "The check's verdict cannot be kept (%s), so each run repeats it. Set "
+                "FEI_CACHE_DIR to a folder that can be written.",
+                error,
+            )
+    if verdict != _PASSED:
+        raise DeviceError(
+            f"{card} gave wrong numbers in {precision}, so it is not used: "
+            f"{verdict.removeprefix(_FAILED)}. Please report this. A new driver, CuPy or cuDNN is "
+            f"checked anew; to check this one again, delete {path}."
+        )
+
+
+def _verdict_file(card: Card, precision: Precision, captures: bool) -> Path:
+    """Named by all that could change the verdict."""
+    runtime = card.xp.cuda.runtime
+    versions = (card.xp.__version__, runtime.driverGetVersion(), runtime.runtimeGetVersion())
+    settings = (card.name, card.capability, versions, card.convolver.version, precision, captures)
+    digest = hashlib.sha256(repr(settings).encode())
+    package = Path(__file__).parent
+    for source in sorted([*package.glob("*.py"), *package.glob("kernels/*.cu*")]):
+        digest.update(source.read_bytes())
+    cache = os.environ.get("FEI_CACHE_DIR") or platformdirs.user_cache_dir("fei-session")
+    return Path(cache) / "gpu" / f"{digest.hexdigest()[:16]}.txt"
+
+
+def _recalled(path: Path) -> str | None:
+    try:
+        text = path.read_text(encoding="utf-8")
+    except (OSError, ValueError):
+        return _unstored.get(path)
+    # Another rank may be halfway through writing it.
+    is_whole = text == _PASSED + "\n" or (text.startswith(_FAILED) and text.endswith("\n"))
+    return text.removesuffix("\n") if is_whole else None
+
+
+def _judged(backend: GpuBackend) -> str:
+    with backend.active():
+        for what, error, allowed in findings(backend):
+            if error > allowed:
+                return f"{_FAILED}{what} is off by {error:.2g}, where {allowed:g} is allowed"
+    return _PASSED
