@@ -21,12 +21,12 @@ _THUMBNAIL_SIDE = 160
 def confusion_matrix(val: Dataset, best: Validation) -> Markup:
     """Counts by true class and guess. Of many classes, those most often mixed up."""
     labels, guesses, count = val.labels, best.guesses, len(val.classes)
-    shown = list(range(count))
+    shown = np.union1d(labels, guesses)
     caption = "Rows are true classes, and columns guesses."
-    if count > MOST_IN_MATRIX:
+    if len(shown) > MOST_IN_MATRIX:
         wrong = labels != guesses
         mixups = np.bincount(np.concatenate([labels[wrong], guesses[wrong]]), minlength=count)
-        shown = sorted(np.argsort(-mixups, kind="stable")[:MOST_IN_MATRIX].tolist())
+        shown = np.sort(shown[np.argsort(-mixups[shown], kind="stable")[:MOST_IN_MATRIX]])
         caption += f" These are the {MOST_IN_MATRIX} of {count:,} classes with the most mistakes."
     pairs = Counter(zip(labels.tolist(), guesses.tolist(), strict=True))
     sizes = np.bincount(labels, minlength=count)

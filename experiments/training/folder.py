@@ -85,6 +85,9 @@ class RunFolder:
                 self.require_no_run()
                 is_new = True
                 self.write_settings(experiment)
+            for result in self.results:  # what a process left that was killed during a save
+                for unfinished in self.path.glob(f".{result.name}*.tmp"):
+                    unfinished.unlink()
             yield
         finally:
             is_barren = is_new and not any(path.exists() for path in self.results)

@@ -149,7 +149,7 @@ def _rehearse(experiment: Experiment, model: str | None, weights: Pretrained | N
     graph = Graph.of(network.logits)
     fixed_by(experiment.freeze or (), graph)
     rate_scales(experiment.lr_scale or {}, graph, network.head)
-    preprocessing = with_overrides(network.preprocessing or Preprocessing(1), experiment)
+    preprocessing = with_overrides(network.preprocessing or Preprocessing((1, 1)), experiment)
     if experiment.image_size:
         check_size(network, preprocessing)
 

@@ -65,7 +65,9 @@ def test_a_signal_leaves_a_run_that_resumes_exactly(trained, pictures, after_bat
 
 def test_resuming_a_finished_run_trains_no_more(trained):
     shutil.copytree(trained, "run")
+    Path("run/.last.params.0123abcd.tmp").touch()
     succeeds("finetune", "--resume", "--out", "run", "--save", "final.params")
+    assert not list(Path("run").glob(".*"))
     assert metrics_of(Path("run")) == metrics_of(trained)
     assert not changed(trained / "last.params", "final.params")
 
