@@ -1,8 +1,10 @@
 """A training run, as one value."""
 
+import os
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeFloat,
@@ -15,11 +17,22 @@ from pydantic import (
 from experiments.settings.flags import flag
 from experiments.settings.model import Context, Location, ModelSettings, OneOrMore, Source
 
-Preset = Literal["cifar10", "finetune"]
+Preset = Literal["cifar10", "finetune", "mnist"]
 Augmentation = Literal["none", "flip", "shift", "crop", "photo"]
 OptimizerName = Literal["sgd", "adam", "adamw"]
 ScheduleName = Literal["linear", "cosine", "constant", "fei"]
 Score = Literal["val_acc", "val_f1", "val_ce"]
+KvStore = Literal["local", "device", "nccl", "dist_sync", "dist_device_sync"]
+
+
+def _in_step(store: Any) -> Any:
+    if isinstance(store, str) and "async" in store:
+        raise ValueError("updates that do not wait for every rank are not offered. Use dist_sync")
+    return store
+
+
+def _from_root(prefix: str) -> str:
+    return os.path.join(os.getcwd(), prefix)  # noqa: PTH109, PTH118 (Path drops a last slash)
 
 
 def _by_rule(value: Any) -> Any:
@@ -38,6 +51,11 @@ _Share = Annotated[float, Field(gt=0, lt=1)]
 _Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 _DATA, _RECIPE, _RUN = "data", "training (chosen to suit the case unless given)", "the run"
+MXNET_SECTION = "as in MXNet's example"
+
+
+def _mnist_flag(description: str, metavar: str) -> Any:
+    return flag(None, description, metavar, section=MXNET_SECTION, command="mnist")
 
 
 class Experiment(ModelSettings):
@@ -131,6 +149,30 @@ class Experiment(ModelSettings):
     resume: bool = flag(False, "go on with the run in --out; --epochs may grow", section=_RUN)
     dry_run: bool = flag(False, "print the plan, and neither train nor write", section=_RUN)
 
+    dataset: Literal["auto", "mnist", "fashion-mnist"] | None = flag(
+        None,
+        "mnist or fashion-mnist, to download into an empty folder (default: by its name)",
+        "NAME",
+        section=_DATA,
+        command="mnist",
+    )
+    lr_factor: Annotated[float, Field(gt=0, le=1)] | None = _mnist_flag(
+        "multiplies the rate after every --lr-factor-epoch epochs (default: 1)", "F"
+    )
+    lr_factor_epoch: PositiveFloat | None = _mnist_flag("may be a fraction (default: 1)", "E")
+    num_examples: PositiveInt | None = _mnist_flag(
+        "the samples that --lr-factor-epoch takes for an epoch (default: the training set's)", "N"
+    )
+    model_prefix: Annotated[Source, AfterValidator(_from_root)] | None = _mnist_flag(
+        "write P-0-symbol.json, and P-0-0001.params and so on after each epoch", "P"
+    )
+    load_epoch: NonNegativeInt | None = _mnist_flag("go on from that epoch of --model-prefix", "N")
+    kv_store: Annotated[KvStore, BeforeValidator(_in_step)] | None = _mnist_flag(
+        "local (the default) or device; with dist_sync or dist_device_sync, --batch-size is that "
+        "of each rank",
+        "KIND",
+    )
+
     @model_validator(mode="after")
     def _check_agreement(self) -> Self:
         if self.epochs and self.head_epochs > self.epochs:
@@ -139,6 +181,12 @@ class Experiment(ModelSettings):
             )
         if self.resume and self.out is None:
             raise ValueError("--resume needs --out, the folder of the run to go on with")
+        if self.load_epoch is not None and self.model_prefix is None:
+            raise ValueError("--load-epoch needs --model-prefix, which names the checkpoints")
+        if self.load_epoch is not None and self.pretrained:
+            raise ValueError("--load-epoch and -p both name weights to start from. Give one")
+        if self.lr_factor not in (None, 1) and self.schedule not in (None, "constant"):
+            raise ValueError(f"--lr-factor replaces --schedule {self.schedule}. Give one")
         return self
 
 
@@ -147,6 +195,11 @@ class ExperimentFlags(Experiment):
         None, "a TOML file of settings, which flags override", "FILE", section=_RUN
     )
 
+    @classmethod
+    def settings_of(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """The flags that were given, under the names of the settings."""
+        return given
+
 
 # These say what to do with an experiment this once. Were they stored, a rerun would overwrite it.
-UNSTORED = frozenset({"out", "save", "resume", "dry_run"})
+UNSTORED = frozenset({"out", "save", "resume", "dry_run", "dataset"})

@@ -23,7 +23,8 @@ _Kind = TypeVar("_Kind", bound=Settings)
 def flag(default: Any, description: str, metavar: str | None = None, **argument: Any) -> Any:
     """A field that is a flag too. Without a `metavar` it is a switch.
 
-    `argument` may hold a `short` name, a `section` of the help, `positional=True` and `nargs`.
+    `argument` may hold a `short` name, a `section` of the help, `positional=True`, `nargs`, and
+    the one `command` that has the flag.
     """
     shape: dict[str, Any] = {"metavar": metavar, **argument}
     return Field(default, description=description, json_schema_extra=shape)
@@ -50,6 +51,8 @@ def make_parser(kind: type[Settings], command: str, description: str | None) -> 
         if not isinstance(field.json_schema_extra, dict):
             return
         argument: dict[str, Any] = {**field.json_schema_extra, "help": field.description}
+        if argument.pop("command", command) != command:
+            return
         if (section := argument.pop("section", "")) not in sections:
             sections[section] = parser.add_argument_group(section)
         if argument["metavar"] is None:

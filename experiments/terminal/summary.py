@@ -17,6 +17,7 @@ from experiments.terminal.text import (
 )
 from experiments.training.folder import RunFolder
 from experiments.training.job import Job
+from experiments.training.mxnet_example import FallingRate
 from experiments.training.optimizers import FEI_STEPS
 from experiments.training.recording import Recorder
 from session.callbacks import improves
@@ -96,7 +97,10 @@ def _training(job: Job) -> Iterator[str]:
     yield counted(recipe.epochs, "epoch") + head_first
     times = f" x {experiment.accumulate}" if experiment.accumulate > 1 else ""
     yield f"batch {recipe.batch_size}{times}"
-    yield f"{recipe.optimizer} at {recipe.lr:g} ({recipe.schedule})"
+    course: str = recipe.schedule
+    if isinstance(rate := job.optimizer.lr, FallingRate):
+        course = f"x {rate.schedule.factor:g} every {counted(rate.schedule.step, 'update')}"
+    yield f"{recipe.optimizer} at {recipe.lr:g} ({course})"
     yield f"augment {recipe.augment}"
 
 

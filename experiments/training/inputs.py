@@ -4,6 +4,7 @@ from statistics import median_low
 
 from experiments.models import with_overrides
 from experiments.settings.experiment import Experiment
+from experiments.training.mxnet_example import follows_example
 from session.data import Dataset, Preprocessing
 from zoo.pretrained import Assembly
 
@@ -28,6 +29,8 @@ def choose_preprocessing(
     if base is None:
         channels = train.channels or 3
         mean, std = _COLOUR if channels == 3 else _GREY
+        if follows_example(experiment):
+            mean, std = (0.0,), (1.0,)
         base = Preprocessing(_size(network), channels=channels, mean=mean, std=std)
     if experiment.recipe == "fei":
         base = Preprocessing(train.image_size or base.size, channels=base.channels, raw_pixels=True)

@@ -1,14 +1,17 @@
 """An experiment made ready to run: its session, loaders and optimizer."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from experiments.models import check_size, contexts, input_shape, notes_that_hold
 from experiments.settings.experiment import Experiment
+from experiments.training import mxnet_example
 from experiments.training.first_values import feis_initializers, usual_initializers
 from experiments.training.inputs import choose_preprocessing
+from experiments.training.mxnet_checkpoints import restore_momentum
 from experiments.training.optimizers import make_optimizer
 from experiments.training.recipes import Recipe, Start, choose_recipe
 from experiments.training.sources import Sources, fixed_by
@@ -50,16 +53,21 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
     """Compiles nothing. A checkpoint is left for `fit` to load."""
     experiment, network, splits = sources.experiment, sources.network, sources.splits
     is_feis = experiment.recipe == "fei"
-    keeps_head = network.head_kept and not (is_feis and experiment.epochs != 0)
+    keeps_head = network.head_kept and not (
+        is_feis and experiment.pretrained and experiment.epochs != 0
+    )
     start = Start.SAME_CLASSES if keeps_head else Start.NEW_CLASSES
     start = start if sources.weights else Start.SCRATCH
-    recipe = choose_recipe(experiment, start, splits.train)
+    chosen = choose_recipe(experiment, start, splits.train)
+    recipe = replace(chosen, batch_size=mxnet_example.global_batch(experiment, chosen.batch_size))
     preprocessing = choose_preprocessing(experiment, network, splits.train, start.value.least_side)
     check_size(network, preprocessing)
 
     graph = Graph.of(_with_loss(network.logits, recipe, experiment, splits.train))
     (label,) = graph.labels
     rules = feis_initializers(graph) if is_feis else usual_initializers(graph, network.head)
+    if mxnet_example.follows_example(experiment):
+        rules = mxnet_example.initializers(graph)
     config = Config(
         data={network.input_name: (recipe.batch_size, *input_shape(preprocessing))},
         labels=(label,),
@@ -69,10 +77,12 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
         seed=experiment.seed,
     )
     session = Session(graph.outputs, config)
-    loaded = None
+    loaded, notes = None, splits.notes
     if sources.weights and not has_checkpoint:
         skip = () if keeps_head else network.head
         loaded = load_arrays(session, network.arrays, skip=skip, source=sources.weights)
+        if experiment.load_epoch is not None and recipe.epochs:
+            notes += restore_momentum(session, Path(sources.weights))
     session.info = ModelInfo(
         network.name,
         input_shape=input_shape(preprocessing),
@@ -94,17 +104,27 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
     val = Loader(val_set, recipe.batch_size, transforms=preprocessing.transforms(), names=names)
     updates = math.ceil(len(train) / experiment.accumulate)
     return Job(
-        experiment=_resolved(experiment, recipe, preprocessing),
+        experiment=_resolved(experiment, chosen, preprocessing),
         recipe=recipe,
         network=network,
         preprocessing=preprocessing,
         session=session,
         graph=graph,
-        optimizer=make_optimizer(recipe, graph, network.head, updates, experiment.head_epochs),
+        optimizer=make_optimizer(
+            recipe,
+            graph,
+            network.head,
+            updates,
+            experiment.head_epochs,
+            falling=mxnet_example.falling_rate(
+                experiment, recipe.lr, recipe.batch_size, len(train_set)
+            ),
+            nesterov=not mxnet_example.follows_example(experiment),
+        ),
         train=train,
         val=val,
         loaded=loaded,
-        notes=(*splits.notes, *(() if has_checkpoint else notes_that_hold(network, experiment))),
+        notes=(*notes, *(() if has_checkpoint else notes_that_hold(network, experiment))),
     )
 
 

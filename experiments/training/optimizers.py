@@ -14,8 +14,16 @@ _WARMUP_SHARE = 0.25
 
 
 def make_optimizer(
-    recipe: Recipe, graph: Graph, head: Collection[str], updates_an_epoch: int, head_epochs: int
+    recipe: Recipe,
+    graph: Graph,
+    head: Collection[str],
+    updates_an_epoch: int,
+    head_epochs: int,
+    *,
+    falling: schedules.Schedule | None = None,
+    nesterov: bool = True,
 ) -> optim.Optimizer:
+    """`falling` takes the place of the recipe's schedule."""
     head_updates = head_epochs * updates_an_epoch
     schedule = _schedule(recipe, head_updates, recipe.epochs * updates_an_epoch - head_updates)
     scales = rate_scales(recipe.lr_scale, graph, head)
@@ -25,13 +33,13 @@ def make_optimizer(
         if not use.is_statistic
     }
     shared = {
-        "lr": schedule,
+        "lr": falling or schedule,
         "weight_decay": recipe.weight_decay,
         "clip_norm": recipe.clip_norm or None,
         "groups": groups,
     }
     if recipe.optimizer == "sgd":
-        momentum = {"momentum": recipe.momentum, "nesterov": recipe.momentum > 0}
+        momentum = {"momentum": recipe.momentum, "nesterov": nesterov and recipe.momentum > 0}
         return optim.SGD.model_validate(shared | momentum)
     kind = optim.Adam if recipe.optimizer == "adam" else optim.AdamW
     return kind.model_validate(shared | {"beta1": recipe.momentum})

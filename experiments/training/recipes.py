@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from enum import Enum
 
 from experiments.settings.experiment import Augmentation, Experiment, OptimizerName, ScheduleName
+from experiments.training import mxnet_example
 from experiments.training.inputs import is_thumbnails
 from session.data import Dataset
 
@@ -64,6 +65,10 @@ def choose_recipe(experiment: Experiment, start: Start, train: Dataset) -> Recip
     defaults = _usual(experiment, start.value, train)
     if experiment.recipe == "fei":
         defaults = _feis(experiment, defaults)
+    elif mxnet_example.follows_example(experiment):
+        defaults = _mxnets(experiment, defaults)
+    if experiment.lr_factor not in (None, 1):
+        defaults = replace(defaults, schedule="constant")
     given = {field.name: getattr(experiment, field.name) for field in fields(Recipe)}
     return replace(defaults, **{name: value for name, value in given.items() if value is not None})
 
@@ -103,6 +108,23 @@ def _feis(experiment: Experiment, usual: Recipe) -> Recipe:
         schedule="fei",
         momentum=0.0 if is_sgd else usual.momentum,
         weight_decay=0.0,
+        clip_norm=0.0,
+        label_smoothing=0.0,
+        augment="none",
+    )
+
+
+def _mxnets(experiment: Experiment, usual: Recipe) -> Recipe:
+    is_sgd = experiment.optimizer in (None, "sgd")
+    return replace(
+        usual,
+        epochs=experiment.head_epochs + mxnet_example.EPOCHS,
+        batch_size=mxnet_example.BATCH_SIZE,
+        optimizer="sgd",
+        lr=mxnet_example.RATE if is_sgd else mxnet_example.ADAM_RATE,
+        schedule="constant",
+        momentum=mxnet_example.MOMENTUM,
+        weight_decay=mxnet_example.WEIGHT_DECAY,
         clip_norm=0.0,
         label_smoothing=0.0,
         augment="none",

@@ -53,6 +53,7 @@ class Recorder(Callback):
         self._folder = folder
         self._unwritten = experiment if experiment.resume else None
         self._val = val
+        self._first_epoch = (experiment.load_epoch or 0) if experiment.epochs else 0
         self._fingerprint = [
             [len(loader.dataset), zlib.crc32(loader.dataset.labels.tobytes())]
             for loader in (train, val)
@@ -61,10 +62,10 @@ class Recorder(Callback):
         self._clock = time.monotonic()
 
     def evaluate_start(self, session: Session) -> dict[str, float]:
-        """Scores the weights as they were loaded, as epoch 0."""
+        """Scores the weights as they were loaded, as the epoch before the first."""
         self._clock = time.monotonic()
         results = evaluate(session, self._val, self.metric, prefix="val")
-        self.start = _kept({"epoch": 0, **results}) | {"seconds": self._lap()}
+        self.start = _kept({"epoch": self._first_epoch, **results}) | {"seconds": self._lap()}
         return self.start
 
     def keep_start(self, session: Session) -> None:

@@ -15,6 +15,7 @@ from experiments.terminal.screen import Screen
 from experiments.terminal.summary import show_job, show_outcome
 from experiments.training.folder import RunFolder, check_writable, copy_file, new_folder
 from experiments.training.job import Job, prepare
+from experiments.training.mxnet_checkpoints import MxnetCheckpoints, symbol_file
 from experiments.training.recording import Recorder, is_sound
 from experiments.training.resuming import resumed
 from experiments.training.sources import gather
@@ -83,6 +84,8 @@ def _check_outputs(experiment: Experiment, folder: RunFolder | None) -> None:
                 f"--save writes a .params file, not {save.suffix}. Convert that afterwards with "
                 "python -m experiments.export."
             )
+    if experiment.model_prefix and experiment.epochs != 0:
+        check_writable("--model-prefix", symbol_file(experiment.model_prefix))
     if experiment.tensorboard:
         require_tensorboard()
 
@@ -123,6 +126,8 @@ def _train(
     if experiment.head_epochs:
         body, fixed = zoo.freeze(job.graph, "body"), job.session.config.fixed_params
         callbacks.append(HeadFirst(experiment.head_epochs, body, fixed))
+    if experiment.model_prefix:
+        callbacks.append(MxnetCheckpoints(experiment.model_prefix, job.graph, job.network.name))
     if experiment.patience:
         callbacks.append(EarlyStopping(experiment.best_by, patience=experiment.patience))
     with ExitStack() as stack:
@@ -135,6 +140,7 @@ def _train(
             job.val,
             optimizer=job.optimizer,
             epochs=job.recipe.epochs,
+            begin_epoch=experiment.load_epoch or 0,
             metric=recorder.metric,
             callbacks=callbacks,
             checkpoint=folder.checkpoint,

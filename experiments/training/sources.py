@@ -7,6 +7,8 @@ import zoo
 from experiments.models import check_context, check_size, with_overrides
 from experiments.settings.experiment import Experiment
 from experiments.terminal.screen import Screen
+from experiments.training import mxnet_example
+from experiments.training.mxnet_checkpoints import weights_to_load
 from experiments.training.optimizers import rate_scales
 from session.data import Preprocessing
 from session.data.cifar10 import default_source, find_source
@@ -43,13 +45,17 @@ class Sources:
 
 def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> Sources:
     """With a `checkpoint` the network comes from there, and the starting weights are not needed."""
+    experiment = mxnet_example.with_defaults(experiment)
     model = None if checkpoint else _model(experiment)
     source = str(checkpoint) if checkpoint else _starting_weights(experiment)
     data = experiment.data or _data_on_disk(experiment)
     check_context(experiment.context)
 
     weights = open_weights(source) if source and Path(source).exists() else None
-    needs_hub, needs_data = bool(source and not weights), data is None or "://" in data
+    if weights and experiment.load_epoch is not None and not checkpoint:
+        model = model or weights.name  # for the zoo's names, as the run that wrote them had
+    needs_hub, needs_idx = bool(source and not weights), mxnet_example.may_download(experiment)
+    needs_data = needs_idx or data is None or "://" in data
     splits = None if data is None or needs_data else _read(experiment, data, screen)
     if (needs_hub or needs_data) and (weights or model):
         _rehearse(experiment, model, weights)
@@ -61,15 +67,27 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
     if data is None:
         with screen.busy("Fetching CIFAR-10"):
             data = str(default_source(DATA_FOLDER))
+    if needs_idx:
+        with screen.busy("Fetching the data"):
+            mxnet_example.provide_data(experiment)
     splits = splits or _read(experiment, data, screen)
 
     splits = _in_the_weights_order(splits, weights, experiment)
     train = splits.train
     network = assemble(model, weights, classes=train.classes, named_classes=train.named_classes)
-    if checkpoint and weights and not (network.head_kept and network.classes == weights.classes):
+    if (
+        checkpoint
+        and weights
+        and not (network.head_kept and weights.classes in ((), network.classes))
+    ):
         raise ConfigError(
             f"--resume: the data has changed since the run began with the classes "
             f"{some_of(weights.classes)}. Put it back, or start a new run with -p {checkpoint}."
+        )
+    if experiment.load_epoch is not None and not network.head_kept:
+        raise ConfigError(
+            f"--load-epoch: {source} is for other classes than the data's. To fine-tune it, give "
+            "it with -p."
         )
     is_file = bool(model) and str(model).lower() not in zoo.names()
     exact = {
@@ -78,7 +96,7 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
     }
     if not checkpoint:
         exact["model"] = located(str(model)) if is_file else network.name or model
-        exact["pretrained"] = source and located(source)
+        exact["pretrained"] = experiment.pretrained and located(str(source))
     return Sources(experiment.model_copy(update=exact), splits, network, source)
 
 
@@ -112,8 +130,10 @@ def fixed_by(rules: tuple[str, ...], graph: Graph) -> tuple[str, ...]:
 def _model(experiment: Experiment) -> str | None:
     if experiment.model:
         check_model(experiment.model)
-    if experiment.model or experiment.pretrained:
+    if experiment.model or experiment.pretrained or experiment.load_epoch is not None:
         return experiment.model
+    if experiment.preset == "mnist":
+        return mxnet_example.NETWORK
     if experiment.preset == "cifar10":
         return "resnet" if experiment.recipe == "fei" else "resnet20"
     raise ConfigError(
@@ -123,6 +143,8 @@ def _model(experiment: Experiment) -> str | None:
 
 
 def _starting_weights(experiment: Experiment) -> str | None:
+    if experiment.load_epoch is not None:
+        return str(weights_to_load(experiment))
     if experiment.pretrained is None:
         return None
     try:

@@ -14,6 +14,7 @@ def _elsewhere(tmp_path, monkeypatch):
         raise AssertionError(f"a download began: {arguments}")
 
     monkeypatch.setattr("session.data.cifar10.download", refuse)
+    monkeypatch.setattr("session.data.mnist.download", refuse)
     monkeypatch.setattr("zoo.hub.download", refuse)
 
 

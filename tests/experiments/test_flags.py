@@ -23,6 +23,8 @@ TRAINING = f"""{MODEL} -p --pretrained --freeze --data --limit --val-fraction --
 FLAGS = {
     "cifar10": TRAINING,
     "finetune": TRAINING,
+    "mnist": f"""{TRAINING} --network --data-dir --gpus --num-examples --model-prefix --num-epochs
+        --load-epoch --kv-store --lr-factor --lr-factor-epoch --dataset""",
     "predict": f"{MODEL} --out --top --embeddings --skip-bad --batch-size --context",
     "export": f"{MODEL} --out",
     "compare": "-h --help",

@@ -1,0 +1,21 @@
+"""Trains a network on MNIST or Fashion-MNIST, with the flags and settings of MXNet's example.
+
+    python -m experiments.mnist --network lenet
+    python -m experiments.mnist --dataset fashion-mnist --model-prefix models/mlp
+
+The defaults are mlp, 10 epochs at a batch of 128, and SGD at 0.1 with momentum 0.9, on the CPU.
+Without --data-dir it looks in mnist/, and downloads the set if it is not there.
+"""
+
+from collections.abc import Sequence
+
+from experiments.settings.mnist import MnistFlags
+from experiments.training.command import train_from_flags
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return train_from_flags("mnist", __doc__, argv, MnistFlags)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
