@@ -15,8 +15,7 @@ def exit_status(work: Callable[[], object]) -> int:
     """Does the work. What a user can cause ends in a message; only our own bugs in a traceback."""
     from session.errors import SessionError  # slow to import, so only once the flags are read
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # for names that its encoding lacks
+    tolerate_any_name()
     try:
         work()
         sys.stdout.flush()
@@ -30,12 +29,23 @@ def exit_status(work: Callable[[], object]) -> int:
     except MemoryError:
         return _fail("Out of memory. Lower --batch-size or --image-size.")
     except KeyboardInterrupt:
-        sys.stderr.write("Interrupted.\n")
-        return INTERRUPTED
+        return _report("Interrupted.", INTERRUPTED)
     return 0
+
+
+def tolerate_any_name() -> None:
+    """Lets standard output show, escaped, the letters that its encoding lacks."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _fail(message: str) -> int:
     lines = "\n".join(map(printable, message.split("\n")))
-    sys.stderr.write(f"error: {lines}\n")
-    return USER_MISTAKE
+    return _report(f"error: {lines}", USER_MISTAKE)
+
+
+def _report(message: str, status: int) -> int:
+    from session.parallel.job import report_failure
+
+    report_failure(message, status)
+    return status

@@ -48,6 +48,7 @@ _Rules = Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)]
 _Factors = Annotated[dict[str, NonNegativeFloat], BeforeValidator(_by_rule)]
 _BelowOne = Annotated[float, Field(ge=0, lt=1)]
 _Share = Annotated[float, Field(gt=0, lt=1)]
+_Processes = Annotated[int, Field(ge=1, le=1024)]
 _Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 _DATA, _RECIPE, _RUN = "data", "training (chosen to suit the case unless given)", "the run"
@@ -140,7 +141,8 @@ class Experiment(ModelSettings):
     )
 
     seed: _Seed = flag(0, "decides first weights, order and augmentation", "N", section=_RUN)
-    context: Context = flag("auto", "the device", "DEVICE", section=_RUN)
+    context: Context = flag("auto", "the device, or a list: gpu:0,gpu:1", "DEVICE", section=_RUN)
+    processes: _Processes = flag(1, "MPI ranks to start, which share each batch", "N", section=_RUN)
     out: Location | None = flag(
         None, "the run folder (default: a new one under runs/)", "DIR", section=_RUN
     )

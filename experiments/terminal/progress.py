@@ -16,6 +16,7 @@ from experiments.terminal.screen import Screen
 from experiments.terminal.text import duration, result_text
 from experiments.training.recording import Recorder
 from session.callbacks import Callback, Progress
+from session.parallel import ranks
 
 # Each result's heading and width. With the mark of the best epoch they fill 80 columns.
 _COLUMNS = {
@@ -111,6 +112,7 @@ class ProgressDisplay(Callback):
 
     def _draw(self) -> RenderableType:
         progress, validated = self._progress, self._recorder.validated
+        validated = min(validated * ranks().size, self._val_count)  # of which this rank sees a part
         if progress is None:
             doing, done, total = "Validating", validated, self._val_count
         elif progress.samples < self._train_count:

@@ -1,5 +1,6 @@
 """Labelled lines and tables: in colour on a terminal, and plain anywhere else."""
 
+import io
 import logging
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,8 +21,10 @@ _UNLIMITED = 100_000
 class Screen:
     """Shows every string as it is: never as markup, and never with its control characters."""
 
-    def __init__(self, *, stderr: bool = False) -> None:
+    def __init__(self, *, stderr: bool = False, is_silent: bool = False) -> None:
         self.console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+        if is_silent:
+            self.console = Console(file=io.StringIO(), force_terminal=False, quiet=True)
         if not self.console.is_terminal:
             self.console.width = _UNLIMITED  # a log or a pipe gets whole lines
 

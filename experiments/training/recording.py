@@ -5,6 +5,7 @@ import time
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from session import Session, evaluate, metrics
 from session.callbacks import Callback, Progress, improves
 from session.data import Loader
 from session.errors import ConfigError
+from session.parallel import ranks
 
 _KEPT = ("epoch", "train_ce", "train_acc", "val_ce", "val_acc", "val_f1", "lr")
 
@@ -34,6 +36,7 @@ class Recorder(Callback):
     """Writes `metrics.jsonl`, `last.params` and `best.params`.
 
     Its `metric` also notes each sample's guess, so that the report needs no validation of its own.
+    Every rank has one, and rank 0's writes.
     """
 
     def __init__(
@@ -51,7 +54,8 @@ class Recorder(Callback):
         self.history: list[dict[str, Any]] = []
         self.validated = 0
         self._folder = folder
-        self._unwritten = experiment if experiment.resume else None
+        self._writes = ranks().rank == 0
+        self._unwritten = experiment if experiment.resume and self._writes else None
         self._val = val
         self._first_epoch = (experiment.load_epoch or 0) if experiment.epochs else 0
         self._fingerprint = [
@@ -73,7 +77,8 @@ class Recorder(Callback):
         assert self.start is not None
         self.history = [self.start]
         self._keep(session, self.start)
-        self._folder.write_metrics(self.history)
+        if self._writes:
+            self._folder.write_metrics(self.history)
 
     def on_epoch_begin(self, progress: Progress) -> None:
         if self._unwritten:  # its epochs may have grown, which counts once the resume has worked
@@ -91,7 +96,8 @@ class Recorder(Callback):
         row["seconds"] = self._lap()
 
     def on_epoch_end(self, progress: Progress) -> None:
-        self._folder.write_metrics(progress.history)
+        if self._writes:
+            self._folder.write_metrics(progress.history)
 
     def get_state(self) -> dict[str, Any]:
         return {
@@ -119,8 +125,11 @@ class Recorder(Callback):
         session.save_state(self._folder.last)
         record = self.best.results[self.score] if self.best else None
         if improves(row[self.score], record, self.score):
-            link_file(self._folder.last, self._folder.best)
-            guesses, confidences = map(np.concatenate, zip(*self._guesses, strict=True))
+            if self._writes:
+                link_file(self._folder.last, self._folder.best)
+            by_batch = zip_longest(*ranks().gather(self._guesses, "collecting guesses"))
+            in_order = (part for parts in by_batch for part in parts if part)
+            guesses, confidences = map(np.concatenate, zip(*in_order, strict=True))
             self.best = Validation(row["epoch"], row, guesses, confidences)
 
     def _note_guesses(self, output: NDArray[Any], label: object) -> tuple[int, int]:

@@ -1,8 +1,9 @@
 """Running an experiment from start to end."""
 
 import shlex
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from experiments.terminal.summary import show_job, show_outcome
 from experiments.training.folder import RunFolder, check_writable, copy_file, new_folder
 from experiments.training.job import Job, prepare
 from experiments.training.mxnet_checkpoints import MxnetCheckpoints, symbol_file
+from experiments.training.processes import counting_ranks, on_every_rank, run_on_new_ranks
 from experiments.training.recording import Recorder, is_sound
 from experiments.training.resuming import resumed
 from experiments.training.sources import gather
@@ -28,6 +30,7 @@ from experiments.training.steering import (
 from session import fit
 from session.callbacks import Callback, EarlyStopping
 from session.errors import ConfigError, DivergenceError
+from session.parallel import ranks
 
 
 @dataclass(frozen=True)
@@ -50,23 +53,33 @@ def run(experiment: Experiment) -> Result:
 
     A mistake raises a `SessionError`. Ctrl-C writes a checkpoint, then raises `KeyboardInterrupt`.
     """
-    screen = Screen()
+    is_first = ranks().rank == 0
+    screen = Screen(is_silent=not is_first)
     folder = RunFolder(experiment.out) if experiment.out else None
-    checkpoint = None
-    if folder and experiment.resume:
-        experiment = resumed(experiment, folder)
-        checkpoint = folder.checkpoint if folder.checkpoint.exists() else None
-    _check_outputs(experiment, folder)
+    asked = counting_ranks(experiment)
+    experiment = ranks().on_first(partial(_settled, asked, folder), "checking the run folder")
+    if experiment.processes > ranks().size:
+        result: Result = run_on_new_ranks(asked, experiment.processes, screen)
+        return result
     with screen.relaying_logs():
-        job = prepare(gather(experiment, checkpoint, screen), has_checkpoint=bool(checkpoint))
+        earlier = folder.checkpoint if folder and experiment.resume else None
+        with on_every_rank(earlier) as checkpoint:
+            job = prepare(gather(experiment, checkpoint, screen), has_checkpoint=bool(checkpoint))
         if experiment.dry_run:
             show_plan(screen, job)
             return Result(job.experiment, None, [])
-        folder = folder or new_folder(job.experiment)
-        with folder.running(job.experiment):
+        folder = folder or ranks().on_first(partial(new_folder, job.experiment), "making a folder")
+        with folder.running(job.experiment) if is_first else nullcontext():
             show_job(screen, job)
             screen.say("Folder", str(folder.path))
             return Result(job.experiment, folder.path, _carry_out(job, folder, screen))
+
+
+def _settled(experiment: Experiment, folder: RunFolder | None) -> Experiment:
+    if folder and experiment.resume:
+        experiment = resumed(experiment, folder)
+    _check_outputs(experiment, folder)
+    return experiment
 
 
 def _check_outputs(experiment: Experiment, folder: RunFolder | None) -> None:
@@ -105,16 +118,17 @@ def _carry_out(job: Job, folder: RunFolder, screen: Screen) -> list[dict[str, An
     except DivergenceError as error:
         raise _diverged(str(error), recorder, folder) from None
     finally:
-        if recorder.best and recorder.history:
+        if recorder.best and recorder.history and ranks().rank == 0:
             start = [recorder.start] if recorder.start and job.recipe.epochs else []
             rows = [*start, *recorder.history]
             write_report(folder.report, experiment, rows, job.val.dataset, recorder.best)
     if not is_sound(last := recorder.history[-1]):
         problem = f"Epoch {last['epoch']}: validation gave outputs that are not finite. Lower --lr."
         raise _diverged(problem, recorder, folder)
-    if experiment.save:
-        copy_file(folder.last, experiment.save)
-    show_outcome(screen, experiment, folder, recorder)
+    if ranks().rank == 0:
+        if experiment.save:
+            copy_file(folder.last, experiment.save)
+        show_outcome(screen, experiment, folder, recorder)
     return recorder.history
 
 
@@ -131,7 +145,7 @@ def _train(
     if experiment.patience:
         callbacks.append(EarlyStopping(experiment.best_by, patience=experiment.patience))
     with ExitStack() as stack:
-        if experiment.tensorboard:
+        if experiment.tensorboard and ranks().rank == 0:
             callbacks.append(stack.enter_context(closing(TensorBoard(folder.path / "tensorboard"))))
         stack.enter_context(interruption.listening())
         recorder.history = fit(
@@ -147,7 +161,7 @@ def _train(
             resume=experiment.resume,
             accumulate=experiment.accumulate,
         )
-    if interruption.has_stopped:
+    if any(ranks().gather(interruption.has_stopped, "ending training")):
         save = ["--save", str(experiment.save)] if experiment.save else []
         flags = shlex.join(["--resume", "--out", str(folder.path), *save])
         screen.say("Stopped", f"To go on: python -m experiments.{experiment.preset} {flags}")

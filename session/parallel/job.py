@@ -4,7 +4,7 @@ import functools
 import os
 from importlib.util import find_spec
 
-from session.errors import DeviceError
+from session.errors import DeviceError, SessionError
 from session.parallel.alone import Alone
 from session.parallel.base import Ranks
 
@@ -32,6 +32,15 @@ def ranks() -> Ranks:
     for name in sizes:  # or a program that this rank starts would take itself for a rank
         del os.environ[name]
     return joined
+
+
+def report_failure(message: str, status: int) -> None:
+    """`Ranks.fail`, which also works when the failure is that of joining the other ranks."""
+    try:
+        job = ranks()
+    except SessionError:
+        job = Alone()
+    job.fail(message, status)
 
 
 def require_mpi() -> None:

@@ -84,9 +84,10 @@ class MpiRanks(Ranks):
         purposes = [] if self._is_busy else self._meet(_FAILING, _GRACE_SECONDS)[0]
         if set(purposes) != {_FAILING}:
             speaker = purposes.index(_FAILING) if purposes else self.rank
-            self._abort(f"{message}\nRank {self.rank} of {self.size} failed.", status, speaker)
+            report = f"{message}\nRank {self.rank} of {self.size} failed."
+            self._abort(report.lstrip(), status, speaker)
         self._has_left = True
-        if self.rank == 0:
+        if self.rank == 0 and message:
             sys.stderr.write(f"{message}\n")
 
     @contextmanager
