@@ -78,7 +78,7 @@ def edition_of(labels: NDArray[np.uint8]) -> Edition | None:
     return next((known for known in EDITIONS.values() if known.labels_md5 == checksum), None)
 
 
-def missing_files(folder: Path) -> list[str]:
+def _missing_files(folder: Path) -> list[str]:
     """Those of the four files that `folder` lacks, gzipped or not."""
     return [file for file in FILES if _stored(folder, file) is None]
 
@@ -88,7 +88,9 @@ def provide(folder: Path, name: str | None = None) -> None:
 
     Without a `name`, it is Fashion-MNIST for a folder that is named after that, and else MNIST.
     """
-    if missing_files(folder):
+    if folder.is_file():
+        raise DataError(f"{folder}: is a file. Give the folder of MNIST's four idx files.")
+    if _missing_files(folder):
         usual = "fashion-mnist" if "fashion" in folder.name.lower() else "mnist"
         with alone_with(cache_entry(f"download {folder.resolve()}")):
             _fill(folder, EDITIONS[name or usual])
@@ -101,7 +103,7 @@ def provide(folder: Path, name: str | None = None) -> None:
 
 
 def _fill(folder: Path, edition: Edition) -> None:
-    if not (missing := missing_files(folder)):  # another process has done it
+    if not (missing := _missing_files(folder)):  # another process has done it
         return
     if len(missing) < len(FILES):  # the others may be of another set
         raise DataError(

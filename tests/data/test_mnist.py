@@ -68,6 +68,12 @@ def test_half_a_set_is_not_filled_up_from_the_official_one(mirror, tmp_path):
     assert not mirror.requests
 
 
+def test_a_file_is_not_taken_for_the_folder(tmp_path):
+    save_files(tmp_path, idx_files())
+    with pytest.raises(DataError, match="is a file. Give the folder"):
+        mnist.provide(tmp_path / "train-images-idx3-ubyte.gz")
+
+
 def test_one_set_is_not_taken_for_the_other(mirror, tmp_path):
     mnist.provide(tmp_path, "mnist")
     with pytest.raises(DataError, match="holds MNIST, not Fashion-MNIST"):
