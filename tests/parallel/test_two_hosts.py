@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -31,6 +32,14 @@ def ip(words):
     return subprocess.run(["ip", *words.split()], check=True, capture_output=True, text=True).stdout
 
 
+def wait_until_up(space):
+    """The kernel takes up to a second to call a link running, and MPI passes over any other."""
+    deadline = time.monotonic() + 10
+    while "state UP" not in ip(f"-n {space} link show wire"):
+        assert time.monotonic() < deadline, f"the link in {space} did not come up"
+        time.sleep(0.02)
+
+
 @pytest.fixture(scope="module")
 def two_hosts(tmp_path_factory):
     """The options that spread a job of two ranks over them."""
@@ -49,6 +58,8 @@ def two_hosts(tmp_path_factory):
             ip(f"-n {space} address add {address}/24 dev wire")
             ip(f"-n {space} link set wire up")
             ip(f"-n {space} link set lo up")
+        for space in SPACES.values():
+            wait_until_up(space)
         hosts = ["-localhost", NEAR, "-hosts", f"{NEAR},{FAR}"]
         yield {
             "before": ["ip", "netns", "exec", SPACES[NEAR]],
