@@ -9,6 +9,7 @@ import pytest
 
 from experiments import Experiment, run
 from session import Session
+from session.data import fetch
 from session.formats.container import read_file, write_file
 from session.stored import read_weights
 from tests.data.conftest import server as server
@@ -19,7 +20,9 @@ from tests.experiments.helpers import changed, metrics_of, refusal, succeeds
 
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("FEI_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    """Only the data's: FEI_CACHE_DIR would move the compiled kernels too."""
+    monkeypatch.setattr(fetch, "CACHE_VARIABLE", "DATA_CACHE")
+    monkeypatch.setenv("DATA_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
@@ -161,8 +164,6 @@ def test_a_distributed_store_gives_each_rank_a_whole_batch(mnist, monkeypatch, s
 
 
 def test_missing_data_is_downloaded_into_the_folder(mirror, monkeypatch):
-    from session.data import fetch
-
     monkeypatch.setattr("session.data.mnist.download", fetch.download)  # from the loopback mirror
     run(Experiment(preset="mnist", epochs=1))
     succeeds("mnist", "--dataset", "fashion-mnist", "--num-epochs", 1, "--out", "run")
