@@ -22,7 +22,9 @@ def place(binding: Binding, ranks: Ranks) -> Replicas:
             binding.parameter_shapes,
             fixed=binding.fixed,
             input_grads=config.input_grads,
-            backend=select_backend(context, config.backend, config.dtype),
+            backend=select_backend(
+                context, config.backend, config.dtype, local_rank=ranks.local_rank
+            ),
         )
         for context in contexts
     ]
