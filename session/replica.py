@@ -276,7 +276,8 @@ class Replica:
         mirrors = (1 + state_slots) * self._table.trainable_size if training else 0
         elements = self._table.size + mirrors + compiled.arena_size
         total = sum(kernel.flops for kernel in kernels)
-        return Description(kernels, total, elements * self._backend.dtype.itemsize)
+        peak = elements * self._backend.dtype.itemsize + self._backend.overhead_bytes
+        return Description(kernels, total, peak)
 
     @_on_device
     def time_kernels(self, inputs: Mapping[str, NDArray[Any]], *, training: bool) -> list[float]:

@@ -108,6 +108,8 @@ class Backend(ABC):
     fuses: bool = False
     fuses_into_kernels: bool = True
     activation_layout: Layout = Layout()
+    #: The memory of the device that is in use before any array is.
+    overhead_bytes: int = 0
     #: What a device offers that works while the host goes on.
     lookout: Lookout | None = None
 

@@ -37,6 +37,8 @@ class CpuBackend(Backend):
     dtype = np.dtype(np.float32)
     fuses = True
     activation_layout = ChannelsLast()
+    # Python, NumPy, Numba and the loaded kernels take about 180 MB, and scratch memory the rest.
+    overhead_bytes = 200_000_000
 
     def __init__(self, threads: int | None = None, algorithm: Algorithm = "auto") -> None:
         self.threads = threads or thread_count()
