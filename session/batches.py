@@ -1,6 +1,7 @@
 """Checking a batch, so that the engine only ever sees sound inputs."""
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from session.arrays import (
     check_probabilities,
     refuse_any,
 )
+from session.backends.gather import Gather
 from session.binding import Binding
 from session.errors import DataError
 from session.graph.ops.loss import SigmoidOutput, SoftmaxOutput
@@ -61,7 +63,10 @@ def check_input(binding: Binding, name: str, value: object) -> Array:
     """One input or label, for any number of samples."""
     is_label = name in binding.graph.labels
     what = f"{'label' if is_label else 'input'} {name!r}"
-    array, sample = as_array(value, what), binding.shapes[name][1:]
+    sample = binding.shapes[name][1:]
+    if isinstance(value, Gather) and value.shape[1:] == sample and not is_label:
+        return cast(Array, value)  # the engine takes it as it is, and bytes are finite
+    array = as_array(value, what)
     if is_label and array.ndim and {array.shape[1:], sample} == {(), (1,)}:
         array = array.reshape(len(array), *sample)
     if not array.ndim or array.shape[1:] != sample:
@@ -78,7 +83,7 @@ def check_input(binding: Binding, name: str, value: object) -> Array:
             check_class_ids(array, binding.shapes[output][1], what, objective.loss.ignore_label)
         elif objective.label == name and isinstance(objective.loss, SigmoidOutput):
             check_probabilities(array, what)
-    floats = as_floats(array, binding.config.dtype)
+    floats = as_floats(array, binding.host_dtype)
     if not np.isfinite(floats).all():
         refuse_any(~np.isfinite(floats), array, what, f"it must be a finite {floats.dtype}")
     return floats

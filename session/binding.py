@@ -51,10 +51,15 @@ class Binding:
 
     def runs_like(self, other: "Binding") -> bool:
         """Whether the engine of one serves the other too."""
-        fields = ("data", "context", "backend", "dtype", "input_grads")
+        fields = ("data", "context", "backend", "dtype", "tf32", "cuda_graph", "input_grads")
         return self.fixed == other.fixed and all(
             getattr(self.config, name) == getattr(other.config, name) for name in fields
         )
+
+    @property
+    def host_dtype(self) -> str:
+        """The type of the arrays that go in and come out."""
+        return "float64" if self.config.dtype == "float64" else "float32"
 
     @property
     def batch_size(self) -> int:

@@ -28,8 +28,8 @@ class Progress:
             is 0 unless the run resumes in mid-epoch.
         batches: How many an epoch has, or None if the data has no length.
         samples: How many this epoch has trained on.
-        results: The running training metrics; after the last batch, the epoch's row of the
-            history. What a callback adds to that row stays in it.
+        results: The running training metrics, which on a GPU may be a few batches behind. After
+            the last batch, the epoch's row of the history: what a callback adds to it stays in it.
         history: The rows of the finished epochs, those before a resume too.
     """
 

@@ -32,9 +32,13 @@ class Config(Value):
             biases and betas at 0 and gammas at 1. A plain function is asked for those too.
         fixed_params: Name rules for what training must not change. A batch norm whose running
             statistics are fixed normalises with them in training too.
-        context: The device, or a list of devices that share each batch.
-        backend: "reference" runs the plain NumPy kernels, unfused.
-        dtype: "float64" needs the reference backend.
+        context: The device, or a list of devices that share each batch. "auto" takes a GPU where
+            one works, and otherwise the CPU.
+        backend: "reference" runs the plain NumPy or CuPy kernels, unfused.
+        dtype: "float64" needs the reference backend. "bfloat16" needs a GPU, and is the type of
+            images and feature maps: parameters, and all arrays that go in or out, stay float32.
+        tf32: Whether a GPU may round the factors of float32 products to 11 bits, which is faster.
+        cuda_graph: Whether a GPU replays each pass as a captured CUDA graph.
         input_grads: The inputs whose gradients `Session.backward` returns.
         seed: Decides the first values and the dropout masks.
     """
@@ -46,7 +50,9 @@ class Config(Value):
     fixed_params: tuple[str, ...] = ()
     context: _Context | Annotated[tuple[_Context, ...], Field(min_length=1)] = "auto"
     backend: Literal["auto", "reference"] = "auto"
-    dtype: Literal["float32", "float64"] = "float32"
+    dtype: Literal["float32", "float64", "bfloat16"] = "float32"
+    tf32: bool = True
+    cuda_graph: bool = False
     input_grads: tuple[str, ...] = ()
     seed: NonNegativeInt = 0
 
@@ -60,4 +66,6 @@ class Config(Value):
             raise ValueError(f"input_grads: {unknown[0]!r} is not in data, {list(self.data)}")
         if self.dtype == "float64" and self.backend != "reference":
             raise ValueError("dtype='float64' needs backend='reference'")
+        if self.dtype == "bfloat16" and self.backend != "auto":
+            raise ValueError("dtype='bfloat16' needs backend='auto'")
         return self

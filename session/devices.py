@@ -23,7 +23,12 @@ def place(binding: Binding, ranks: Ranks) -> Replicas:
             fixed=binding.fixed,
             input_grads=config.input_grads,
             backend=select_backend(
-                context, config.backend, config.dtype, local_rank=ranks.local_rank
+                context,
+                config.backend,
+                config.dtype,
+                tf32=config.tf32,
+                cuda_graph=config.cuda_graph,
+                local_rank=ranks.local_rank,
             ),
         )
         for context in contexts

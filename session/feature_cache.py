@@ -67,7 +67,7 @@ class FeatureCache:
         edge = frozen_edge(binding, session._replicas.trainable, kept)
         if not edge:
             return None
-        dtype = np.dtype(binding.config.dtype)
+        dtype = np.dtype(binding.host_dtype)
         shapes = {name: (len(loader.dataset), *binding.shapes[name][1:]) for name in edge}
         size = sum(map(math.prod, shapes.values())) * dtype.itemsize
         room = self._limit - sum(table.size for table in self._tables.values() if table)

@@ -11,6 +11,7 @@ from session.errors import DataError
 from session.feature_cache import FeatureCache
 from session.model import Model
 from session.parts import load_epoch
+from session.resident import ResidentLoader
 
 
 class Feed:
@@ -29,7 +30,8 @@ class Feed:
                 f"fit: {role} is an iterator, which the first epoch would use up. Give the Loader "
                 "itself, a list, or an object whose __iter__ starts again."
             )
-        self._data = data
+        is_on_gpu = all(session._replica.lookout for session in model._sessions.values())
+        self._data = ResidentLoader(data) if is_on_gpu and type(data) is Loader else data
         self._cache = cache
         self._ranks = model._ranks
         self.length = len(data) if isinstance(data, Sized) else None

@@ -40,7 +40,7 @@ def first_value(binding: Binding, name: str) -> Array:
     array = as_array(initializer_of(binding, name)(name, shape, rng), what, ConfigError)
     if array.shape != shape:
         raise ConfigError(f"{what} has shape {array.shape}, but the parameter has {shape}.")
-    value = as_floats(array, binding.config.dtype)
+    value = as_floats(array, binding.host_dtype)
     if not np.isfinite(value).all():
         raise ConfigError(f"{what} holds NaN or infinity.")
     return value

@@ -103,7 +103,7 @@ def check_values(
         array = as_array(value, f"{source}: {name}", WeightsError)
         if array.shape != shapes[name]:
             misfits.append(f"{name} has shape {array.shape} where the network needs {shapes[name]}")
-        checked[name] = as_floats(array, binding.config.dtype)
+        checked[name] = as_floats(array, binding.host_dtype)
     if misfits:
         raise WeightsError(f"{source}: {some_of(misfits, 3)}.{remedy}")
     return checked

@@ -152,7 +152,7 @@ class _Loop:
         is_last = progress.batch % self.accumulate == 0 or progress.batch == progress.batches
         if is_last:
             model._update(self.optimizer)
-        progress.results = self.meter.results()
+        progress.results = self.meter._results(wait=progress.batch == progress.batches)
         self._call("on_batch_end")
         return not (progress._stopping and is_last)
 

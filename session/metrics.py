@@ -8,13 +8,14 @@ with the network's only label, or with "y".
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from session.arrays import Array
+from session.backends.counts import ClassCounts
 from session.errors import ConfigError
 from session.meter import Meter
 from session.predictions import Prediction
@@ -48,6 +49,8 @@ class _Single(_Joinable):
     output: NonNegativeInt | str = 0
     label: str | None = None
     kind: str
+    # Whether, for a softmax output, `_from_counts` gives the sum of `_tally`.
+    _is_counted: ClassVar[bool] = False
 
     @property
     def _key(self) -> str:
@@ -56,6 +59,9 @@ class _Single(_Joinable):
     @abstractmethod
     def _tally(self, prediction: Prediction) -> _Tally: ...
 
+    def _from_counts(self, counts: ClassCounts) -> ArrayLike:
+        raise NotImplementedError
+
     def _result(self, amount: Array, count: float) -> Any:
         mean = amount / count
         return mean if mean.ndim else float(mean)
@@ -63,6 +69,8 @@ class _Single(_Joinable):
 
 class _Classifying(_Single):
     """Judges the ranking of classes. A tie goes to the lowest index; NaN scores give NaN."""
+
+    _is_counted: ClassVar[bool] = True
 
     @abstractmethod
     def _count(self, scores: Array, ids: Array) -> ArrayLike: ...
@@ -79,6 +87,9 @@ class Accuracy(_Classifying):
 
     def _count(self, scores: Array, ids: Array) -> ArrayLike:
         return np.count_nonzero(scores.argmax(axis=1) == ids)
+
+    def _from_counts(self, counts: ClassCounts) -> ArrayLike:
+        return float(counts.hits.sum())
 
 
 class TopK(_Classifying):
@@ -100,6 +111,9 @@ class TopK(_Classifying):
         ahead = np.where(np.arange(scores.shape[1]) < ids[:, None], scores >= own, scores > own)
         return np.count_nonzero(ahead.sum(axis=1) < self.k)
 
+    def _from_counts(self, counts: ClassCounts) -> ArrayLike:
+        return float(counts.ranks[: self.k].sum())
+
 
 class Confusion(_Classifying):
     """`confusion`: counts, with a row for each true class and a column for each guess."""
@@ -110,6 +124,9 @@ class Confusion(_Classifying):
         classes = scores.shape[1]
         cells = np.bincount(ids * classes + scores.argmax(axis=1), minlength=classes**2)
         return cells.reshape(classes, classes)
+
+    def _from_counts(self, counts: ClassCounts) -> ArrayLike:
+        return counts.confusion
 
     def _result(self, amount: Array, count: float) -> Array:
         return amount.astype(np.int64)
@@ -125,6 +142,9 @@ class F1(_Classifying):
         hits, mentions = ids[guesses == ids], np.concatenate([ids, guesses])
         return [np.bincount(found, minlength=scores.shape[1]) for found in (hits, mentions)]
 
+    def _from_counts(self, counts: ClassCounts) -> ArrayLike:
+        return [counts.hits, counts.mentions]
+
     def _result(self, amount: Array, count: float) -> float:
         hits, mentions = amount[:, amount[1] > 0]
         return float(np.mean(2 * hits / mentions))
@@ -134,9 +154,13 @@ class CrossEntropy(_Single):
     """`ce`: the mean of `-ln p[label]`. It reads probabilities, and ignores class weights."""
 
     kind: Literal["ce"] = "ce"
+    _is_counted: ClassVar[bool] = True
 
     def _tally(self, prediction: Prediction) -> _Tally:
         return _total(prediction.surprises())
+
+    def _from_counts(self, counts: ClassCounts) -> ArrayLike:
+        return counts.surprise
 
 
 class Loss(_Single):
@@ -146,9 +170,13 @@ class Loss(_Single):
     """
 
     kind: Literal["loss"] = "loss"
+    _is_counted: ClassVar[bool] = True
 
     def _tally(self, prediction: Prediction) -> _Tally:
         return _total(prediction.losses())
+
+    def _from_counts(self, counts: ClassCounts) -> ArrayLike:
+        return counts.loss
 
 
 class MSE(_Single):

@@ -127,9 +127,15 @@ class Model(ABC):
         if not isinstance(meter, Meter | None):
             raise ConfigError(f"meter must be a metrics.Meter, not {meter!r}. Wrap it in one.")
         self._require_loss()
+        if (started := self._learn_ahead(batch, meter, accumulate)) is not None:
+            return started
         part, _ = self._train_forward(batch, meter)
         self._backward(accumulate=accumulate)
         return part.total
+
+    def _learn_ahead(self, batch: Batch, meter: Meter | None, accumulate: bool) -> int | None:
+        """`_learn` without waiting for the device, or None where the host needs the outputs."""
+        return None
 
     def _score(self, batch: Batch, meter: Meter) -> bool:
         """Counts `batch` in inference mode, and tells whether its outputs were finite."""
@@ -182,6 +188,7 @@ class Model(ABC):
     def _check_finite(self) -> None:
         """Looks at all that training changes."""
         for prefix, session in self._sessions.items():
+            session._ahead.settle(session)
             replicas = session._replicas
             changing = replicas.read([*replicas.trainable, *session._binding.adapting])
             self._refuse_broken({prefix + name: array for name, array in changing.items()})

@@ -9,6 +9,7 @@ from itertools import accumulate
 from typing import Any, TypeAlias
 
 from session.arrays import Array, as_array, as_floats, first_not_finite
+from session.backends.base import Memory
 from session.binding import Binding
 from session.errors import ConfigError, DataError, DivergenceError, did_you_mean
 from session.graph.op import Shape
@@ -36,10 +37,17 @@ class Passes:
     ) -> dict[str, Array]:
         """The values of `nodes`. Nothing changes until `accept` is called."""
         self._is_open = False
-        noise_key = (self.binding.config.seed, step, self._micro_batch)
-        values = self._replicas.forward(inputs, nodes, noise_key)
+        values = self._replicas.forward(inputs, nodes, self._noise_key(step))
         self._shapes = {name: array.shape for name, array in values.items()}
         return values
+
+    def start_forward(self, inputs: dict[str, Array], nodes: Sequence[str], step: int) -> Memory:
+        """`forward`, leaving the values on the device."""
+        self._is_open = False
+        return self._replicas.start_forward(inputs, nodes, self._noise_key(step))
+
+    def _noise_key(self, step: int) -> tuple[int, ...]:
+        return (self.binding.config.seed, step, self._micro_batch)
 
     def accept(self, samples: int) -> None:
         """`samples` counts those of all ranks."""
@@ -124,7 +132,7 @@ class Passes:
             raise ConfigError(f"{what} is no output.{did_you_mean(name, self.binding.outputs)}")
         if name in self.binding.objectives:
             raise ConfigError(f"{what} is a loss, which makes its own gradient. Give None for it.")
-        gradient = as_floats(as_array(value, what), self.binding.config.dtype)
+        gradient = as_floats(as_array(value, what), self.binding.host_dtype)
         if gradient.shape != shapes[name]:
             raise DataError(f"{what} has shape {gradient.shape}, its output {shapes[name]}.")
         if first_not_finite({name: gradient}):

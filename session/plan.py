@@ -35,7 +35,7 @@ class PlannedParameter:
 
 @dataclass(frozen=True)
 class PlannedKernel:
-    """One call in a step. `reference` says that it runs in plain NumPy."""
+    """One call in a step. `reference` says that it runs in plain NumPy or CuPy."""
 
     name: str
     phase: str
@@ -46,13 +46,17 @@ class PlannedKernel:
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """One training step at the configured batch size; without a loss, one of inference."""
+    """One training step at the configured batch size; without a loss, one of inference.
+
+    `device` says where it runs: "cpu", or a card with its precision.
+    """
 
     layers: tuple[PlannedLayer, ...]
     parameters: tuple[PlannedParameter, ...]
     kernels: tuple[PlannedKernel, ...]
     flops: int
     peak_bytes: int
+    device: str
 
     def __repr__(self) -> str:
         values = sum(math.prod(parameter.shape) for parameter in self.parameters)
@@ -95,4 +99,5 @@ def make_plan(binding: Binding, replica: Replica, sources: Mapping[str, str], sl
         ),
         flops=step.flops,
         peak_bytes=step.peak_bytes,
+        device=replica.device,
     )

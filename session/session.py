@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
+from session.ahead import RunAhead
 from session.arrays import Array, Batch
 from session.batches import check_batch
 from session.binding import Binding
@@ -60,6 +61,7 @@ class Session(Model):
         self._replicas.write({name: first_value(binding, name) for name in names})
         self._passes = Passes(binding, self._replicas)
         self._updater = Updater()
+        self._ahead = RunAhead()
         self._sources = {name: describe(initializer_of(binding, name)) for name in names}
         self._generation = 0  # grows whenever frozen layers may have come to give other results
 
@@ -106,6 +108,7 @@ class Session(Model):
 
     def get_params(self) -> dict[str, Array]:
         """Every parameter, running statistics included, in MXNet's layouts."""
+        self._ahead.settle(self)
         return self._replicas.read()
 
     def set_params(self, mapping: Mapping[str, Any]) -> None:
@@ -114,6 +117,7 @@ class Session(Model):
 
     def get_grads(self) -> dict[str, Array]:
         """The gradient of the mean loss for each trainable parameter, before clipping and decay."""
+        self._ahead.settle(self)
         return self._passes.mean_gradients()
 
     def load_state(self, path: PathLike, skip: Iterable[str] = ()) -> LoadReport:
@@ -186,10 +190,15 @@ class Session(Model):
         return check_batch(self._binding, batch, self._binding.training_inputs())
 
     def _infer(self, inputs: Values, nodes: tuple[str, ...]) -> Values:
+        self._ahead.settle(self)
         return self._replicas.infer(inputs, nodes)
 
     def _forward(self, inputs: Values, nodes: tuple[str, ...]) -> Values:
+        self._ahead.settle(self)
         return self._passes.forward(inputs, nodes, self.step)
+
+    def _learn_ahead(self, batch: Batch, meter: Meter | None, accumulate: bool) -> int | None:
+        return self._ahead.learn(self, batch, meter, accumulate)
 
     def _backward(self, *, accumulate: bool) -> None:
         self._passes.backward({}, accumulate)
@@ -211,12 +220,14 @@ class Session(Model):
         self._passes.end_step()
 
     def _write(self, values: Mapping[str, Array], source: str) -> None:
+        self._ahead.settle(self)
         self._replicas.write(dict(values))
         self._sources |= dict.fromkeys(values, source)
         self._passes.forget_forward()
         self._generation += 1
 
     def _rebind(self, binding: Binding) -> None:
+        self._ahead.settle(self)
         if binding.runs_like(self._binding):
             self._binding = self._passes.binding = binding
             return
@@ -233,6 +244,7 @@ class Session(Model):
         return Weights(params, self._binding.graph, info, self.config.data)
 
     def _checkpoint(self) -> StoredFile:
+        self._ahead.settle(self)
         if self._passes.is_waiting:
             logger.warning("A checkpoint leaves out the gradients that wait for an update.")
         updater = self._updater

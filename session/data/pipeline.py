@@ -44,6 +44,15 @@ class Pipeline:
                 return step._least_side()
         return None
 
+    def draws(self, epoch: int, samples: NDArray[np.int64]) -> list[Draws]:
+        """For each transform, a row of random numbers for each sample."""
+        return [
+            uniform((Purpose.AUGMENT, self.seed, epoch, position), samples, DRAWS_PER_IMAGE)
+            if isinstance(step, Transform) and step._random
+            else np.empty((len(samples), 0))
+            for position, step in enumerate(self.transforms)
+        ]
+
     def run(
         self,
         images: Images | Iterable[Images],
@@ -74,12 +83,7 @@ class _Run:
         self._steps = pipeline.transforms
         self._key = (Purpose.AUGMENT, pipeline.seed, epoch)
         self._samples = samples
-        self._draws: list[Draws] = [
-            uniform((*self._key, position), samples, DRAWS_PER_IMAGE)
-            if isinstance(step, Transform) and step._random
-            else np.empty((len(samples), 0))
-            for position, step in enumerate(self._steps)
-        ]
+        self._draws = pipeline.draws(epoch, samples)
 
     def through(
         self, images: Images | Iterable[Images], start: int = 0, first_step: int = 0

@@ -131,9 +131,13 @@ class PadCrop(Transform):
     def _apply(self, images: Images, draws: Draws) -> Images:
         border = [(0, 0), (0, 0), *[(self.padding, self.padding)] * 2]
         padded = np.pad(images, border, "reflect" if self.fill == "reflect" else "constant")
-        top, left = (draws[:, :2] * (2 * self.padding + 1)).astype(np.intp).T
+        top, left = self._corners(draws)
         windows = sliding_window_view(padded, images.shape[2:], axis=(2, 3))
         return windows[np.arange(len(images)), :, top, left]
+
+    def _corners(self, draws: Draws) -> NDArray[np.intp]:
+        """The tops, then the left edges, of the crops from the padded images."""
+        return (draws[:, :2] * (2 * self.padding + 1)).astype(np.intp).T
 
 
 class Flip(Transform):
@@ -145,10 +149,13 @@ class Flip(Transform):
     _any_size: ClassVar[bool] = True
 
     def _apply(self, images: Images, draws: Draws) -> Images:
-        chosen = draws[:, 0] < self.probability
+        chosen = self._chosen(draws)
         flipped = images.copy()
         flipped[chosen] = flipped[chosen, ..., ::-1]
         return flipped
+
+    def _chosen(self, draws: Draws) -> NDArray[np.bool_]:
+        return draws[:, 0] < self.probability
 
 
 class ResizedCrop(Transform):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from session.backends.base import Memory
 from session.graph.ops.update import UpdateRule
 from session.parallel.base import Ranks, T, cut
 from session.parallel.statistics import Statistics
@@ -58,6 +59,14 @@ class Replicas:
         results = [dict(zip(nodes, arrays, strict=True)) for arrays in self._run(calls)]
         self._lengths = [{name: len(array) for name, array in part.items()} for part in results]
         return join(results)
+
+    def start_forward(
+        self, inputs: Arrays, nodes: Sequence[str], noise_key: tuple[int, ...]
+    ) -> Memory:
+        """`forward` for a lone replica, leaving the outputs on its device."""
+        assert self.count == 1
+        self._lengths = [{}]
+        return self.first.start_forward(inputs, noise_key=(*noise_key, 0), outputs=nodes)
 
     def commit_statistics(self) -> None:
         for index, replica in enumerate(self._local[: len(self._lengths)]):

@@ -16,6 +16,13 @@ from tests.gpu.standin import cudnn, cupy, nccl
 from tests.gpu.standin.machine import machine
 
 
+def pytest_collection_modifyitems(config, items):
+    """Without a driver, the tests for a card are left out unless they are asked for by name."""
+    if config.option.markexpr != "gpu" and not libraries.has_driver():
+        config.hook.pytest_deselected(items=[it for it in items if it.get_closest_marker("gpu")])
+        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+
+
 def require(is_there, what):
     """The full test run has every tool, so there a missing one is a failure."""
     if not is_there:

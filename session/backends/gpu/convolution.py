@@ -72,7 +72,7 @@ def describe(cudnn: Any, problem: Problem, **device: Any) -> tuple[Any, tuple[An
     graph.build_operation_graph()
     graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
     notes = cudnn.numerical_note
-    unwanted = [notes.DOWN_CONVERT_INPUTS, notes.REDUCED_PRECISION_REDUCTION]
+    unwanted = [notes.DOWN_CONVERT_INPUTS]
     if problem.precision == "float32":
         unwanted.append(notes.TENSOR_CORE)
     graph.deselect_numeric_notes(unwanted)

@@ -52,7 +52,7 @@ class Module:
 
     @property
     def options(self) -> tuple[str, ...]:
-        return ("-std=c++17", f"-DBFLOAT16={int(self.bfloat16)}", f"-DWIDTH={self.width}")
+        return (f"-DBFLOAT16={int(self.bfloat16)}", f"-DWIDTH={self.width}")
 
     @property
     def kernels(self) -> dict[str, tuple[Parameter, ...]]:

@@ -14,6 +14,7 @@ HEADER = Path(__file__).with_name("cuda_on_cpu.h")
 BUILDS = Path(__file__).parents[3] / ".pytest_cache" / "cuda_on_cpu"
 # A pack that is loaded from a misaligned address is a fault on a card too.
 FLAGS = ("-O1", "-shared", "-fPIC", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error")
+FLAGS += ("-U_FORTIFY_SOURCE",)  # which would refuse a jump between two stacks
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 // As much of CUDA as the kernels use, for g++. Blocks run in turn. A block's threads are
 // coroutines, each of which runs until its next barrier, so a run always repeats.
+#include <setjmp.h>
 #include <ucontext.h>
 
 // Declared here, as <math.h> would take longer to compile than any of the kernels.
@@ -24,43 +25,50 @@ namespace emulator {
 
 const unsigned THREADS = 1024, STACK = 1 << 15;
 static char stacks[THREADS][STACK];
-static ucontext_t scheduler, threads[THREADS], *current;
+static jmp_buf scheduler, threads[THREADS], *current;
 static void (*body)(void**);
 static void** arguments;
-static bool waits, is_uneven;
+static bool waits, is_uneven, exists[THREADS];
 
-static void enter() { body(arguments); }
+// A context only starts a coroutine. Switching to one would cost a system call.
+__attribute__((noinline)) static void pause() {
+    if (!_setjmp(*current)) _longjmp(scheduler, 1);
+}
+
+static void live() {
+    for (;;) body(arguments), pause();
+}
 
 static void become(unsigned thread) { threadIdx = {thread % blockDim.x, thread / blockDim.x, 0}; }
 
 // Runs a thread until its next barrier or its end, and tells whether it was a barrier.
-static bool advance(unsigned thread, bool is_new) {
+__attribute__((noinline)) static bool advance(unsigned thread) {
     current = &threads[thread];
-    if (is_new) {
-        getcontext(current);
-        current->uc_stack = {stacks[thread], 0, STACK};
-        current->uc_link = &scheduler;
-        makecontext(current, enter, 0);
-    }
     become(thread);
     waits = false;
-    swapcontext(&scheduler, current);
-    return waits;
+    if (_setjmp(scheduler)) return waits;
+    if (exists[thread]) _longjmp(*current, 1);
+    exists[thread] = true;
+    ucontext_t start;
+    getcontext(&start);
+    start.uc_stack = {stacks[thread], 0, STACK};
+    makecontext(&start, live, 0);
+    return setcontext(&start);
 }
 
 static void run_block(bool backwards) {
     unsigned count = blockDim.x * blockDim.y;
     auto nth = [=](unsigned n) { return backwards ? count - 1 - n : n; };
-    bool goes_on = advance(nth(0), true);
+    bool goes_on = advance(nth(0));
     if (!goes_on) {
         current = nullptr;
-        for (unsigned n = 1; n < count; ++n) become(nth(n)), enter();
+        for (unsigned n = 1; n < count; ++n) become(nth(n)), body(arguments);
         return;
     }
-    for (unsigned n = 1; n < count; ++n) is_uneven |= !advance(nth(n), true);
+    for (unsigned n = 1; n < count; ++n) is_uneven |= !advance(nth(n));
     while (goes_on && !is_uneven) {
-        goes_on = advance(nth(0), false);
-        for (unsigned n = 1; n < count; ++n) is_uneven |= advance(nth(n), false) != goes_on;
+        goes_on = advance(nth(0));
+        for (unsigned n = 1; n < count; ++n) is_uneven |= advance(nth(n)) != goes_on;
     }
 }
 
@@ -69,7 +77,7 @@ static void run_block(bool backwards) {
 static void __syncthreads() {
     using namespace emulator;
     if (!current) is_uneven = true;
-    else waits = true, swapcontext(current, &scheduler);
+    else waits = true, pause();
 }
 
 // Gives 1 if some threads of a block missed a barrier. Every other block runs its threads
@@ -81,6 +89,7 @@ extern "C" int launch(void (*kernel)(void**), void** values, const unsigned* siz
     for (unsigned y = 0; y < gridDim.y; ++y) {
         for (unsigned x = 0; x < gridDim.x; ++x) blockIdx = {x, y, 0}, run_block((x + y) % 2);
     }
+    if (is_uneven) for (bool& thread : exists) thread = false;  // some are stuck at a barrier
     return is_uneven;
 }
 

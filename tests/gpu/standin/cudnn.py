@@ -13,9 +13,7 @@ from tests.gpu.standin.machine import machine
 __version__ = "stand-in"
 data_type = enum.Enum("data_type", "FLOAT BFLOAT16")
 heur_mode = enum.Enum("heur_mode", "A FALLBACK")
-numerical_note = enum.Enum(
-    "numerical_note", "DOWN_CONVERT_INPUTS REDUCED_PRECISION_REDUCTION TENSOR_CORE"
-)
+numerical_note = enum.Enum("numerical_note", "DOWN_CONVERT_INPUTS TENSOR_CORE")
 
 _STAGES = ("validate", "build_operation_graph", "create_execution_plans", "check_support")
 _handles = {}

@@ -41,8 +41,8 @@ KERNEL blend(Pack* y,
                           (shift2 ? shift2[channel] : 0);
             if (other) centre[lane] = mean[channel];
         }
-        unsigned stride = gridDim.y * blockDim.y;
-        for (unsigned pixel = blockIdx.y * blockDim.y + threadIdx.y; pixel < pixels; pixel += stride) {
+        unsigned start = blockIdx.y * blockDim.y + threadIdx.y, stride = gridDim.y * blockDim.y;
+        for (unsigned pixel = start; pixel < pixels; pixel += stride) {
             unsigned at = pixel * packs + column;
             float value[WIDTH];
             Pack pack = x0[at];

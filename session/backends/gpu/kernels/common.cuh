@@ -32,7 +32,7 @@ struct alignas(WIDTH * sizeof(Element)) Pack {
 // For kernels with a thread for each item. Their arrays have fewer than 2^31 elements.
 __device__ inline unsigned thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
-// Joins one value from each thread of a one-dimensional block, in a fixed order. All get the result.
+// Joins one value from each thread of a one-dimensional block, in a fixed order, for all.
 template <class T, class Join>
 __device__ T over_block(T value, Join join) {
     __shared__ T values[MOST_THREADS];

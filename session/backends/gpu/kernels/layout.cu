@@ -36,8 +36,8 @@ KERNEL dropout_mask(Element* mask, const float* key, unsigned salt, unsigned thr
 
 // A batch from the stored `images` (NCHW): see `Gather` in backends/gather.py. A row of `picks` has
 // an image's number, then its rows, then its columns. `colours` has sources, gains and offsets.
-KERNEL gather_images(Element* y, const unsigned char* images, const int* picks, const float* colours,
-                     int size, int channels, int height, int width,
+KERNEL gather_images(Element* y, const unsigned char* images, const int* picks,
+                     const float* colours, int size, int channels, int height, int width,
                      int stored_channels, int stored_height, int stored_width) {
     unsigned at = thread_index();
     if (at >= size) return;
@@ -45,6 +45,7 @@ KERNEL gather_images(Element* y, const unsigned char* images, const int* picks, 
     const int* pick = picks + pixel / width / height * (1 + height + width);
     int down = pick[1 + pixel / width % height], across = pick[1 + height + pixel % width];
     long long map = (long long)pick[0] * stored_channels + (int)colours[channel];
-    float value = down < 0 || across < 0 ? 0 : images[(map * stored_height + down) * stored_width + across];
+    long long from = (map * stored_height + down) * stored_width + across;
+    float value = down < 0 || across < 0 ? 0 : images[from];
     y[at] = rounded(value * colours[channels + channel] - colours[2 * channels + channel]);
 }

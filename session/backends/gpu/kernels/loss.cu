@@ -1,4 +1,4 @@
-// Softmax, the gradient of its cross-entropy, and the metrics of a classifier, on (samples, classes).
+// Softmax, the gradient of its cross-entropy, and a classifier's metrics, on (samples, classes).
 
 // A block for each sample.
 KERNEL softmax(float* y, const float* x, int classes) {
@@ -18,7 +18,9 @@ KERNEL cross_entropy_gradient(float* dx, const float* probabilities, const float
                               float off_label, float ignored, int mean_over_valid, int classes) {
     if (mean_over_valid) {
         int valid = 0;
-        for (unsigned n = threadIdx.x; n < gridDim.x; n += blockDim.x) valid += labels[n] != ignored;
+        for (unsigned n = threadIdx.x; n < gridDim.x; n += blockDim.x) {
+            valid += labels[n] != ignored;
+        }
         weight *= (float)gridDim.x / max(block_sum(valid), 1);
     }
     float label = labels[blockIdx.x];
@@ -30,10 +32,11 @@ KERNEL cross_entropy_gradient(float* dx, const float* probabilities, const float
     }
 }
 
-// A thread for each sample. `totals` is laid out as `ClassCounts.of` in backends/counts.py reads it.
+// A thread for each sample. `totals` is laid out as backends/counts.py reads it.
 KERNEL count_classes(double* totals, const float* probabilities, const float* labels,
                      const float* class_weights, float weight, float on_label, float off_label,
-                     float ignored, int with_confusion, int samples, int classes, const int* halted) {
+                     float ignored, int with_confusion, int samples, int classes,
+                     const int* halted) {
     unsigned sample = thread_index();
     if (sample >= samples || labels[sample] == ignored || *halted) return;
     const float* scores = probabilities + sample * classes;

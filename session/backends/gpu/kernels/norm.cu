@@ -2,7 +2,8 @@
 
 // Adds up the `chunks` pairs of rows that `blend` wrote, and keeps the first `rows` of the pair.
 // Given `count`, the number of values a channel, they become the mean and the biased variance.
-KERNEL finish_sums(float* sums, const double* partials, int chunks, int channels, int rows, int count) {
+KERNEL finish_sums(float* sums, const double* partials, int chunks, int channels, int rows,
+                   int count) {
     __shared__ double firsts[MOST_THREADS], seconds[MOST_THREADS];
     int channel = thread_index(), thread = threadIdx.y * blockDim.x + threadIdx.x;
     double first = 0, second = 0;

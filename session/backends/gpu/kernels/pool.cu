@@ -11,7 +11,9 @@ struct Axis {
     __device__ int end(int window) const { return min(start(window) + kernel, size); }
 
     // The windows that hold a position are those from `first_over` to `last_over`.
-    __device__ int first_over(int at) const { return max(at + padding - kernel + stride, 0) / stride; }
+    __device__ int first_over(int at) const {
+        return max(at + padding - kernel + stride, 0) / stride;
+    }
     __device__ int last_over(int at) const { return min((at + padding) / stride, windows - 1); }
 
     __device__ int span(int window, int reduction) const {
@@ -32,7 +34,8 @@ struct Position {
 // Writes y, or `winners`: the pixel that holds each maximum, which is -1 outside the map.
 KERNEL pool(Pack* y, int* winners, const Pack* x, int reduction, int size, int packs,
             int height, int windows_down, int kernel_down, int stride_down, int padding_down,
-            int width, int windows_across, int kernel_across, int stride_across, int padding_across) {
+            int width, int windows_across, int kernel_across, int stride_across,
+            int padding_across) {
     unsigned at = thread_index();
     if (at >= size) return;
     Axis rows{height, windows_down, kernel_down, stride_down, padding_down};
@@ -45,7 +48,8 @@ KERNEL pool(Pack* y, int* winners, const Pack* x, int reduction, int size, int p
         winner[lane] = -1;
     }
     for (int down = rows.begin(window.down); down < rows.end(window.down); ++down) {
-        for (int across = columns.begin(window.across); across < columns.end(window.across); ++across) {
+        int end = columns.end(window.across);
+        for (int across = columns.begin(window.across); across < end; ++across) {
             int pixel = down * width + across;
             Pack pack = x[(window.image * height * width + pixel) * packs + window.column];
             EACH_LANE {
@@ -70,10 +74,10 @@ KERNEL pool(Pack* y, int* winners, const Pack* x, int reduction, int size, int p
 }
 
 // Each pixel collects from the windows over it, so no two threads write to one place.
-KERNEL pool_gradient(Pack* dx, const int* winners, const Pack* dy, int reduction, int size, int packs,
-                     int height, int windows_down, int kernel_down, int stride_down, int padding_down,
-                     int width, int windows_across, int kernel_across, int stride_across,
-                     int padding_across) {
+KERNEL pool_gradient(Pack* dx, const int* winners, const Pack* dy, int reduction, int size,
+                     int packs, int height, int windows_down, int kernel_down, int stride_down,
+                     int padding_down, int width, int windows_across, int kernel_across,
+                     int stride_across, int padding_across) {
     unsigned at = thread_index();
     if (at >= size) return;
     Axis rows{height, windows_down, kernel_down, stride_down, padding_down};
@@ -83,7 +87,8 @@ KERNEL pool_gradient(Pack* dx, const int* winners, const Pack* dy, int reduction
     for (int down = rows.first_over(own.down); down <= rows.last_over(own.down); ++down) {
         int last = columns.last_over(own.across);
         for (int across = columns.first_over(own.across); across <= last; ++across) {
-            int from = ((own.image * windows_down + down) * windows_across + across) * packs + own.column;
+            int window = (own.image * windows_down + down) * windows_across + across;
+            int from = window * packs + own.column;
             float area = rows.span(down, reduction) * columns.span(across, reduction);
             Pack pack = dy[from];
             EACH_LANE {

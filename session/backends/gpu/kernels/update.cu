@@ -18,7 +18,9 @@ KERNEL shrink_to_norm(float* shrink, const double* partials, double limit) {
 }
 
 // Unlike fminf and fmaxf, this lets a NaN through.
-__device__ inline float clipped(float x, float limit) { return x > limit ? limit : x < -limit ? -limit : x; }
+__device__ inline float clipped(float x, float limit) {
+    return x > limit ? limit : x < -limit ? -limit : x;
+}
 
 // A row of `stretches` is (start, stop, lr, decay). They are in order, and hold whole packs.
 KERNEL update(Pack* weights, const Pack* gradients, Pack* firsts, Pack* seconds,
