@@ -32,7 +32,8 @@ def choose_preprocessing(
         if follows_example(experiment):
             mean, std = (0.0,), (1.0,)
         base = Preprocessing(_size(network), channels=channels, mean=mean, std=std)
-    if experiment.recipe == "fei":
+    # Weights that keep their head have been trained for these classes, on input of their own kind.
+    if experiment.recipe == "fei" and not (network.head_kept and network.preprocessing):
         base = Preprocessing(train.image_size or base.size, channels=base.channels, raw_pixels=True)
     elif not network.head_kept and (network.any_size or not experiment.pretrained):
         changes: dict[str, object] = {"size": _suited_size(train, base.size, least_side)}

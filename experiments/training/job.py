@@ -53,10 +53,7 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
     """Compiles nothing. A checkpoint is left for `fit` to load."""
     experiment, network, splits = sources.experiment, sources.network, sources.splits
     is_feis = experiment.recipe == "fei"
-    keeps_head = network.head_kept and not (
-        is_feis and experiment.pretrained and experiment.epochs != 0
-    )
-    start = Start.SAME_CLASSES if keeps_head else Start.NEW_CLASSES
+    start = Start.SAME_CLASSES if network.head_kept else Start.NEW_CLASSES
     start = start if sources.weights else Start.SCRATCH
     chosen = choose_recipe(experiment, start, splits.train)
     recipe = replace(chosen, batch_size=mxnet_example.global_batch(experiment, chosen.batch_size))
@@ -79,7 +76,7 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
     session = Session(graph.outputs, config)
     loaded, notes = None, splits.notes
     if sources.weights and not has_checkpoint:
-        skip = () if keeps_head else network.head
+        skip = () if network.head_kept else network.head
         loaded = load_arrays(session, network.arrays, skip=skip, source=sources.weights)
         if experiment.load_epoch is not None and recipe.epochs:
             notes += restore_momentum(session, Path(sources.weights))

@@ -217,9 +217,11 @@ def test_the_fei_recipe_has_feis_settings(tmp_path, network):
     assert np.std(read_weights("run/last.params").arrays["stem.conv.weight"]) < 0.15
 
 
-def test_the_fei_recipe_skips_the_head_and_drops_the_rate_after_100_updates(trained, pictures):
+def test_the_fei_recipe_goes_on_from_trained_weights_and_drops_the_rate(trained, pictures):
     flags = "--recipe", "fei", "--batch-size", 1, "--limit", 20, "--epochs", 6, "--out", "run"
-    assert "2 skipped" in succeeds("cifar10", "--data", pictures, "-p", trained, *flags).out
+    assert "0 skipped" in succeeds("cifar10", "--data", pictures, "-p", trained, *flags).out
+    before, after = (Session.load(path).info for path in (trained, "run/last.params"))
+    assert after.preprocessing == before.preprocessing
     rates = [row["lr"] for row in metrics_of(Path("run"))]
     assert rates == pytest.approx([1e-4] * 5 + [7.5e-5])
 
