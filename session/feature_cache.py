@@ -9,13 +9,17 @@ import numpy as np
 from session.arrays import Array, Batch
 from session.batches import CachedBatch
 from session.data import Loader
-from session.frozen import frozen_edge
+from session.frozen import frozen_edge, products_up_to
 from session.meter import Meter
 from session.model import Model
 from session.parts import load_epoch, load_parts
 from session.session import Session
 
 logger = logging.getLogger(__name__)
+
+#: Beyond this many bytes, each value that is kept must save this many multiplications. A frozen
+#: first convolution alone saves too few for the memory that its output takes.
+_SMALL, _LEAST_PRODUCTS = 64 << 20, 256
 
 
 class FeatureCache:
@@ -72,6 +76,10 @@ class FeatureCache:
         size = sum(map(math.prod, shapes.values())) * dtype.itemsize
         room = self._limit - sum(table.size for table in self._tables.values() if table)
         what = f"{', '.join(edge)} for {len(loader.dataset):,} samples ({size / 1e6:,.0f} MB)"
+        values = sum(math.prod(shape[1:]) for shape in shapes.values())
+        if size > _SMALL and products_up_to(binding, edge) < _LEAST_PRODUCTS * values:
+            logger.debug("Not keeping %s, which is nearly as quick to compute again", what)
+            return None
         if size > room:
             logger.info("Not keeping %s: cache_bytes leaves %.0f MB", what, room / 1e6)
             return None

@@ -1,10 +1,12 @@
 """Finding the part of a network whose result for a sample never changes in training."""
 
+import math
 from collections.abc import Collection, Iterable
 
 from session.binding import Binding
 from session.graph.ops.activation import Softmax
 from session.graph.ops.dropout import Dropout
+from session.graph.ops.linear import Conv, Dense
 from session.graph.ops.loss import Loss
 from session.graph.ops.norm import BatchNorm
 from session.graph.symbol import Symbol
@@ -31,6 +33,16 @@ def frozen_edge(binding: Binding, trainable: Collection[str], kept: Iterable[str
     if any(node.name in graph.inputs for node in rest):
         return []
     return [node.name for node in rest if node.name in frozen]
+
+
+def products_up_to(binding: Binding, edge: Iterable[str]) -> int:
+    """The multiplications that one sample takes in the convolutions and dense layers to `edge`."""
+    shapes = binding.shapes
+    return sum(
+        math.prod(shapes[node.name][1:]) * math.prod(shapes[node.inputs[1].name][1:])
+        for node in binding.graph.needed_for(edge)
+        if isinstance(node.op, Conv | Dense)
+    )
 
 
 def _is_steady(node: Symbol, binding: Binding) -> bool:

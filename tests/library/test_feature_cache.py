@@ -53,6 +53,11 @@ def test_each_image_is_read_once(config):
     assert images_read(lambda: nets.conv_session(**config)) == (18, 7)
 
 
+def test_large_features_that_save_little_work_are_not_kept(monkeypatch):
+    monkeypatch.setattr("session.feature_cache._SMALL", 0)
+    assert images_read(lambda: nets.conv_session(fixed_params=["body.conv.*"])) == (54, 21)
+
+
 @pytest.mark.parametrize("config", [{}, {"fixed_params": BODY, "input_grads": ["x"]}])
 def test_nothing_is_kept_where_nothing_is_frozen(config):
     assert images_read(lambda: nets.conv_session(**config)) == (54, 21)
