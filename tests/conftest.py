@@ -6,6 +6,12 @@ import pytest
 EXTERNAL = "FEI_TEST_DATA"
 
 
+def pytest_configure(config):
+    """Only `-m gpu` may use a card: elsewhere "auto" would take it, and compute in TF32."""
+    if config.option.markexpr != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 @pytest.fixture(scope="session", autouse=True)
 def no_publishers():
     """No test, and no process that one starts, can reach the publisher of a data set."""

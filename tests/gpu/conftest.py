@@ -17,8 +17,8 @@ from tests.gpu.standin.machine import machine
 
 
 def pytest_collection_modifyitems(config, items):
-    """Without a driver, the tests for a card are left out unless they are asked for by name."""
-    if config.option.markexpr != "gpu" and not libraries.has_driver():
+    """The tests for a card are left out unless they are asked for by name."""
+    if config.option.markexpr != "gpu":
         config.hook.pytest_deselected(items=[it for it in items if it.get_closest_marker("gpu")])
         items[:] = [item for item in items if not item.get_closest_marker("gpu")]
 

@@ -67,7 +67,7 @@ def having(**state):
     [
         (
             lacking("has_cupy"),
-            r"CuPy is not installed. Run pip install 'fei-session\[gpu\]'",
+            r'CuPy is not installed. Run pip install "\.\[gpu\]"',
             "INFO",
         ),
         (lacking("has_driver"), "No NVIDIA driver was found. Install NVIDIA's driver", None),

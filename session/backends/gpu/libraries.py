@@ -8,7 +8,7 @@ from typing import Any
 
 from session.errors import DeviceError
 
-INSTALL = "pip install 'fei-session[gpu]'"
+INSTALL = 'pip install ".[gpu]"'
 _DRIVER = "Install NVIDIA's driver, version 580 or later; in a container, start it with --gpus all"
 
 
