@@ -4,6 +4,7 @@ from session.data.arrays import from_arrays
 from session.data.dataset import Dataset
 from session.data.loader import Loader
 from session.data.preprocessing import Preprocessing
+from session.data.saving import save_records
 from session.data.splits import load
 from session.data.transforms import (
     CenterCrop,
@@ -28,4 +29,5 @@ __all__ = [
     "ResizedCrop",
     "from_arrays",
     "load",
+    "save_records",
 ]
