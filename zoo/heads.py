@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import Literal
 
 from session.errors import GraphError
 from session.graph.op import Op
@@ -10,7 +11,7 @@ from session.graph.ops.activation import Activation, Relu, Softmax
 from session.graph.ops.arithmetic import Identity, ScalarAffine
 from session.graph.ops.dropout import Dropout
 from session.graph.ops.linear import Conv, Dense
-from session.graph.ops.loss import Loss
+from session.graph.ops.loss import Loss, SigmoidOutput, SquaredError
 from session.graph.ops.norm import BatchNorm
 from session.graph.ops.pool import GlobalPool, Pool
 from session.graph.ops.shape import Flatten, Reshape
@@ -19,6 +20,8 @@ from session.layers import dense
 from zoo.catalog import HEAD
 
 _RESHAPING = (Flatten, Reshape, Identity)
+
+Ending = Literal["softmax", "sigmoid", "values"]
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,18 @@ def logits_of(output: Symbol) -> Symbol:
             logits = node.inputs[0]
         node = node.inputs[0]
     return logits
+
+
+def ending_of(output: Symbol) -> Ending | None:
+    """What a network makes of its logits, or None if it stops at them."""
+    logits, node, op = logits_of(output), output, None
+    while node is not logits:
+        node, op = node.inputs[0], node.op
+    if isinstance(op, SigmoidOutput | Activation):
+        return "sigmoid"
+    if isinstance(op, SquaredError):
+        return "values"
+    return None if op is None else "softmax"
 
 
 def find_head(output: Symbol) -> Head | None:

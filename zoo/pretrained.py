@@ -14,7 +14,7 @@ from session.graph.symbol import Graph, Symbol
 from session.layers import dense, flatten, global_avg_pool, variable
 from session.rules import some_of
 from zoo import catalog, inputs
-from zoo.heads import Head, add_head, find_head, logits_of
+from zoo.heads import Ending, Head, add_head, ending_of, find_head, logits_of
 from zoo.identity import body_of, eps_values, family_of, zoo_names
 from zoo.matching import same_network, shared_parameters
 from zoo.opening import Pretrained as Pretrained
@@ -35,6 +35,7 @@ class Assembly:
         arrays: By the graph's names. A replaced head is still among them, to be skipped.
         head: The names of the head's parameters.
         classes: The name of each output.
+        ending: What the weights' own network makes of its logits.
         embedding: The node that the head reads. It may be a map, (N, C, H, W).
         input_shape: The shape of a sample that the network was designed or trained for.
         any_size: Whether images of other sizes fit too.
@@ -51,6 +52,7 @@ class Assembly:
     head: tuple[str, ...]
     head_kept: bool
     classes: tuple[str, ...]
+    ending: Ending
     embedding: str
     input_shape: Shape
     any_size: bool
@@ -64,6 +66,10 @@ def check_model(model: str) -> Graph | str:
     """The graph in the symbol file `model`, or the zoo's or family's name in lower case."""
     if model.lower().endswith(".json"):
         return single_output(read_graph(Path(model)), model)
+    if model.lower().endswith((".params", ".safetensors")) or "/" in model:
+        raise ConfigError(
+            f"{model} is not a zoo name or a symbol JSON. If it holds weights, give it with -p."
+        )
     catalog.member_named(model)
     return model.lower()
 
@@ -107,6 +113,8 @@ def assemble(
     (logits,) = Graph.of(logits).outputs
     # A norm on the logits counts as part of the head only under a softmax, which is gone by now.
     head = head or (find_head(logits) if wanted else None)
+    # A zoo name in `model` gives a graph that stops at the logits, wherever the weights' own did.
+    source = pretrained.graph if pretrained and pretrained.graph else graph
     return Assembly(
         name=weights.name,
         title=weights.name or model or weights.title,
@@ -116,6 +124,7 @@ def assemble(
         head=head.parameters if head else (),
         head_kept=kept,
         classes=wanted,
+        ending=ending_of(graph.outputs[0]) or ending_of(source.outputs[0]) or "softmax",
         embedding=(head.features if head else logits).name,
         input_shape=sample,
         any_size=inputs.takes_any_size(graph, weights.arrays, sample),

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from session.data.labels import numbered
 from session.errors import WeightsError
 from session.formats.binary import open_binary
 from session.formats.symbol_json import MAX_FILE_BYTES
@@ -106,9 +107,14 @@ def _symbol_names(path: Path) -> set[str]:
     return set(re.findall(r'"name"\s*:\s*"([^"]*)"', text))
 
 
+def own_synset(weights: Path) -> Path:
+    """The file for the class names of these weights alone, in a folder that may hold others."""
+    return weights.with_name(re.sub(r"-\d{4,}$", "", weights.stem) + "-synset.txt")
+
+
 def synset_beside(weights: Path, class_count: int) -> tuple[str, ...]:
     """The class names that classic MXNet models come with, if there is one for each class."""
-    path = weights.with_name("synset.txt")
+    path = own_synset(weights) if own_synset(weights).is_file() else weights.with_name("synset.txt")
     lines = read_text(path).split("\n") if path.is_file() else []
     names = tuple(line.strip() for line in lines if line.strip())
-    return names if len(names) == class_count else ()
+    return names if len(names) == class_count and names != numbered(class_count) else ()

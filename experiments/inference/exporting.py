@@ -11,15 +11,18 @@ from experiments.settings.uses import Export
 from experiments.terminal.screen import Screen
 from experiments.terminal.text import by, input_text
 from experiments.training.folder import check_writable
+from session import layers
 from session.errors import ConfigError, SessionError
 from session.formats.atomic import atomic_write
 from session.formats.mxnet_checkpoint import write_mxnet_checkpoint
 from session.formats.onnx import require_onnx, write_onnx
 from session.formats.safetensors import write_safetensors
+from session.formats.symbol_json import encode_symbol
 from session.formats.text import read_text
 from session.graph.ops.activation import Softmax
 from session.graph.symbol import Graph, Symbol
 from zoo.export import to_timm
+from zoo.sources import own_synset
 
 _MXNET_INPUT = "data"
 
@@ -38,9 +41,12 @@ def export(settings: Export) -> None:
 def _to_onnx(trained: Trained, out: Path, screen: Screen) -> None:
     network, preprocessing = trained.network, trained.preprocessing
     _spare_source(trained, out)
+    net = network.logits
+    if network.ending == "sigmoid":  # as a loss, so that it gets no softmax on top
+        net = layers.sigmoid_output(net, layers.variable(f"{net.name}_label"))
     write_onnx(
         out,
-        Graph.of(network.logits),
+        Graph.of(net),
         network.arrays,
         input_shape=trained.input_shape,
         scale=preprocessing.scale,
@@ -48,10 +54,10 @@ def _to_onnx(trained: Trained, out: Path, screen: Screen) -> None:
         std=preprocessing.std,
         bgr=preprocessing.bgr,
         metadata={
-            "classes": network.classes,
+            "classes": trained.classes,
             **preprocessing.model_dump(include={"crop_fraction", "interpolation"}),
         },
-        probabilities=bool(network.classes),
+        probabilities=bool(trained.classes),
     )
     screen.say("Wrote", str(out))
     colours = "RGB" if preprocessing.channels == 3 else "pixels"
@@ -70,6 +76,8 @@ def _to_timm(trained: Trained, out: Path, screen: Screen) -> None:
     # With this name the folder is a model in the hub's layout, whose settings lie beside it.
     config = out.with_name("config.json")
     if trained.preprocessing.bgr:
+        if _is_timm_card(config):  # it describes the weights that have just been replaced
+            config.unlink()
         screen.warn(f"{config} is not written, as it has no way to ask for BGR.")
     elif config.exists() and not _is_timm_card(config):
         screen.warn(f"{config} belongs to something else, so the model's is not written.")
@@ -105,24 +113,47 @@ def _timm_card(trained: Trained, architecture: str) -> dict[str, Any]:
 
 
 def _is_timm_card(path: Path) -> bool:
+    card = _json_in(path)
+    return isinstance(card, dict) and "pretrained_cfg" in card
+
+
+def _json_in(path: Path) -> object:
     with suppress(SessionError, ValueError, RecursionError):
-        card = json.loads(read_text(path))
-        return isinstance(card, dict) and "pretrained_cfg" in card
-    return False
+        return json.loads(read_text(path))
+    return None
 
 
 def _to_mxnet(trained: Trained, out: Path, screen: Screen) -> None:
     network = trained.network
     numbered = re.fullmatch(r"(.+)-(\d{4})", out.stem)
     name, epoch = (numbered[1], int(numbered[2])) if numbered else (out.stem, 0)
-    _spare_source(trained, out.with_name(f"{name}-{epoch:04d}.params"))
+    target = out.with_name(f"{name}-{epoch:04d}.params")
+    _spare_source(trained, target)
     net = _with_input_named(network.logits, network.input_name, _MXNET_INPUT)
-    if network.classes:  # unlike SoftmaxOutput, it has no label for Gluon to miss
-        net = Symbol(Softmax(), [net])
+    if trained.classes:  # unlike the losses, these have no label for Gluon to miss
+        net = layers.sigmoid(net) if network.ending == "sigmoid" else Symbol(Softmax(), [net])
     graph = Graph.of(net)
+    _spare_other_epochs(target, name, graph)
     symbol, params = write_mxnet_checkpoint(out.with_name(name), epoch, graph, network.arrays)
     screen.say("Wrote", f"{symbol} and {params}")
+    if trained.classes:
+        lines = "".join(" ".join(label.splitlines()) + "\n" for label in trained.classes)
+        with atomic_write(own_synset(params)) as stream:
+            stream.write(lines.encode(errors="backslashreplace"))
+        screen.say("Wrote", f"{own_synset(params)}, with the class names in order")
     screen.say("Input", f"{graph.inputs[0]}: {input_text(trained.preprocessing)}")
+
+
+def _spare_other_epochs(target: Path, name: str, graph: Graph) -> None:
+    """All checkpoints of one prefix share its symbol file."""
+    symbol = target.with_name(f"{name}-symbol.json")
+    if not symbol.is_file() or _json_in(symbol) == encode_symbol(graph):
+        return
+    for other in sorted(symbol.parent.iterdir()):
+        if other != target and re.fullmatch(rf"{re.escape(name)}-\d{{4,}}\.params", other.name):
+            raise ConfigError(
+                f"--out would replace {symbol}, which {other} needs. Give another name."
+            )
 
 
 def _with_input_named(net: Symbol, old: str, new: str) -> Symbol:

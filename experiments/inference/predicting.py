@@ -35,13 +35,13 @@ def predict(settings: Prediction) -> None:
         for note in notes:
             screen.note(note)
         trained = open_trained(settings, screen)
-        if not (settings.embeddings or trained.network.classes):
+        if not (settings.embeddings or trained.classes):
             raise ConfigError(f"{trained.source}: the network gives no classes. Add --embeddings.")
         rows = _outputs(trained, pictures, settings, screen)
         if settings.embeddings and settings.out:
             _write_embeddings(settings.out, rows)
         else:
-            _give_classes(settings, trained.network.classes, rows)
+            _give_classes(settings, trained, rows)
     if settings.out:
         screen.say("Wrote", f"{settings.out}, for {counted(len(pictures), 'picture')}")
 
@@ -77,13 +77,14 @@ def _outputs(trained: Trained, pictures: Dataset, settings: Prediction, screen: 
             yield name, output.reshape(len(output), -1).mean(axis=1)  # a map becomes a vector
 
 
-def _give_classes(settings: Prediction, classes: tuple[str, ...], rows: _Rows) -> None:
+def _give_classes(settings: Prediction, trained: Trained, rows: _Rows) -> None:
+    classes = trained.classes
+    probabilities_of = _sigmoid if trained.network.ending == "sigmoid" else _softmax
     top = min(settings.top, len(classes))
     style = ".6f" if settings.out else ".1%"
 
     def cells(name: str, logits: NDArray[np.float32]) -> list[str]:
-        odds = np.exp(logits.astype(np.float64) - logits.max())
-        probabilities = odds / odds.sum()
+        probabilities = probabilities_of(logits.astype(np.float64))
         ranked = np.argsort(-logits, kind="stable")[:top]
         return [name, *(x for i in ranked for x in (classes[i], format(probabilities[i], style)))]
 
@@ -94,6 +95,15 @@ def _give_classes(settings: Prediction, classes: tuple[str, ...], rows: _Rows) -
         write_csv(settings.out, headings, lines)
     else:
         Screen().table(headings, lines, right=range(2, len(headings), 2))
+
+
+def _softmax(logits: NDArray[np.float64]) -> NDArray[np.float64]:
+    odds: NDArray[np.float64] = np.exp(logits - logits.max())
+    return odds / float(odds.sum())
+
+
+def _sigmoid(logits: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.exp(-np.logaddexp(0, -logits))
 
 
 def _write_embeddings(path: Path, rows: _Rows) -> None:

@@ -20,6 +20,11 @@ class Trained:
     def input_shape(self) -> tuple[int, int, int]:
         return input_shape(self.preprocessing)
 
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """Empty for a network that gives an embedding, or the values of a regression."""
+        return () if self.network.ending == "values" else self.network.classes
+
 
 def open_trained(settings: TrainedModel, screen: Screen) -> Trained:
     """Shows what had to be assumed about weights that do not state their input."""

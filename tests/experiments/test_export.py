@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 import zoo
 from session import Config, ModelInfo, Session, layers
 from session.data import Preprocessing
-from tests.experiments.helpers import COLOURS, refusal, succeeds
+from tests.experiments.helpers import COLOURS, command, refusal, succeeds
 
 
 def predicted(weights, picture, *flags):
@@ -41,9 +41,55 @@ def test_an_mxnet_checkpoint_has_the_usual_names_and_our_outputs(trained, pictur
     assert (nodes[0]["name"], nodes[-1]["op"]) == ("data", "softmax")
     flags = "--image-size", 8, "--mean", 0.485, 0.456, 0.406, "--std", 0.229, 0.224, 0.225
     picture = pictures / "green" / "0.png"
-    assert predicted(f"{params}.params", picture, *flags)["1"] == pytest.approx(
+    assert predicted(f"{params}.params", picture, *flags)["green"] == pytest.approx(
         predicted(trained, picture)["green"], abs=1e-5
     )
+
+
+def test_an_export_spares_the_symbol_file_of_other_checkpoints(trained):
+    for out in ("m-0001.params", "m-0002.params"):
+        succeeds("export", trained, "--out", out)
+    assert Path("m-synset.txt").read_text().split() == list(COLOURS)
+    Path("m-symbol.json").write_text('{"nodes": []}')
+    assert "which m-0001.params needs" in refusal("export", trained, "--out", "m.params")
+    assert Path("m-symbol.json").read_text() == '{"nodes": []}'
+
+
+def constant_network(loss):
+    """Its logits are -1, 0 and 2 for every picture."""
+    net = loss(layers.dense(layers.variable("x"), 3, name="output"), layers.variable("y"))
+    session = Session(net, Config(data={"x": (1, 3, 8, 8)}, labels=["y"]))
+    weight = np.zeros_like(session.get_params()["output.weight"])
+    session.set_params({"output.weight": weight, "output.bias": np.float32([-1, 0, 2])})
+    session.save_state("c.params")
+    return "c.params"
+
+
+SIGMOIDS = [0.268941, 0.5, 0.880797]
+
+
+def test_a_network_that_ends_in_sigmoids_gets_no_softmax(pictures):
+    weights, picture = constant_network(layers.sigmoid_output), pictures / "red" / "0.png"
+    succeeds("export", weights, "--out", "m.params")
+    for file in (weights, "m-0000.params"):
+        assert predicted(file, picture) == dict(zip("012", SIGMOIDS, strict=True))
+
+
+def test_the_values_of_a_regression_are_not_shown_as_probabilities(pictures):
+    ran = command("predict", constant_network(layers.squared_error), pictures)
+    assert (ran.status, ran.out) == (2, "")
+    assert "gives no classes" in ran.err
+
+
+@pytest.mark.parametrize(
+    ("loss", "expected"), [(layers.sigmoid_output, SIGMOIDS), (layers.squared_error, [-1, 0, 2])]
+)
+def test_an_onnx_file_ends_as_its_network_does(loss, expected):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    succeeds("export", constant_network(loss), "--out", "m.onnx")
+    model = onnxruntime.InferenceSession("m.onnx")
+    (found,) = model.run(None, {"x": np.zeros((1, 3, 8, 8), np.float32)})
+    assert found[0] == pytest.approx(expected, abs=1e-6)
 
 
 def test_safetensors_has_timms_names_and_a_config_that_reads_back(pictures):
@@ -60,6 +106,9 @@ def test_safetensors_has_timms_names_and_a_config_that_reads_back(pictures):
     )
     picture = pictures / "green" / "0.png"
     assert predicted("hub", picture) == pytest.approx(predicted("r.params", picture), abs=1e-4)
+
+    assert "BGR" in succeeds("export", "r.params", "--out", "hub/model.safetensors", "--bgr").out
+    assert not Path("hub/config.json").exists()  # it described the weights that were replaced
 
     Path("hub/config.json").write_text('{"port": 80}')
     assert "something else" in succeeds("export", "r.params", "--out", "hub/model.safetensors").out
