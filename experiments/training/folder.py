@@ -125,10 +125,9 @@ class RunFolder:
         raise FormatError(f"{self.metrics}, line {number}: is not an epoch's results.")
 
 
-def new_folder(experiment: Experiment) -> RunFolder:
+def new_folder(model: str | None) -> RunFolder:
     """Makes a folder under runs/ that no other run has. Names sort by time."""
-    model = Path(experiment.model or "model").stem
-    name = f"{datetime.now():%Y%m%d-%H%M%S}-{model}"
+    name = f"{datetime.now():%Y%m%d-%H%M%S}-{Path(model or 'model').stem}"
     attempts = count(1)
     while True:
         path = RUNS / (name if (attempt := next(attempts)) == 1 else f"{name}-{attempt}")

@@ -68,7 +68,8 @@ def run(experiment: Experiment) -> Result:
         if experiment.dry_run:
             show_plan(screen, job)
             return Result(job.experiment, None, [])
-        folder = folder or ranks().on_first(partial(new_folder, job.experiment), "making a folder")
+        model = job.experiment.model or job.network.name
+        folder = folder or ranks().on_first(partial(new_folder, model), "making a folder")
         with folder.running(job.experiment) if is_first else nullcontext():
             show_job(screen, job)
             screen.say("Folder", str(folder.path))

@@ -8,6 +8,7 @@ from experiments.models import check_context, check_size, with_overrides
 from experiments.settings.experiment import Experiment
 from experiments.terminal.screen import Screen
 from experiments.training import mxnet_example
+from experiments.training.classes import match_classes
 from experiments.training.mxnet_checkpoints import weights_to_load
 from experiments.training.optimizers import rate_scales
 from session.data import Preprocessing
@@ -72,9 +73,7 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
             mxnet_example.provide_data(experiment)
     splits = splits or _read(experiment, data, screen)
 
-    splits = _in_the_weights_order(splits, weights, experiment)
-    train = splits.train
-    network = assemble(model, weights, classes=train.classes, named_classes=train.named_classes)
+    splits, network = match_classes(model, weights, splits, only_evaluates=experiment.epochs == 0)
     if (
         checkpoint
         and weights
@@ -89,13 +88,12 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
             f"--load-epoch: {source} is for other classes than the data's. To fine-tune it, give "
             "it with -p."
         )
-    is_file = bool(model) and str(model).lower() not in zoo.names()
     exact = {
         "data": data if data == "sample" else located(data),
         "val_fraction": experiment.val_fraction or (VAL_FRACTION if _splits(experiment) else None),
     }
     if not checkpoint:
-        exact["model"] = located(str(model)) if is_file else network.name or model
+        exact["model"] = _model_to_store(model, weights, network)
         exact["pretrained"] = experiment.pretrained and located(str(source))
     return Sources(experiment.model_copy(update=exact), splits, network, source)
 
@@ -140,6 +138,15 @@ def _model(experiment: Experiment) -> str | None:
         "Name the weights to start from, as in -p timm/resnet18.a1_in1k, or a network to train "
         "from scratch, as in -m resnet18."
     )
+
+
+def _model_to_store(model: str | None, weights: Pretrained | None, network: Assembly) -> str | None:
+    """The `-m` that gives this network again, with the same names for its parameters."""
+    if model:
+        return network.name or model if model.lower() in zoo.names() else located(model)
+    # An imported graph keeps its own names, which name rules rely on, only without a zoo name.
+    renamed = assemble(network.name, weights, classes=None) if network.name else network
+    return network.name if renamed.arrays.keys() == network.arrays.keys() else None
 
 
 def _starting_weights(experiment: Experiment) -> str | None:
@@ -193,21 +200,3 @@ def _read(experiment: Experiment, data: str, screen: Screen) -> Splits:
         shape = splits.train[0][0].shape
         raise DataError(f"{data}: its samples have the shape {shape}, so they are not images.")
     return splits
-
-
-def _in_the_weights_order(
-    splits: Splits, weights: Pretrained | None, experiment: Experiment
-) -> Splits:
-    """To evaluate, the data may have just some of the weights' classes, but no others."""
-    if experiment.epochs != 0 or weights is None or not weights.class_count:
-        return splits
-    if not weights.classes and splits.val.named_classes:
-        return splits
-    classes = weights.classes or tuple(map(str, range(weights.class_count)))
-    val = splits.val.with_classes(classes)
-    notes = splits.notes
-    if len(classes) != len(splits.val.classes):
-        notes += (
-            f"The data has {len(splits.val.classes):,} of the weights' {len(classes):,} classes.",
-        )
-    return Splits(val, val, notes)

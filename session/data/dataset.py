@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from session.data.draws import Purpose, permutation, whole_number
 from session.data.labels import Labels, checked_classes, listed, numbered, numbers_among
-from session.data.stores import ArrayStore, Store
+from session.data.stores import ArrayStore, RecordStore, Store
 from session.errors import ConfigError, DataError
 
 _MEASURED_PICTURES = 64
@@ -136,6 +136,10 @@ class Dataset:
                 "Rename that class or leave its samples out."
             )
         return Dataset(self._store, np.array(numbers, np.int64)[positions], classes, self._rows)
+
+    @property
+    def _is_records(self) -> bool:
+        return isinstance(self._store, RecordStore)
 
     def _require_classes(self) -> None:
         if self._classes:

@@ -5,7 +5,7 @@ import pytest
 
 from experiments import Experiment
 from experiments.settings.config_file import encode_experiment, read_experiment
-from session import SessionError
+from session import Config, Session, SessionError, layers
 from tests.experiments.helpers import changed, refusal, succeeds
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "experiments" / "experiment-v1.toml"
@@ -70,3 +70,18 @@ def test_a_faulty_file_is_refused_with_the_cause(text, message):
 def test_a_name_that_toml_cannot_hold_is_refused():
     with pytest.raises(SessionError, match="not UTF-8"):
         encode_experiment(Experiment().model_copy(update={"data": "caf\udce9"}))
+
+
+def test_a_rerun_keeps_the_names_of_an_imported_graph_that_the_zoo_has_too(pictures):
+    x = layers.relu(layers.dense(layers.variable("data"), 128, name="first"))
+    net = layers.dense(layers.relu(layers.dense(x, 64, name="second")), 10, name="third")
+    Session(net, Config(data={"data": (1, 3, 8, 8)})).save_state("theirs.params")
+    flags = "--data", pictures, "-p", "theirs.params", "--freeze", "first.*", "--epochs", 1
+    assert "holds mlp" in succeeds("finetune", *flags, "--out", "run").out
+    succeeds("finetune", "--config", "run/experiment.toml", "--out", "again")
+    assert not changed("run/last.params", "again/last.params")
+
+
+def test_weights_given_as_the_model_are_sent_to_their_own_flag(pictures, trained):
+    for weights in (trained / "best.params", "timm/resnet18.a1_in1k"):
+        assert "give it with -p" in refusal("finetune", "--data", pictures, "-m", weights)
