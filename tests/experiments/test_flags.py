@@ -19,7 +19,8 @@ MODEL = "-h --help -m --model --image-size --mean --std --raw-pixels --no-raw-pi
 TRAINING = f"""{MODEL} -p --pretrained --freeze --data --limit --val-fraction --skip-bad --recipe
     --epochs --head-epochs --batch-size --accumulate --optimizer --lr --lr-scale --schedule
     --momentum --weight-decay --clip-norm --label-smoothing --class-weights --augment --best-by
-    --patience --seed --context --processes --out --save --tensorboard --resume --dry-run --config"""
+    --patience --seed --context --processes --out --save --tensorboard --resume --dry-run
+    --config"""
 FLAGS = {
     "cifar10": TRAINING,
     "finetune": TRAINING,

@@ -87,7 +87,7 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(trained, pictures, tmp_pat
     assert rows["down.conv"][-1] == "5x4x4x4"
     assert rows["stem.conv.weight"] == ["4x3x3x3", "weights", "fixed"]
     assert rows["stem.norm.running_mean"] == ["4", "weights", "adapts"]
-    assert "weights" not in rows["output.weight"]
+    assert rows["output.weight"] == ["3x4", "weights", "trained"]
     assert all(re.search(pattern, out) for pattern in (r"\d \w?FLOP", r"\d \w?B at", "an epoch"))
     assert "Warning" not in out
     assert not list(tmp_path.iterdir())

@@ -220,7 +220,7 @@ def test_the_fei_recipe_has_feis_settings(tmp_path, network):
 def test_the_fei_recipe_goes_on_from_trained_weights_and_drops_the_rate(trained, pictures):
     flags = "--recipe", "fei", "--batch-size", 1, "--limit", 20, "--epochs", 6, "--out", "run"
     assert "0 skipped" in succeeds("cifar10", "--data", pictures, "-p", trained, *flags).out
-    before, after = (Session.load(path).info for path in (trained, "run/last.params"))
+    before, after = (Session.load(Path(run, "last.params")).info for run in (trained, "run"))
     assert after.preprocessing == before.preprocessing
     rates = [row["lr"] for row in metrics_of(Path("run"))]
     assert rates == pytest.approx([1e-4] * 5 + [7.5e-5])
