@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from session.arrays import Array, Batch, first_not_finite
 from session.errors import ConfigError, DivergenceError
@@ -56,6 +56,13 @@ class Model(ABC):
     def load_checkpoint(self, path: PathLike) -> None:
         """Goes back to the state of `save_checkpoint`, so that training continues exactly."""
         self._restore(read_shared(path, self._ranks), str(path), None)
+
+    def __getstate__(self) -> NoReturn:
+        # Compiled steps hold the addresses of this model's buffers, which a copy would write to.
+        raise ConfigError(
+            f"A {type(self).__name__} cannot be copied or pickled. Keep its weights with "
+            "get_params() or save_state, or all of it with save_checkpoint."
+        )
 
     @property
     @abstractmethod

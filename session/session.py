@@ -1,6 +1,7 @@
 """A network and its `Config`, put together and ready to run."""
 
 import logging
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -62,6 +63,7 @@ class Session(Model):
         self._passes = Passes(binding, self._replicas)
         self._updater = Updater()
         self._ahead = RunAhead()
+        self._inferring = threading.RLock()  # all inference shares one arena
         self._sources = {name: describe(initializer_of(binding, name)) for name in names}
         self._generation = 0  # grows whenever frozen layers may have come to give other results
 
@@ -190,8 +192,9 @@ class Session(Model):
         return check_batch(self._binding, batch, self._binding.training_inputs())
 
     def _infer(self, inputs: Values, nodes: tuple[str, ...]) -> Values:
-        self._ahead.settle(self)
-        return self._replicas.infer(inputs, nodes)
+        with self._inferring:
+            self._ahead.settle(self)
+            return self._replicas.infer(inputs, nodes)
 
     def _forward(self, inputs: Values, nodes: tuple[str, ...]) -> Values:
         self._ahead.settle(self)
