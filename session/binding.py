@@ -6,8 +6,11 @@ from typing import Any
 from session.config import Config
 from session.errors import ConfigError, GraphError, did_you_mean
 from session.graph.op import Variable
+from session.graph.ops.activation import Softmax
+from session.graph.ops.arithmetic import Add, Multiply, ScalarAffine
 from session.graph.ops.loss import Loss, SoftmaxOutput
 from session.graph.ops.norm import BatchNorm
+from session.graph.ops.shape import Concat
 from session.graph.symbol import Graph
 from session.outputs import Objective
 from session.rules import match_rules
@@ -36,6 +39,7 @@ class Binding:
             if isinstance(node.op, Loss)
         }
         self.adapting = tuple(self._adapting_statistics())
+        self._combined_losses = self._losses_in_arithmetic()
         self._needs: dict[tuple[str, ...], tuple[str, ...]] = {}
 
     def changed(self, changes: Mapping[str, Any]) -> "Binding":
@@ -88,6 +92,11 @@ class Binding:
     def training_inputs(self) -> tuple[str, ...]:
         """The inputs and the labels."""
         declared = (*self.config.data, *self.config.labels)
+        if self._combined_losses:
+            raise GraphError(
+                f"{self._combined_losses[0]}: a loss layer gives predictions, so + and * on it do "
+                "not change the loss. Give Session a list of the losses, and scale one by weight=."
+            )
         for output, objective in self.objectives.items():
             # Class numbers index memory, so they must come straight from a checked batch.
             is_softmax = isinstance(objective.loss, SoftmaxOutput)
@@ -101,6 +110,36 @@ class Binding:
                 f"Give it labels={list(self.graph.labels)}."
             )
         return declared
+
+    def require_separable(self) -> None:
+        """Refuses a network whose results on slices of a batch do not join into the batch's."""
+        remedy = (
+            "so devices cannot share a batch. Keep the samples apart along the first axis, as "
+            "reshape(x, (0, -1)) does, or use one device."
+        )
+        doubled = {name: (2 * shape[0], *shape[1:]) for name, shape in self.config.data.items()}
+        try:
+            shapes = self.graph.infer_shapes(doubled)
+        except GraphError as error:
+            raise GraphError(f"The network fits one batch size, {remedy} ({error})") from None
+        by_sample = set(self.graph.inputs)
+        for node in self.graph.nodes:
+            if any(source.name in by_sample for source in node.inputs):
+                by_sample.add(node.name)
+                rows, *rest = shape = self.shapes[node.name]
+                is_across = isinstance(node.op, Concat | Softmax) and node.op.axis % len(shape) == 0
+                if is_across or shapes[node.name] != (2 * rows, *rest):
+                    raise GraphError(f"{node.name}: mixes the samples of a batch, {remedy}")
+
+    def _losses_in_arithmetic(self) -> list[str]:
+        """The losses written as in `a + 0.3 * b`. One that is an output too is a prediction."""
+        return [
+            source.name
+            for node in self.graph.nodes
+            if isinstance(node.op, Add | Multiply | ScalarAffine)
+            for source in node.inputs
+            if source.name in self.objectives and source.name not in self.outputs
+        ]
 
     def _adapting_statistics(self) -> Iterator[str]:
         for node in self.graph.nodes:

@@ -16,6 +16,8 @@ def place(binding: Binding, ranks: Ranks) -> Replicas:
     config = binding.config
     contexts = (config.context,) if isinstance(config.context, str) else config.context
     _check_list(contexts)
+    if len(contexts) * ranks.size > 1:
+        binding.require_separable()
     local = [
         Replica(
             binding.graph,

@@ -5,10 +5,10 @@ A layer named `a.b` has the parameters `a.b.weight`, `.bias`, `.gamma`, `.beta`,
 """
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import AbstractContextManager
 from numbers import Real
-from typing import Any
+from typing import Any, TypeGuard
 
 from session.errors import GraphError
 from session.graph.op import Pair, Variable
@@ -244,13 +244,18 @@ def _real(what: str, value: object) -> float:
 
 
 def _listed(what: str, values: object) -> list[Any]:
-    if not isinstance(values, Iterable):
+    # A dict would give its keys, and a set its members in an order of its own.
+    if not _has_items(values) or isinstance(values, Mapping | Set):
         raise GraphError(f"{what} must be a list of numbers, not {values!r}.")
     return list(values)
 
 
+def _has_items(value: object) -> TypeGuard[Iterable[Any]]:
+    return isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
+
+
 def _pair(what: str, value: object) -> Pair:
-    numbers = list(value) if isinstance(value, Iterable) else [value, value]
+    numbers = _listed(what, value) if _has_items(value) else [value, value]
     if len(numbers) != 2:
         raise GraphError(f"{what} must be one number or (height, width), not {value!r}.")
     return _whole(what, numbers[0]), _whole(what, numbers[1])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -59,22 +60,27 @@ class Symbol:
     def __add__(self, other: Symbol | float) -> Symbol:
         if isinstance(other, Symbol):
             return Symbol(Add(), (self, other))
-        if isinstance(other, Real):
-            return Symbol(ScalarAffine(shift=float(other)), (self,))
-        return NotImplemented
+        return Symbol(ScalarAffine(shift=_operand("+", other)), (self,))
 
     def __mul__(self, other: Symbol | float) -> Symbol:
         if isinstance(other, Symbol):
             return Symbol(Multiply(), (self, other))
-        if isinstance(other, Real):
-            return Symbol(ScalarAffine(scale=float(other)), (self,))
-        return NotImplemented
+        return Symbol(ScalarAffine(scale=_operand("*", other)), (self,))
 
     __radd__ = __add__
     __rmul__ = __mul__
 
     def __repr__(self) -> str:
         return f"<Symbol {self._name or self.op.kind}>"
+
+
+def _operand(sign: str, value: object) -> float:
+    if not (isinstance(value, Real) and math.isfinite(value)):
+        raise GraphError(
+            f"{sign} takes a symbol or a finite number, not {value!r:.40}. A network holds no "
+            "arrays, so give one as an input, with layers.variable."
+        )
+    return float(value)
 
 
 def layer(op: Op, *given: Symbol, name: str | None = None) -> Symbol:
