@@ -14,13 +14,16 @@ from session.formats.container import StoredFile
 from session.loading import LoadReport, check_values, match_arrays
 from session.meter import Meter
 from session.model import Model, Values
-from session.optim import Optimizer
+from session.optim import SGD, Optimizer
 from session.outputs import Outputs
 from session.parallel import ranks
 from session.session import Session
 from session.stage import Stage
 from session.stored import PathLike, read_shared, weights_of
 from session.wiring import Link, bare, link
+
+#: Counts the steps of a stage that has nothing to learn.
+_IDLE = SGD(0.0)
 
 
 class Chain(Model):
@@ -62,8 +65,9 @@ class Chain(Model):
 
     @property
     def last_lr(self) -> float:
-        """The last stage's. `chain["STAGE"].last_lr` gives another's."""
-        return self._links[-1].session.last_lr
+        """That of the last stage that learns. `chain["STAGE"].last_lr` gives another's."""
+        sessions = list(self._by_name.values())
+        return ([its for its in sessions if its._replicas.trainable] or sessions)[-1].last_lr
 
     def fit_and_eval(self, batch: Batch, meter: Meter | None = None) -> None:
         """One update of every stage. `meter` sees the outputs from before it."""
@@ -71,12 +75,17 @@ class Chain(Model):
         self._learn(batch, meter, accumulate=False)
         self._update(None)
 
-    def backward(self, accumulate: bool = False) -> None:
-        """Works out every stage's gradients for the last `forward_train`."""
+    def backward(self, accumulate: bool = False) -> Values:
+        """Works out every stage's gradients for the last `forward_train`.
+
+        It gives those of the batch's inputs that a stage names in `input_grads`.
+        """
         self._require_loss()
         for session in self._by_name.values():
             session._passes.require_forward()
-        self._backward(accumulate=accumulate)
+        totals = self._whole(self._flow_back(accumulate))
+        samples = self._links[0].session._passes.batch_samples
+        return {name: total / samples for name, total in totals.items()}
 
     def update(self) -> None:
         """Applies the gradients of `backward`, each stage with its own optimizer."""
@@ -145,6 +154,12 @@ class Chain(Model):
         return self._check(batch, lambda its: its.session._binding.inputs_for(its.own(wanted)))
 
     def _check_to_train(self, batch: Batch) -> Values:
+        for its in self._links:
+            if cut := [name for name in its.wires if name not in its.session.config.input_grads]:
+                raise ConfigError(
+                    f"stage {its.stage.name!r}: input_grads must keep {cut[0]!r}, through which "
+                    "the stages before it learn."
+                )
         return self._check(batch, lambda its: its.session._binding.training_inputs())
 
     def _check(self, batch: Batch, needs: Callable[[Link], Sequence[str]]) -> Values:
@@ -174,12 +189,20 @@ class Chain(Model):
         return values | self._as_asked(nodes, values)
 
     def _backward(self, *, accumulate: bool) -> None:
+        self._flow_back(accumulate)
+
+    def _flow_back(self, accumulate: bool) -> Values:
+        """Gives this rank's rows of the summed loss's gradients for the batch's own inputs."""
         flowing: Values = {}
+        leaving: Values = {}
         for its in reversed(self._links):
             given = {name: flowing[its.prefix + name] for name in its.own(flowing)}
             for name, gradient in its.session._passes.backward(given, accumulate).items():
                 if source := its.wires.get(name):
                     flowing[source] = flowing.get(source, 0) + gradient
+                else:
+                    leaving[name] = leaving.get(name, 0) + gradient
+        return leaving
 
     def _needed(self, nodes: Iterable[str]) -> list[str]:
         """`nodes`, and the outputs through which inference reaches them."""
@@ -213,7 +236,10 @@ class Chain(Model):
             raise ConfigError("fit: every stage has its own optimizer, so leave optimizer= out.")
         pairs = []
         for its in self._links:
-            if (optimizer := its.stage.optimizer or shared) is None:
+            optimizer = its.stage.optimizer or (
+                shared if its.session._replicas.trainable else _IDLE
+            )
+            if optimizer is None:
                 raise ConfigError(
                     f"stage {its.stage.name!r} has no optimizer. Give one to it, or to fit."
                 )
@@ -225,7 +251,13 @@ class Chain(Model):
         self._optimizers(optimizer)
 
     def _update(self, optimizer: Optimizer | None) -> None:
-        for session, own in self._optimizers(optimizer):
+        pairs = self._optimizers(optimizer)
+        if idle := [name for name, its in self._by_name.items() if not its._passes.is_waiting]:
+            raise ConfigError(
+                f"update has no new gradients for stage {idle[0]!r}. Call the chain's "
+                "forward_train and backward first."
+            )
+        for session, own in pairs:
             session.update(own)
 
     def _checkpoint(self) -> StoredFile:

@@ -62,7 +62,7 @@ class Updater:
         if (kind := "/".join([optimizer.kind, *rule.slots])) != self.kind:
             replicas.write_state({})
             self.kind, self.updates = kind, {}
-            if not replicas.trainable:
+            if lr and not replicas.trainable:
                 logger.warning("No parameter is trainable, so updates change no weight.")
         updates = {name: self.updates.get(name, 0) + 1 for name in replicas.trainable}
         rates = {name: self._rates(optimizer, lr, name, count) for name, count in updates.items()}
