@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Literal
 
-from session.arrays import Array, Batch
+from session.arguments import names_in, whole_number
+from session.arrays import Array, Batch, as_array
 from session.errors import ConfigError, did_you_mean
 from session.probing import Watched, first_broken_node, root_mean_square
 
@@ -99,13 +100,14 @@ class EarlyStopping(Callback):
         mode: Literal["max", "min"] | None = None,
         min_delta: float = 0.0,
     ) -> None:
-        if patience < 1 or not min_delta >= 0 or mode not in ("max", "min", None):
+        is_margin = isinstance(min_delta, Real) and min_delta >= 0
+        if not (isinstance(monitor, str) and is_margin and mode in ("max", "min", None)):
             raise ConfigError(
-                "EarlyStopping needs a patience of 1 or more, a min_delta of 0 or more and a mode "
-                f"of 'max' or 'min', not {patience!r}, {min_delta!r} and {mode!r}."
+                "EarlyStopping needs the name of a result, a min_delta of 0 or more and a mode of "
+                f"'max' or 'min', not {monitor!r}, {min_delta!r} and {mode!r}."
             )
         self._monitor = monitor
-        self._patience = patience
+        self._patience = whole_number("EarlyStopping: patience", patience, 1)
         self._mode = mode or _usual_mode(monitor)
         self._min_delta = min_delta
         self._best: float | None = None
@@ -130,7 +132,11 @@ class EarlyStopping(Callback):
             return
         self._waited += 1
         if self._waited >= self._patience:
-            logger.info("Stopping: %s has not improved for %d epochs", self._monitor, self._waited)
+            logger.info(
+                "Stopping: %s has not improved since epoch %d",
+                self._monitor,
+                progress.epoch - self._waited,
+            )
             progress.stop()
 
     def get_state(self) -> dict[str, Any]:
@@ -161,11 +167,11 @@ class Monitor(Callback):
         names: str | Iterable[str] = "*",
         stat: Callable[[Array], float] | None = None,
     ) -> None:
-        if not every >= 1 or every % 1:
-            raise ConfigError(f"Monitor: every must be a whole number from 1, not {every!r}.")
+        if not (stat is None or callable(stat)):
+            raise ConfigError(f"Monitor: stat must be a function of an array, not {stat!r}.")
         self.records: list[dict[str, Any]] = []
-        self._every = every
-        self._rules = (names,) if isinstance(names, str) else tuple(names)
+        self._every = whole_number("Monitor: every", every, 1)
+        self._rules = names_in("Monitor: names", names)
         self._stat = stat or root_mean_square
         self._step_before = 0
 
@@ -185,7 +191,10 @@ class Monitor(Callback):
     def _record(self, progress: Progress, kind: str, arrays: dict[str, Array]) -> None:
         place = {"epoch": progress.epoch, "batch": progress.batch, "kind": kind}
         for name, array in arrays.items():
-            value = float(self._stat(array))
+            result = as_array(self._stat(array), "Monitor: the result of stat", ConfigError)
+            if result.size != 1:
+                raise ConfigError(f"Monitor: stat must give one number, not shape {result.shape}.")
+            value = float(result.item())
             self.records.append(place | {"name": name, "value": value})
             logger.info("Epoch %d, batch %d: %s %s %.6g", *place.values(), name, value)
 

@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 #: Beyond this many bytes, each value that is kept must save this many multiplications. A frozen
 #: first convolution alone saves too few for the memory that its output takes.
 _SMALL, _LEAST_PRODUCTS = 64 << 20, 256
+_NOTEWORTHY = 10 << 20
 
 
 class FeatureCache:
@@ -83,7 +84,8 @@ class FeatureCache:
         if size > room:
             logger.info("Not keeping %s: cache_bytes leaves %.0f MB", what, room / 1e6)
             return None
-        logger.info("Keeping %s, as the layers up to there are frozen", what)
+        level = logging.INFO if size > _NOTEWORTHY else logging.DEBUG
+        logger.log(level, "Keeping %s, as the layers up to there are frozen", what)
         return _Table(session, loader, {n: np.empty(s, dtype) for n, s in shapes.items()})
 
 

@@ -13,7 +13,7 @@ from experiments.training.mxnet_checkpoints import weights_to_load
 from experiments.training.optimizers import rate_scales
 from session.data import Preprocessing
 from session.data.cifar10 import default_source, find_source
-from session.data.splits import Splits, load_splits
+from session.data.splits import VAL_FRACTION, Splits, load_splits
 from session.errors import ConfigError, DataError, WeightsError
 from session.formats.cifar import CIFAR10_CLASSES
 from session.graph.symbol import Graph
@@ -31,7 +31,6 @@ from zoo.pretrained import (
 )
 
 DATA_FOLDER = Path("data")
-VAL_FRACTION = 0.2
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ from session.errors import ConfigError, DataError
 
 logger = logging.getLogger(__name__)
 
+VAL_FRACTION = 0.2
+
 
 @dataclass(frozen=True)
 class Splits:
@@ -56,7 +58,7 @@ def load(
 def load_splits(
     source: Source,
     *,
-    val_fraction: float = 0.2,
+    val_fraction: float = VAL_FRACTION,
     limit: int | None = None,
     classes: Iterable[str] | None = None,
     skip_bad: bool = False,
@@ -82,6 +84,10 @@ def load_splits(
         train, val = train.split(val_fraction)
         reading.notes.append(
             f"There is no validation part, so {len(val):,} of the {total:,} samples are held out."
+        )
+    elif val is not None and val_fraction != VAL_FRACTION:
+        reading.notes.append(
+            f"The data has a validation part, so {val_fraction:g} is not held out."
         )
 
     def finish(dataset: Dataset) -> Dataset:

@@ -65,6 +65,11 @@ def test_train_may_be_a_class(tmp_path):
     assert data.load(tmp_path).classes == ("bus", "test", "train")
 
 
+def test_a_share_that_is_not_held_out_is_mentioned(tmp_path):
+    make_tree(tmp_path, *(f"{part}/{name}/0.jpg" for part in ("train", "val") for name in "ab"))
+    assert "so 0.5 is not held out" in load_splits(tmp_path, val_fraction=0.5).notes[-1]
+
+
 @pytest.mark.parametrize("prefix", ["", "train/"])
 def test_without_a_validation_part_a_share_of_each_class_is_held_out(tmp_path, prefix):
     names = [f"{prefix}{'aab'[number % 3]}/{number}.jpg" for number in range(30)]
