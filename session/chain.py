@@ -6,6 +6,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+from session.arguments import require_mapping, require_path
 from session.arrays import Batch
 from session.batches import check_batch, check_counts
 from session.checkpoints import join_stages, split_stages
@@ -97,6 +98,7 @@ class Chain(Model):
 
     def set_params(self, mapping: Mapping[str, Mapping[str, Any]]) -> None:
         """Replaces the parameters that `mapping` names, by stage and name."""
+        require_mapping("set_params", mapping)
         checked = {
             name: check_values(self[name]._binding, values, f"set_params, stage {name!r}")
             for name, values in mapping.items()
@@ -274,6 +276,7 @@ class Chain(Model):
 
 
 def _stage_file(prefix: PathLike, stage: str, epoch: int) -> Path:
+    require_path(prefix)
     if not isinstance(epoch, Integral) or epoch < 0:
         raise ConfigError(f"epoch must be a whole number from 0, not {epoch!r}.")
     return Path(f"{os.fspath(prefix)}-{stage}-{epoch:04d}.params")

@@ -27,6 +27,10 @@ class ConfigError(SessionError):
     """A setting or a call does not fit the network or the state of the session."""
 
 
+class ArgumentError(ConfigError, TypeError):
+    """A call does not fit a signature, for which Python's own convention is a `TypeError`."""
+
+
 class DataError(SessionError):
     """A batch or a data set is missing, misshapen or wrongly labelled."""
 
@@ -49,5 +53,5 @@ class DivergenceError(SessionError):
 
 def did_you_mean(wanted: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names nearest to `wanted`, if any are known."""
-    nearest = get_close_matches(wanted, list(known), n=3, cutoff=0)
+    nearest = get_close_matches(str(wanted), list(known), n=3, cutoff=0)
     return f" Did you mean {' or '.join(f'{name!r}' for name in nearest)}?" if nearest else ""

@@ -1,10 +1,10 @@
 """Scoring a model on a data set."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from session.arrays import Batch
-from session.data import Loader
-from session.errors import DataError
+from session.data import Dataset, Loader
+from session.errors import ConfigError, DataError
 from session.meter import Meter, Results
 from session.metrics import Metric
 from session.model import Model
@@ -15,6 +15,12 @@ def evaluate(
     model: Model, loader: Iterable[Batch], metric: Metric, *, prefix: str | None = None
 ) -> Results:
     """The metric over all batches of `loader`, in inference mode. The model does not change."""
+    if not isinstance(model, Model):
+        raise ConfigError(f"evaluate takes a Session or a Chain, not a {type(model).__name__}.")
+    if isinstance(loader, Dataset | Mapping | str) or not isinstance(loader, Iterable):
+        raise DataError(
+            f"evaluate takes a data.Loader or a list of batches, not a {type(loader).__name__}."
+        )
     meter = Meter(metric, prefix)
     if isinstance(loader, Loader) and model._ranks.size > 1:
         loader._next_epoch += 1  # as iterating it would

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from session.arguments import names_in, require_mapping
 from session.arrays import Array, as_array, as_floats, first_not_finite
 from session.binding import Binding
 from session.errors import WeightsError, did_you_mean
@@ -64,8 +65,7 @@ def match_arrays(
             f"has {some_of(stored) or 'nothing'}; the network has {some_of(shapes)}. For a zoo "
             "network, zoo.load_weights knows other libraries' names."
         )
-    rules = [skip] if isinstance(skip, str) else skip
-    left_out = match_rules("skip", rules, dict.fromkeys([*shapes, *stored]))
+    left_out = match_rules("skip", names_in("skip", skip), dict.fromkeys([*shapes, *stored]))
     wanted = [name for name in shapes if name not in left_out]
     unused = [name for name in stored if name not in shapes and name not in left_out]
     if missing := [name for name in wanted if name not in stored]:
@@ -94,6 +94,7 @@ def check_values(
     binding: Binding, values: Mapping[str, Any], source: str, remedy: str = ""
 ) -> dict[str, Array]:
     """`values` in the session's type, if each names a parameter and has its shape."""
+    require_mapping(source, values)
     shapes = binding.parameter_shapes
     checked, misfits = {}, []
     for name, value in values.items():

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from session.arguments import require_path, whole_number
 from session.arrays import Batch
 from session.callbacks import Callback, Progress
 from session.errors import ConfigError, DataError, DivergenceError
@@ -60,16 +61,16 @@ def fit(
     """
     if not isinstance(model, Model):
         raise ConfigError(f"fit: model must be a Session or a Chain, not a {type(model).__name__}.")
-    for name, number, least in [
-        ("epochs", epochs, 0),
-        ("begin_epoch", begin_epoch, 0),
-        ("accumulate", accumulate, 1),
-        ("cache_bytes", cache_bytes, 0),
-    ]:
-        if not number >= least or number % 1:
-            raise ConfigError(f"fit: {name} must be a whole number from {least}, not {number!r}.")
-    if resume and checkpoint is None:
+    epochs = whole_number("fit: epochs", epochs, 0)
+    begin_epoch = whole_number("fit: begin_epoch", begin_epoch, 0)
+    accumulate = whole_number("fit: accumulate", accumulate, 1)
+    cache_bytes = whole_number("fit: cache_bytes", cache_bytes, 0)
+    if checkpoint is not None:
+        require_path(checkpoint)
+    elif resume:
         raise ConfigError("fit: resume=True needs checkpoint=, the file to go on from.")
+    if not isinstance(callbacks, Iterable):
+        raise ConfigError(f"fit: callbacks must be a list, not {callbacks!r}.")
     hooks = tuple(callbacks)
     for callback in hooks:
         if not isinstance(callback, Callback):

@@ -7,7 +7,7 @@ import numpy as np
 
 from session.arrays import Array, Batch
 from session.backends.base import Counting, Lookout
-from session.errors import ConfigError
+from session.errors import ConfigError, DataError
 from session.graph.ops.loss import SoftmaxOutput
 from session.outputs import Objective, pick_output
 from session.predictions import Prediction
@@ -37,6 +37,8 @@ class Meter:
 
     def update(self, batch: Batch, outputs: Sequence[Any]) -> None:
         """Counts one batch. If any metric refuses it, none counts it."""
+        if not isinstance(batch, Mapping):
+            raise DataError(f"update takes a batch, a dict by name, not a {type(batch).__name__}.")
         self._add(self._tally(batch, outputs))
 
     def results(self) -> Results:
@@ -129,5 +131,10 @@ def _sum(earlier: _Totals, tallies: _Totals) -> _Totals:
     totals = dict(earlier)
     for key, (amount, count) in tallies.items():
         earlier_amount, earlier_count = totals.get(key, (0.0, 0.0))
+        if np.ndim(earlier_amount) and amount.ndim and np.shape(earlier_amount) != amount.shape:
+            raise DataError(
+                f"{key}: this batch's sums have shape {amount.shape} and earlier ones "
+                f"{np.shape(earlier_amount)}. Use another Meter for another number of classes."
+            )
         totals[key] = (earlier_amount + amount, earlier_count + count)
     return totals

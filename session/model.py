@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
+from session.arguments import names_in, require_path
 from session.arrays import Array, Batch, first_not_finite
 from session.errors import ConfigError, DivergenceError
 from session.formats.container import StoredFile, write_file
@@ -39,8 +40,7 @@ class Model(ABC):
 
     def forward_only(self, batch: Batch, outputs: Sequence[str] | None = None) -> list[Array]:
         """The network's outputs in inference mode, or those of the nodes named. Needs no label."""
-        nodes = [outputs] if isinstance(outputs, str) else outputs
-        names = self._output_names if nodes is None else tuple(nodes)
+        names = self._output_names if outputs is None else names_in("outputs", outputs)
         unique = tuple(dict.fromkeys(names))
         return self._outputs(names, self._infer(self._check_to_infer(unique, batch), unique))
 
@@ -51,6 +51,7 @@ class Model(ABC):
 
     def save_checkpoint(self, path: PathLike) -> None:
         """Writes the weights to one file, with the optimizer's state, the step and the seed."""
+        require_path(path)
         self._write_checkpoint(path, self._checkpoint())
 
     def load_checkpoint(self, path: PathLike) -> None:
@@ -132,7 +133,7 @@ class Model(ABC):
     def _learn(self, batch: Batch, meter: Meter | None, *, accumulate: bool) -> int:
         """Both passes. Gives the number of samples in `batch`."""
         if not isinstance(meter, Meter | None):
-            raise ConfigError(f"meter must be a metrics.Meter, not {meter!r}. Wrap it in one.")
+            raise ConfigError(f"meter must be a metrics.Meter, not {meter!r:.80}. Wrap it in one.")
         self._require_loss()
         if (started := self._learn_ahead(batch, meter, accumulate)) is not None:
             return started

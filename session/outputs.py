@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from session.arrays import Array, as_array
-from session.errors import ConfigError, did_you_mean
+from session.errors import ConfigError, DataError, did_you_mean
 from session.graph.ops.loss import Loss
 
 
@@ -48,7 +48,10 @@ def pick_output(
     if not isinstance(outputs, Outputs):
         if isinstance(which, str):
             raise ConfigError(f"{metric}: a plain list has no output {which!r}. Give its index.")
-        return as_array(outputs[which], f"{metric}: output {which}"), None, "y"
+        array = as_array(outputs[which], f"{metric}: output {which}")
+        if not (array.ndim and array.size):
+            raise DataError(f"{metric}: output {which} of shape {array.shape} has no samples.")
+        return array, None, "y"
 
     name = outputs._names[which] if isinstance(which, int) else which
     if name not in outputs._nodes:

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
+from session.arguments import require_path
 from session.arrays import Array
 from session.errors import ConfigError, FormatError, WeightsError
 from session.formats.container import StoredFile, read_file, write_file
@@ -51,6 +52,7 @@ def read_weights(path: PathLike) -> Weights:
 
 def read_shared(path: PathLike, ranks: Ranks) -> StoredFile:
     """The file as rank 0 finds it, for the other ranks may be on machines that lack it."""
+    require_path(path)
     return ranks.on_first(lambda: read_file(path), "reading a file")
 
 
@@ -83,6 +85,7 @@ def write_weights(
 
 def save_weights(path: PathLike, weights: Weights) -> None:
     """The same, with the shapes of the inputs."""
+    require_path(path)
     if Path(path).suffix == ".safetensors":
         raise FormatError(
             f"{path}: weights are saved in MXNet's format, so name the file .params. "

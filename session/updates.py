@@ -26,7 +26,7 @@ def rule_of(optimizer: Optimizer) -> UpdateRule:
     if isinstance(optimizer, Adam | AdamW):
         betas, decoupled = (optimizer.beta1, optimizer.beta2), isinstance(optimizer, AdamW)
         return AdamRule(*betas, optimizer.epsilon, optimizer.clip_value, decoupled)
-    raise ConfigError(f"{optimizer!r} is not an optimizer. Give one such as optim.SGD(0.1).")
+    raise ConfigError(f"{optimizer!r:.80} is not an optimizer. Give one such as optim.SGD(0.1).")
 
 
 @dataclass

@@ -4,6 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from session.errors import ArgumentError
+
 
 class Value(BaseModel):
     """A frozen pydantic model that refuses unknown keys and takes its first field by position.
@@ -19,8 +21,10 @@ class Value(BaseModel):
             name = next((name for name in type(self).model_fields if name != "kind"), None)
             if name is None or len(first) > 1:
                 allowed = f"only `{name}`" if name else "nothing"
-                raise TypeError(f"{type(self).__name__} takes {allowed} by position")
+                raise ArgumentError(
+                    f"{type(self).__name__} takes {allowed} by position. Give the rest by name."
+                )
             if name in fields:
-                raise TypeError(f"{type(self).__name__} was given `{name}` twice")
+                raise ArgumentError(f"{type(self).__name__} was given `{name}` twice.")
             fields[name] = first[0]
         super().__init__(**fields)
