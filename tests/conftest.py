@@ -31,8 +31,8 @@ def mxnet_fixtures():
 def external():
     """Finds an entry of the folder of test data that the project cannot ship, or skips the test.
 
-    The entries are `public` (other people's MXNet files), `photos`, `mnist` and
-    `cifar-10-batches-bin`.
+    The entries are `public` (other people's MXNet files), `photos`, `mnist`,
+    `fashion-mnist` and `cifar-10-batches-bin`.
     """
 
     def find(name):

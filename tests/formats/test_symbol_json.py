@@ -17,7 +17,7 @@ from session.graph.ops.arithmetic import ScalarAffine
 from session.graph.ops.linear import Conv
 from session.graph.ops.loss import SoftmaxOutput
 from session.graph.ops.norm import BatchNorm
-from session.graph.symbol import Graph
+from session.graph.symbol import Graph, layer
 from tests.mxnet.built import BUILT
 from tests.mxnet.recorded import NETS, OPERATORS, NetCase, bare_parameters, one_operator
 
@@ -103,7 +103,7 @@ def test_saving_class_weights_warns_that_mxnet_ignores_them(tmp_path, caplog):
 
 def test_what_could_not_be_read_back_is_not_written(tmp_path):
     with pytest.raises(FormatError, match="scalar_affine0: cannot be stored: scalar takes finite"):
-        save_symbol(layers.variable("x") * float("nan"), tmp_path / "net.json")
+        save_symbol(layer(ScalarAffine(float("nan")), layers.variable("x")), tmp_path / "net.json")
     assert not list(tmp_path.iterdir())
 
 
