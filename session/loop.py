@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from pathlib import Path
 
 from session.arguments import require_path, whole_number
@@ -35,6 +36,7 @@ def fit(
     metric: Metric,
     callbacks: Iterable[Callback] = (),
     checkpoint: PathLike | None = None,
+    checkpoint_seconds: float | None = 300,
     resume: bool = False,
     begin_epoch: int = 0,
     accumulate: int = 1,
@@ -48,6 +50,8 @@ def fit(
         val: The same, for validation.
         optimizer: For a chain, that of the stages that have none of their own.
         checkpoint: A file to write after each epoch, and when a callback stops the run.
+        checkpoint_seconds: Inside an epoch it is also written after the first update that ends
+            this long after the last time. None turns that off.
         resume: Go on from `checkpoint`, at the batch after the last one that it counted. If that
             file does not exist yet, start from the beginning.
         begin_epoch: How many epochs count as done, for weights that were saved after them. If the
@@ -65,6 +69,9 @@ def fit(
     begin_epoch = whole_number("fit: begin_epoch", begin_epoch, 0)
     accumulate = whole_number("fit: accumulate", accumulate, 1)
     cache_bytes = whole_number("fit: cache_bytes", cache_bytes, 0)
+    interval = math.inf if checkpoint_seconds is None else checkpoint_seconds
+    if not (isinstance(interval, Real) and interval >= 0):
+        raise ConfigError(f"fit: checkpoint_seconds must be 0 or more, or None, not {interval!r}.")
     if checkpoint is not None:
         require_path(checkpoint)
     elif resume:
@@ -83,14 +90,16 @@ def fit(
     val_feed = None if val is None else Feed("val", val, model, cache, epochs - begin_epoch)
     progress = Progress(model, epochs=epochs, batches=feed.length)
     progress._begin_epoch = begin_epoch
-    file = None if checkpoint is None else RunFile(Path(checkpoint), progress, feed, meter, hooks)
+    file = None
+    if checkpoint is not None:
+        file = RunFile(Path(checkpoint), interval, progress, feed, meter, hooks)
     if file and resume:
         file.resume()
     if progress._begin_epoch and not model.step and feed.length:
         for session in model._sessions.values():
             session._updater.step = progress._begin_epoch * math.ceil(feed.length / accumulate)
-    loop = _Loop(model, progress, optimizer, accumulate, hooks, meter, Meter(metric, "val"))
-    loop.run(feed, val_feed, file)
+    loop = _Loop(model, progress, optimizer, accumulate, hooks, meter, Meter(metric, "val"), file)
+    loop.run(feed, val_feed)
     return progress.history
 
 
@@ -105,8 +114,9 @@ class _Loop:
     callbacks: tuple[Callback, ...]
     meter: Meter
     val_meter: Meter
+    file: RunFile | None
 
-    def run(self, train: Feed, val: Feed | None, file: RunFile | None) -> None:
+    def run(self, train: Feed, val: Feed | None) -> None:
         progress = self.progress
         while progress._epochs_done < progress.epochs and not progress._stopping:
             progress.epoch = progress._epochs_done + 1
@@ -118,8 +128,8 @@ class _Loop:
                 clues = "".join(callback._explain(progress) for callback in self.callbacks)
                 raise DivergenceError(f"{place}: {error}{clues}") from None
             is_sound = self._finish_epoch(val) if is_whole else True
-            if file and is_sound:
-                file.save()
+            if self.file and is_sound:
+                self.file.save()
 
     def _train(self, feed: Feed) -> bool:
         """Goes through the rest of the epoch, and tells whether it reached the end."""
@@ -155,7 +165,12 @@ class _Loop:
             model._update(self.optimizer)
         progress.results = self.meter._results(wait=progress.batch == progress.batches)
         self._call("on_batch_end")
-        return not (progress._stopping and is_last)
+        if not is_last:
+            return True
+        if self.file and not progress._stopping and self.file.is_due():
+            model._check_finite()
+            self.file.save()
+        return not progress._stopping
 
     def _finish_epoch(self, val: Feed | None) -> bool:
         """Validates and records the epoch, and tells whether the model gave finite outputs."""

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,12 +40,15 @@ class RunFile:
     def __init__(
         self,
         path: Path,
+        interval: float,
         progress: Progress,
         feed: Feed,
         meter: Meter,
         callbacks: Sequence[Callback],
     ) -> None:
         self._path = path
+        self._interval = interval
+        self._saved_at = time.monotonic()
         self._progress = progress
         self._model: Model = progress.model
         self._feed = feed
@@ -52,6 +56,11 @@ class RunFile:
         self._callbacks = _by_name(callbacks)
         self._fixed_at_start = self._model._fixed_names
         self._model._ranks.on_first(lambda: _check_writable(path), "starting to fit")
+
+    def is_due(self) -> bool:
+        """Whether the interval has passed on any rank's clock, for all of them must save."""
+        is_late = time.monotonic() - self._saved_at >= self._interval
+        return any(self._model._ranks.gather(is_late, "looking at the clock"))
 
     def save(self) -> None:
         progress = self._progress
@@ -69,6 +78,7 @@ class RunFile:
         stored = self._model._checkpoint()
         trailer = {**(stored.metadata or {}), "loop": pack(dict(state), stored.arrays, "fit")}
         self._model._write_checkpoint(self._path, StoredFile(stored.arrays, trailer))
+        self._saved_at = time.monotonic()
 
     def resume(self) -> None:
         source, progress, model = str(self._path), self._progress, self._model

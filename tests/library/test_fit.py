@@ -1,5 +1,6 @@
 import logging
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -125,6 +126,55 @@ def test_a_resumed_run_equals_an_unbroken_one(file, first_part, accumulate, step
     resumed = nets.conv_session(dropout=0.3, seed=3)
     assert run(resumed, checkpoint=file, resume=True, **options) == history
     nets.assert_same(resumed.get_params(), unbroken.get_params())
+
+
+def crash(progress):
+    raise ZeroDivisionError
+
+
+@pytest.mark.parametrize(
+    ("seconds", "accumulate", "batch", "step"),
+    [(0, 1, 4, 8), (0, 2, 4, 4), (0, 1, 1, 5), (None, 1, 4, 5), (3600, 1, 4, 5)],
+)
+def test_a_crash_loses_no_more_than_the_time_between_checkpoints(
+    file, seconds, accumulate, batch, step
+):
+    options = {"epochs": 3, "accumulate": accumulate}
+    unbroken, resumed = nets.conv_session(dropout=0.3), nets.conv_session(dropout=0.3)
+    history = run(unbroken, **options)
+    options |= {"checkpoint": file, "checkpoint_seconds": seconds}
+    with pytest.raises(ZeroDivisionError):
+        crashing = [At("on_batch_end", 2, batch, crash)]
+        run(nets.conv_session(dropout=0.3), callbacks=crashing, **options)
+    resumed.load_checkpoint(file)
+    assert resumed.step == step
+    assert run(resumed, resume=True, **options) == history
+    nets.assert_same(resumed.get_params(), unbroken.get_params())
+
+
+def test_the_clock_starts_again_at_each_checkpoint(file, monkeypatch):
+    session, saved_at = nets.conv_session(), []
+    clock = SimpleNamespace(monotonic=lambda: 10.0 * session.step)
+    monkeypatch.setattr("session.resuming.time", clock)
+    monkeypatch.setattr(session, "_write_checkpoint", lambda *_: saved_at.append(session.step))
+    run(session, epochs=2, checkpoint=file, checkpoint_seconds=25)
+    assert saved_at == [3, 5, 8, 10]
+
+
+def test_a_checkpoint_by_time_never_holds_nan(file):
+    def spoil(progress):
+        progress.model.set_params({"output.bias": np.full(4, np.nan)})
+
+    callbacks = [At("on_batch_end", 1, 3, spoil)]
+    with pytest.raises(DivergenceError, match="Epoch 1, batch 3: output.bias holds NaN"):
+        run(
+            nets.conv_session(),
+            epochs=1,
+            checkpoint=file,
+            checkpoint_seconds=0,
+            callbacks=callbacks,
+        )
+    assert np.isfinite(Session.load(file).get_params()["output.bias"]).all()
 
 
 def test_any_batches_resume_in_mid_epoch(file):
@@ -278,6 +328,7 @@ WRONG_LABEL = data.Loader(data.from_arrays(nets.batch()["x"], [0] * 6 + [4, 0]),
         ({"optimizer": None}, ConfigError, "needs optimizer="),
         ({"epochs": -1}, ConfigError, "epochs must be a whole number from 0, not -1"),
         ({"accumulate": 0}, ConfigError, "accumulate must be a whole number from 1"),
+        ({"checkpoint_seconds": -1}, ConfigError, "checkpoint_seconds must be 0 or more"),
         ({"resume": True}, ConfigError, "needs checkpoint="),
         ({"callbacks": [Callback]}, ConfigError, "not an instance of callbacks.Callback"),
         ({"checkpoint": "."}, FormatError, "is a folder"),
