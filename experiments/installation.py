@@ -12,6 +12,7 @@ DEPENDENCIES = (
     "PIL",
     "platformdirs",
     "pooch",
+    "psutil",
     "pydantic",
     "pydantic_settings",
     "rich",

@@ -1,0 +1,67 @@
+from types import SimpleNamespace
+
+import numpy as np
+import psutil
+import pytest
+
+from session import Config, Session, layers, optim
+from session.backends.host_memory import allocating, memory_limit
+from session.errors import DeviceError
+
+GB = 10**9
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    def arrange(total, available, swap=0):
+        memory = SimpleNamespace(total=total, available=available)
+        monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+        monkeypatch.setattr(psutil, "swap_memory", lambda: SimpleNamespace(total=swap))
+
+    return arrange
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "limit"),
+    [
+        ("memory.max", "max\n", 9 * GB),
+        ("memory.max", "2000000000\n", 3 * GB),
+        ("memory/memory.limit_in_bytes", "4000000000\n", 5 * GB),
+        ("memory/memory.limit_in_bytes", "9223372036854771712\n", 9 * GB),
+    ],
+)
+def test_the_limit_is_the_machines_or_its_containers(machine, tmp_path, file, text, limit):
+    machine(8 * GB, 8 * GB, swap=GB)
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_text(text)
+    assert memory_limit(tmp_path) == limit
+
+
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+def test_a_step_larger_than_memory_is_refused_and_the_session_goes_on(machine, backend):
+    wide = layers.conv2d(layers.variable("x"), 1024, 1, name="wide")
+    pooled = layers.flatten(layers.global_avg_pool(wide))
+    net = layers.softmax_output(pooled, layers.variable("y"))
+    session = Session(net, Config(data={"x": (1, 1, 32, 32)}, labels=["y"], backend=backend))
+    machine(2 * GB, 2 * GB)
+
+    def step(samples):
+        batch = {"x": np.ones((samples, 1, 32, 32)), "y": np.zeros(samples)}
+        session.fit_and_eval(optim.SGD(0.1), batch)
+
+    with pytest.raises(DeviceError, match=r"needs [\d.]+ GB .* room for [\d.]+ GB.* smaller batch"):
+        step(1000)  # 4 MB of activations each
+    assert session.step == 0
+    step(1)
+    assert session.step == 1
+
+
+def test_memory_that_other_programs_hold_gives_a_warning(machine, caplog):
+    machine(1000 * GB, GB // 10)
+    with allocating(3 * GB // 10):
+        assert "needs 0.3 GB of memory at once, and 0.1 GB is free" in caplog.text
+
+
+def test_the_systems_own_refusal_gets_the_remedy_too():
+    with pytest.raises(DeviceError, match="the system refused.*smaller batch"), allocating(1):
+        raise MemoryError
