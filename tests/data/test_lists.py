@@ -6,7 +6,7 @@ from session import data
 from session.data.splits import load_splits
 from session.errors import DataError, SessionError
 from tests.data.making import class_names, make_tree
-from tests.formats.test_damaged_files import damaged_copies
+from tests.fuzz.mutations import damaged_copies
 
 FILES = ["p/a.jpg", "p/b c.png", "p/é.jpg"]
 ROWS = "p/a.jpg,cat\np/b c.png,big dog\np/é.jpg,café\n"

@@ -16,7 +16,7 @@ from session.data.pictures import load_pictures
 from session.data.splits import load_splits
 from session.errors import DataError
 from tests.data.making import images_of, make_tree, noise, save, save_records
-from tests.formats.test_damaged_files import damaged_copies
+from tests.fuzz.mutations import damaged_copies
 
 
 def turned(orientation):
