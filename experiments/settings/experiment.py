@@ -69,7 +69,8 @@ class Experiment(ModelSettings):
     preset: Preset = "finetune"
     pretrained: Source | None = flag(
         None,
-        "weights to start from: a .params or .safetensors file, a folder or a hub name",
+        "weights to start from: a .params or .safetensors file, a folder, a hub name, or "
+        "zoo:resnext164",
         "WEIGHTS",
         short="-p",
     )
@@ -148,6 +149,9 @@ class Experiment(ModelSettings):
     )
     save: Location | None = flag(None, "a copy of the final weights", "FILE", section=_RUN)
     tensorboard: bool = flag(False, "write TensorBoard events in the run folder", section=_RUN)
+    checkpoint_seconds: NonNegativeFloat = flag(
+        300, "the time between checkpoints inside an epoch", "S", section=_RUN
+    )
     resume: bool = flag(False, "go on with the run in --out; --epochs may grow", section=_RUN)
     dry_run: bool = flag(False, "print the plan, and neither train nor write", section=_RUN)
 
@@ -203,5 +207,5 @@ class ExperimentFlags(Experiment):
         return given
 
 
-# These say what to do with an experiment this once. Were they stored, a rerun would overwrite it.
-UNSTORED = frozenset({"out", "save", "resume", "dry_run", "dataset"})
+# These say what to do with an experiment this once, and change none of its results.
+UNSTORED = frozenset({"out", "save", "resume", "checkpoint_seconds", "dry_run", "dataset"})

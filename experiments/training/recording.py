@@ -2,7 +2,6 @@
 
 import math
 import time
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from experiments.settings.experiment import Experiment
+from experiments.training.fingerprint import Fingerprint
 from experiments.training.folder import RunFolder, link_file
 from session import Session, evaluate, metrics
 from session.callbacks import Callback, Progress, improves
@@ -58,10 +58,7 @@ class Recorder(Callback):
         self._unwritten = experiment if experiment.resume and self._writes else None
         self._val = val
         self._first_epoch = (experiment.load_epoch or 0) if experiment.epochs else 0
-        self._fingerprint = [
-            [len(loader.dataset), zlib.crc32(loader.dataset.labels.tobytes())]
-            for loader in (train, val)
-        ]
+        self._data = {"training": Fingerprint.of(train), "validation": Fingerprint.of(val)}
         self._guesses: list[tuple[NDArray[np.int64], NDArray[np.float32]]] = []
         self._clock = time.monotonic()
 
@@ -103,17 +100,20 @@ class Recorder(Callback):
         return {
             "start": self.start,
             "best": self.best and vars(self.best),
-            "data": self._fingerprint,
+            "data": {part: list(found) for part, found in self._data.items()},
             "seconds": time.monotonic() - self._clock,
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        if state["data"] != self._fingerprint:
-            (train, _), (val, _) = state["data"]
+        changes = [
+            f"the {part} set {change}"
+            for part, found in self._data.items()
+            if (change := found.change_from(Fingerprint(*state["data"][part])))
+        ]
+        if changes:
             raise ConfigError(
-                f"--resume: the data has changed since the run began with {train:,} training and "
-                f"{val:,} validation samples. Put it back, or start a new run with -p "
-                f"{self._folder.last}."
+                f"--resume: the data has changed since the run began: {', and '.join(changes)}. "
+                f"Put it back, or start a new run with -p {self._folder.last}."
             )
         self.start = state["start"]
         self.best = state["best"] and Validation(**state["best"])

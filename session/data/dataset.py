@@ -137,6 +137,10 @@ class Dataset:
             )
         return Dataset(self._store, np.array(numbers, np.int64)[positions], classes, self._rows)
 
+    def _checksum(self) -> int:
+        """A number that changes with the images, and not with where they are kept."""
+        return self._store.checksum(self._rows)
+
     @property
     def _is_records(self) -> bool:
         return isinstance(self._store, RecordStore)

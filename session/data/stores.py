@@ -1,15 +1,22 @@
 """Where the images of a data set are kept: in an array, in files or in records."""
 
+import math
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from session.data.decoding import decode, measure
 from session.formats.binary import open_binary
 from session.formats.recordio import ImageRecord, read_record
+
+# A checksum reads this much of a set, evenly spread, so that a large one starts no slower.
+_SUMMED_BYTES = 1 << 28
+_SUMMED_PICTURES = 64
 
 
 class ArrayStore:
@@ -29,6 +36,12 @@ class ArrayStore:
         image: NDArray[Any] = self.array[row]
         return image
 
+    def checksum(self, rows: NDArray[np.int64]) -> int:
+        total = 0
+        for row in rows[:: math.ceil(len(rows) * self.array[:1].nbytes / _SUMMED_BYTES) or 1]:
+            total = zlib.crc32(self.array[row].tobytes(), total)
+        return total
+
 
 class EncodedStore(ABC):
     """Pictures that are read and decoded when they are asked for."""
@@ -41,6 +54,17 @@ class EncodedStore(ABC):
 
     @abstractmethod
     def encoded(self, row: int) -> bytes: ...
+
+    @abstractmethod
+    def _extent(self, row: int) -> int:
+        """A number that follows from the lengths of pictures, found without reading one."""
+
+    def checksum(self, rows: NDArray[np.int64]) -> int:
+        """Of the length of every picture, and the bytes of some."""
+        total = zlib.crc32(np.array([self._extent(row) for row in rows], "<i8").tobytes())
+        for row in rows[:: math.ceil(len(rows) / _SUMMED_PICTURES)]:
+            total = zlib.crc32(self.encoded(row), total)
+        return total
 
     def image(self, row: int, least_side: int | None = None) -> NDArray[Any]:
         return decode(self.encoded(row), self.name(row), least_side)
@@ -64,6 +88,12 @@ class FileStore(EncodedStore):
         with open_binary(self._start / self._names[row]) as stream:
             return stream.read()
 
+    def _extent(self, row: int) -> int:
+        try:
+            return (self._start / self._names[row]).stat().st_size
+        except OSError:  # which reading it will report
+            return -1
+
 
 class RecordStore(EncodedStore):
     def __init__(self, path: Path, offsets: Sequence[int], origin: str | None = None) -> None:
@@ -80,6 +110,9 @@ class RecordStore(EncodedStore):
     def encoded(self, row: int) -> bytes:
         payload = read_record(self._path, self._offsets[row])
         return ImageRecord.unpack(payload, self.name(row)).image
+
+    def _extent(self, row: int) -> int:
+        return self._offsets[row]
 
 
 Store = ArrayStore | EncodedStore

@@ -1,5 +1,7 @@
 """Runs that are interrupted, resumed or go NaN."""
 
+import errno
+import os
 import shutil
 import signal
 from pathlib import Path
@@ -93,6 +95,36 @@ def test_a_resume_refuses_changed_data_and_changes_nothing(tiny, pictures, lost)
     shutil.move(f"data/{lost}", "elsewhere")
     assert "data has changed" in refusal("finetune", "--resume", "--out", "run", "--epochs", 2)
     assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
+
+
+def test_a_resume_notices_another_picture_under_an_old_name(tiny, pictures):
+    shutil.copytree(pictures, "data")
+    succeeds("finetune", *tiny, "--data", "data", "--epochs", 1, "--out", "run")
+    shutil.copy("data/blue/3.png", "data/red/3.png")
+    assert "set has other images" in refusal("finetune", "--resume", "--out", "run", "--epochs", 2)
+
+
+def test_a_resume_notices_one_changed_pixel(network):
+    images, labels = np.zeros((12, 3, 8, 8), np.uint8), np.arange(12) % 3
+    np.savez("set.npz", x=images, y=labels)
+    succeeds("finetune", "--data", "set.npz", "-m", network, "--epochs", 1, "--out", "run")
+    images[7, 1, 2, 3] = 1
+    np.savez("set.npz", x=images, y=labels)
+    assert "set has other images" in refusal("finetune", "--resume", "--out", "run", "--epochs", 2)
+
+
+def test_a_full_disk_names_the_remedy_and_leaves_a_run_that_resumes(tiny, after_batch, monkeypatch):
+    succeeds("finetune", *tiny, "--epochs", 3, "--out", "straight")
+
+    def no_space(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as disk:
+        after_batch(2, 2, lambda progress: disk.setattr(os, "fsync", no_space))
+        message = refusal("finetune", *tiny, "--epochs", 3, "--out", "run")
+    assert "last.params: cannot be written. No space left on device. Free some space" in message
+    succeeds("finetune", "--resume", "--out", "run")
+    assert not changed("straight/last.params", "run/last.params")
 
 
 def test_a_damaged_checkpoint_is_refused_by_name(trained):

@@ -20,7 +20,7 @@ TRAINING = f"""{MODEL} -p --pretrained --freeze --data --limit --val-fraction --
     --epochs --head-epochs --batch-size --accumulate --optimizer --lr --lr-scale --schedule
     --momentum --weight-decay --clip-norm --label-smoothing --class-weights --augment --best-by
     --patience --seed --context --processes --out --save --tensorboard --resume --dry-run
-    --config"""
+    --checkpoint-seconds --config"""
 FLAGS = {
     "cifar10": TRAINING,
     "finetune": TRAINING,
