@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 
+from experiments.terminal.invocation import as_typed
 from experiments.terminal.text import printable
 
 USER_MISTAKE = 2
@@ -40,7 +41,7 @@ def tolerate_any_name() -> None:
 
 
 def _fail(message: str) -> int:
-    lines = "\n".join(map(printable, message.split("\n")))
+    lines = "\n".join(map(printable, as_typed(message).split("\n")))
     return _report(f"error: {lines}", USER_MISTAKE)
 
 

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_settings import BaseSettings, CliSettingsSource
 
+from experiments.terminal.invocation import as_typed
 from experiments.terminal.text import printable
 
 
@@ -38,9 +39,9 @@ class _Parser(argparse.ArgumentParser):
 def make_parser(kind: type[Settings], command: str, description: str | None) -> _Parser:
     """A parser with a flag for each of the fields that `flag` made."""
     parser = _Parser(
-        prog=f"python -m experiments.{command}",
+        prog=as_typed(f"python -m experiments.{command}"),
         usage="%(prog)s [flags]" if len(kind.model_fields) > _MOST_FLAGS_IN_USAGE else None,
-        description=description,
+        description=description and as_typed(description),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,  # or a new flag could break a script that shortens an old one
     )

@@ -1,4 +1,7 @@
-"""One of the processes that `--processes` starts. Its argument is the job's folder."""
+"""One of the processes that `--processes` starts.
+
+Its arguments are the job's folder, and the name of the program that the user typed.
+"""
 
 import pickle
 import sys
@@ -28,4 +31,5 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    folder, sys.argv = Path(sys.argv[1]), sys.argv[2:]
+    main(folder)

@@ -1,7 +1,7 @@
 """Running an experiment from start to end."""
 
 import shlex
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 import zoo
 from experiments.report.page import write_report
 from experiments.settings.experiment import Experiment
+from experiments.terminal.invocation import as_typed
 from experiments.terminal.plan import show_plan
 from experiments.terminal.progress import ProgressDisplay
 from experiments.terminal.screen import Screen
@@ -29,7 +30,7 @@ from experiments.training.steering import (
 )
 from session import fit
 from session.callbacks import Callback, EarlyStopping
-from session.errors import ConfigError, DivergenceError
+from session.errors import ConfigError, DivergenceError, SessionError
 from session.parallel import ranks
 
 
@@ -116,13 +117,13 @@ def _carry_out(job: Job, folder: RunFolder, screen: Screen) -> list[dict[str, An
                 _train(job, folder, recorder, display, screen)
             else:
                 recorder.keep_start(job.session)
-    except DivergenceError as error:
-        raise _diverged(str(error), recorder, folder) from None
-    finally:
-        if recorder.best and recorder.history and ranks().rank == 0:
-            start = [recorder.start] if recorder.start and job.recipe.epochs else []
-            rows = [*start, *recorder.history]
-            write_report(folder.report, experiment, rows, job.val.dataset, recorder.best)
+    except BaseException as error:
+        with suppress(SessionError, OSError):  # on a full disk, say, the first fault is the news
+            _report(job, folder, recorder)
+        if isinstance(error, DivergenceError):
+            raise _diverged(str(error), recorder, folder) from None
+        raise
+    _report(job, folder, recorder)
     if not is_sound(last := recorder.history[-1]):
         problem = f"Epoch {last['epoch']}: validation gave outputs that are not finite. Lower --lr."
         raise _diverged(problem, recorder, folder)
@@ -131,6 +132,13 @@ def _carry_out(job: Job, folder: RunFolder, screen: Screen) -> list[dict[str, An
             copy_file(folder.last, experiment.save)
         show_outcome(screen, experiment, folder, recorder)
     return recorder.history
+
+
+def _report(job: Job, folder: RunFolder, recorder: Recorder) -> None:
+    if recorder.best and recorder.history and ranks().rank == 0:
+        start = [recorder.start] if recorder.start and job.recipe.epochs else []
+        rows = [*start, *recorder.history]
+        write_report(folder.report, job.experiment, rows, job.val.dataset, recorder.best)
 
 
 def _train(
@@ -159,13 +167,15 @@ def _train(
             metric=recorder.metric,
             callbacks=callbacks,
             checkpoint=folder.checkpoint,
+            checkpoint_seconds=experiment.checkpoint_seconds,
             resume=experiment.resume,
             accumulate=experiment.accumulate,
         )
     if any(ranks().gather(interruption.has_stopped, "ending training")):
         save = ["--save", str(experiment.save)] if experiment.save else []
         flags = shlex.join(["--resume", "--out", str(folder.path), *save])
-        screen.say("Stopped", f"To go on: python -m experiments.{experiment.preset} {flags}")
+        command = as_typed(f"python -m experiments.{experiment.preset}")
+        screen.say("Stopped", f"To go on: {command} {flags}")
         raise KeyboardInterrupt
 
 
