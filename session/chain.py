@@ -21,6 +21,7 @@ from session.parallel import ranks
 from session.session import Session
 from session.stage import Stage
 from session.stored import PathLike, read_shared, weights_of
+from session.turns import Turn, in_turn
 from session.wiring import Link, bare, link
 
 #: Counts the steps of a stage that has nothing to learn.
@@ -47,6 +48,9 @@ class Chain(Model):
         for stage in listed:
             self._links.append(link(stage, self._links))
         self._by_name = {its.stage.name: its.session for its in self._links}
+        self._turn = Turn()
+        for session in self._by_name.values():  # which can be used apart, through `chain[NAME]`
+            session._turn = self._turn
 
     def __getitem__(self, name: str) -> Session:
         if name not in self._by_name:
@@ -70,12 +74,14 @@ class Chain(Model):
         sessions = list(self._by_name.values())
         return ([its for its in sessions if its._replicas.trainable] or sessions)[-1].last_lr
 
+    @in_turn
     def fit_and_eval(self, batch: Batch, meter: Meter | None = None) -> None:
         """One update of every stage. `meter` sees the outputs from before it."""
         self._check_optimizer(None)
         self._learn(batch, meter, accumulate=False)
         self._update(None)
 
+    @in_turn
     def backward(self, accumulate: bool = False) -> Values:
         """Works out every stage's gradients for the last `forward_train`.
 
@@ -92,10 +98,12 @@ class Chain(Model):
         """Applies the gradients of `backward`, each stage with its own optimizer."""
         self._update(None)
 
+    @in_turn
     def get_params(self) -> dict[str, Values]:
         """Every parameter, by stage and name."""
         return {name: session.get_params() for name, session in self._by_name.items()}
 
+    @in_turn
     def set_params(self, mapping: Mapping[str, Mapping[str, Any]]) -> None:
         """Replaces the parameters that `mapping` names, by stage and name."""
         require_mapping("set_params", mapping)
@@ -106,16 +114,19 @@ class Chain(Model):
         for name, values in checked.items():
             self[name]._write(values, "set_params")
 
+    @in_turn
     def get_grads(self) -> dict[str, Values]:
         """The gradients of the mean loss, by stage and name."""
         return {name: session.get_grads() for name, session in self._by_name.items()}
 
+    @in_turn
     def save_state(self, prefix: PathLike, epoch: int) -> None:
         """Writes each stage's weights and graph, as `PREFIX-STAGE-0001.params` for epoch 1."""
         self._check_finite()
         for name, session in self._by_name.items():
             session.save_state(_stage_file(prefix, name, epoch))
 
+    @in_turn
     def load_state(self, prefix: PathLike, epoch: int) -> dict[str, LoadReport]:
         """Loads the files of `save_state`, or MXNet's under those names, and reports by stage."""
         matched = {}
@@ -252,6 +263,7 @@ class Chain(Model):
     def _check_optimizer(self, optimizer: Optimizer | None) -> None:
         self._optimizers(optimizer)
 
+    @in_turn
     def _update(self, optimizer: Optimizer | None) -> None:
         pairs = self._optimizers(optimizer)
         if idle := [name for name, its in self._by_name.items() if not its._passes.is_waiting]:
@@ -262,9 +274,11 @@ class Chain(Model):
         for session, own in pairs:
             session.update(own)
 
+    @in_turn
     def _checkpoint(self) -> StoredFile:
         return join_stages({name: its._checkpoint() for name, its in self._by_name.items()})
 
+    @in_turn
     def _restore(self, stored: StoredFile, source: str, fixed_rules: Sequence[str] | None) -> None:
         parts, matched = split_stages(stored, self._by_name, source), []
         for its in self._links:

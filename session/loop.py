@@ -159,10 +159,11 @@ class _Loop:
             progress.batch -= 1
             return False
         batch = feed.refreshed(batch, progress.epoch - 1, progress.batch - 1)
-        progress.samples += model._learn(batch, self.meter, accumulate=not is_first)
         is_last = progress.batch % self.accumulate == 0 or progress.batch == progress.batches
-        if is_last:
-            model._update(self.optimizer)
+        with model._turn:
+            progress.samples += model._learn(batch, self.meter, accumulate=not is_first)
+            if is_last:
+                model._update(self.optimizer)
         progress.results = self.meter._results(wait=progress.batch == progress.batches)
         self._call("on_batch_end")
         if not is_last:

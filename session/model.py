@@ -16,6 +16,7 @@ from session.parallel.base import Ranks
 from session.parallel.replicas import join
 from session.parts import Part, own_part
 from session.stored import PathLike, read_shared
+from session.turns import Turn, in_turn
 
 if TYPE_CHECKING:
     from session.session import Session
@@ -27,6 +28,7 @@ class Model(ABC):
     """Takes each rank's part of a batch through the network, and keeps the ranks of one mind."""
 
     _ranks: Ranks
+    _turn: Turn
 
     @property
     @abstractmethod
@@ -38,22 +40,26 @@ class Model(ABC):
     def last_lr(self) -> float:
         """The rate of the last update."""
 
+    @in_turn
     def forward_only(self, batch: Batch, outputs: Sequence[str] | None = None) -> list[Array]:
         """The network's outputs in inference mode, or those of the nodes named. Needs no label."""
         names = self._output_names if outputs is None else names_in("outputs", outputs)
         unique = tuple(dict.fromkeys(names))
         return self._outputs(names, self._infer(self._check_to_infer(unique, batch), unique))
 
+    @in_turn
     def forward_train(self, batch: Batch) -> list[Array]:
         """The outputs in training mode. It moves the running statistics."""
         _, values = self._train_forward(batch, None)
         return self._outputs(self._output_names, self._whole(values))
 
+    @in_turn
     def save_checkpoint(self, path: PathLike) -> None:
         """Writes the weights to one file, with the optimizer's state, the step and the seed."""
         require_path(path)
         self._write_checkpoint(path, self._checkpoint())
 
+    @in_turn
     def load_checkpoint(self, path: PathLike) -> None:
         """Goes back to the state of `save_checkpoint`, so that training continues exactly."""
         self._restore(read_shared(path, self._ranks), str(path), None)
@@ -145,16 +151,19 @@ class Model(ABC):
         """`_learn` without waiting for the device, or None where the host needs the outputs."""
         return None
 
+    @in_turn
     def _score(self, batch: Batch, meter: Meter) -> bool:
         """Counts `batch` in inference mode, and tells whether its outputs were finite."""
         part, values = self._infer_part(batch, self._nodes_for(meter))
         self._count(meter, part, values)
         return self._first_broken(values) is None
 
+    @in_turn
     def _infer_part(self, batch: Batch, nodes: tuple[str, ...]) -> tuple[Part, Values]:
         part = own_part(batch, partial(self._check_to_infer, nodes), self._ranks)
         return part, self._infer(part.inputs, nodes)
 
+    @in_turn
     def _rehearse(self, batch: Batch, nodes: tuple[str, ...]) -> tuple[Part, Values]:
         """The values that the next training pass would have here, with the same dropout."""
         part = own_part(batch, self._check_to_train, self._ranks)
@@ -193,6 +202,7 @@ class Model(ABC):
         """From this rank's rows, those of the whole batch."""
         return join(self._ranks.gather(values, "collecting outputs"))
 
+    @in_turn
     def _check_finite(self) -> None:
         """Looks at all that training changes."""
         for prefix, session in self._sessions.items():

@@ -4,6 +4,7 @@ The engine works with the loss summed over samples. Whoever reads or applies its
 `Passes.samples`, and nothing else does.
 """
 
+import threading
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any, TypeAlias
@@ -28,6 +29,7 @@ class Passes:
         self._micro_batch = 0
         self._shapes: dict[str, Shape] = {}  # of this rank's results in the last forward pass
         self._is_open = False  # whether that pass awaits backward
+        self._thread = threading.current_thread()  # that made the pass
         self.batch_samples = 0
         self.samples = 0
         self.is_waiting = False  # whether the gradient has yet to be applied
@@ -36,15 +38,24 @@ class Passes:
         self, inputs: dict[str, Array], nodes: Sequence[str], step: int
     ) -> dict[str, Array]:
         """The values of `nodes`. Nothing changes until `accept` is called."""
-        self._is_open = False
+        self._begin()
         values = self._replicas.forward(inputs, nodes, self._noise_key(step))
         self._shapes = {name: array.shape for name, array in values.items()}
         return values
 
     def start_forward(self, inputs: dict[str, Array], nodes: Sequence[str], step: int) -> Memory:
         """`forward`, leaving the values on the device."""
-        self._is_open = False
+        self._begin()
         return self._replicas.start_forward(inputs, nodes, self._noise_key(step))
+
+    def _begin(self) -> None:
+        thread, is_unfinished = threading.current_thread(), self._is_open or self.is_waiting
+        if is_unfinished and self._thread is not thread and self._thread.is_alive():
+            raise ConfigError(
+                f"The thread {self._thread.name!r} has begun a training step, which this batch "
+                "would spoil. Let it reach its update, or train from one thread."
+            )
+        self._thread, self._is_open = thread, False
 
     def _noise_key(self, step: int) -> tuple[int, ...]:
         return (self.binding.config.seed, step, self._micro_batch)

@@ -1,7 +1,6 @@
 """A network and its `Config`, put together and ready to run."""
 
 import logging
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -34,6 +33,7 @@ from session.passes import OutputGrads, Passes
 from session.plan import Plan, make_plan
 from session.replica import Replica
 from session.stored import PathLike, Weights, read_shared, save_weights, weights_of
+from session.turns import Turn, in_turn
 from session.updates import Updater, rule_of
 
 logger = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ class Session(Model):
         self._passes = Passes(binding, self._replicas)
         self._updater = Updater()
         self._ahead = RunAhead()
-        self._inferring = threading.RLock()  # all inference shares one arena
+        self._turn = Turn()
         self._sources = {name: describe(initializer_of(binding, name)) for name in names}
         self._generation = 0  # grows whenever frozen layers may have come to give other results
 
@@ -82,12 +82,14 @@ class Session(Model):
         """The rate of the last update, before any group's scale; 0 before the first."""
         return self._updater.last_lr
 
+    @in_turn
     def fit_and_eval(self, optimizer: Optimizer, batch: Batch, meter: Meter | None = None) -> None:
         """One update. `meter` sees the outputs from before it."""
         lr = self._updater.check(optimizer, self._binding)
         self._learn(batch, meter, accumulate=False)
         self._apply(optimizer, lr)
 
+    @in_turn
     def backward(
         self, output_grads: OutputGrads | None = None, accumulate: bool = False
     ) -> dict[str, Array]:
@@ -101,6 +103,7 @@ class Session(Model):
         input_grads = self._whole(self._passes.backward(summed, accumulate))
         return {name: total / self._passes.batch_samples for name, total in input_grads.items()}
 
+    @in_turn
     def update(self, optimizer: Optimizer) -> None:
         """Applies the gradients of `backward`."""
         lr = self._updater.check(optimizer, self._binding)
@@ -108,20 +111,24 @@ class Session(Model):
             raise ConfigError("update has no new gradients. Call forward_train and backward first.")
         self._apply(optimizer, lr)
 
+    @in_turn
     def get_params(self) -> dict[str, Array]:
         """Every parameter, running statistics included, in MXNet's layouts."""
         self._ahead.settle(self)
         return self._replicas.read()
 
+    @in_turn
     def set_params(self, mapping: Mapping[str, Any]) -> None:
         """Replaces the parameters that `mapping` names, fixed ones too."""
         self._write(check_values(self._binding, mapping, "set_params"), "set_params")
 
+    @in_turn
     def get_grads(self) -> dict[str, Array]:
         """The gradient of the mean loss for each trainable parameter, before clipping and decay."""
         self._ahead.settle(self)
         return self._passes.mean_gradients()
 
+    @in_turn
     def load_state(self, path: PathLike, skip: Iterable[str] = ()) -> LoadReport:
         """Loads every parameter outside the name rules in `skip`, or else none."""
         weights = weights_of(read_shared(path, self._ranks), str(path))
@@ -130,6 +137,7 @@ class Session(Model):
             self.info = weights.info
         return report
 
+    @in_turn
     def save_state(self, path: PathLike, info: ModelInfo | None = None) -> None:
         """Writes the weights, the graph and `info`, which is `self.info` unless given."""
         weights = self._weights(self.info if info is None else info)
@@ -149,6 +157,7 @@ class Session(Model):
         session.info = weights.info
         return session
 
+    @in_turn
     def reconfigure(self, **changes: Any) -> Self:
         """Changes fields of the `Config` in place, and gives this session.
 
@@ -157,6 +166,7 @@ class Session(Model):
         self._rebind(self._binding.changed(changes))
         return self
 
+    @in_turn
     def plan(self, optimizer: Optimizer | None = None) -> Plan:
         """Describes a step without running or compiling it. `optimizer` adds its state's memory."""
         slots = 0
@@ -192,9 +202,8 @@ class Session(Model):
         return check_batch(self._binding, batch, self._binding.training_inputs())
 
     def _infer(self, inputs: Values, nodes: tuple[str, ...]) -> Values:
-        with self._inferring:
-            self._ahead.settle(self)
-            return self._replicas.infer(inputs, nodes)
+        self._ahead.settle(self)
+        return self._replicas.infer(inputs, nodes)
 
     def _forward(self, inputs: Values, nodes: tuple[str, ...]) -> Values:
         self._ahead.settle(self)
@@ -246,6 +255,7 @@ class Session(Model):
         self._refuse_broken(params := self.get_params())
         return Weights(params, self._binding.graph, info, self.config.data)
 
+    @in_turn
     def _checkpoint(self) -> StoredFile:
         self._ahead.settle(self)
         if self._passes.is_waiting:
@@ -263,6 +273,7 @@ class Session(Model):
         own = self._replicas.statistics.by_replica()
         return encode_checkpoint(Checkpoint(weights, training, slots, own))
 
+    @in_turn
     def _restore(self, stored: StoredFile, source: str, fixed_rules: Sequence[str] | None) -> None:
         self._resume(*self._match(stored, source, fixed_rules), source)
 

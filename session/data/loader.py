@@ -1,7 +1,6 @@
 """Batches from a data set: shuffled, transformed and made ahead of time."""
 
 import os
-import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -136,16 +135,15 @@ class _Pictures:
         self._least_side = least_side
         self._room = room
         self._kept: dict[int, NDArray[Any]] = {}
-        self._lock = threading.Lock()
 
     def get(self, store: EncodedStore, row: int) -> NDArray[Any]:
         if (image := self._kept.get(row)) is not None:
             return image
         image = store.image(row, self._least_side)
-        with self._lock:
-            if image.nbytes <= self._room:
-                self._room -= image.nbytes
-                self._kept[row] = image
+        # A lock could be held at a fork. Without one, a race costs no more than a picture's room.
+        if image.nbytes <= self._room:
+            self._room -= image.nbytes
+            self._kept[row] = image
         return image
 
 
