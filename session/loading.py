@@ -80,6 +80,10 @@ def match_arrays(
     values = check_values(binding, {name: stored[name] for name in wanted}, source, remedy)
     if broken := first_not_finite(values):
         raise WeightsError(f"{source}: {broken} holds NaN or infinity. Use an earlier file.")
+    for name, value in values.items():
+        # Its square root would make every output NaN, long after the load.
+        if binding.graph.parameters[name].role == "running_var" and (value < 0).any():
+            raise WeightsError(f"{source}: the variance {name} is negative. The file is damaged.")
     return values, LoadReport(
         loaded=tuple(wanted),
         skipped=tuple(name for name in stored if name in left_out),

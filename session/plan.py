@@ -1,12 +1,16 @@
 """What a session will do, known before it does any of it."""
 
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from session.backends.host_memory import memory_limit
 from session.binding import Binding
 from session.graph.op import Shape, Variable
 from session.replica import Replica
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,12 @@ def make_plan(binding: Binding, replica: Replica, sources: Mapping[str, str], sl
     training = bool(binding.objectives)
     inputs = {name: shapes[name] for name in (*graph.inputs, *graph.labels)}
     step = replica.describe(inputs, training=training, state_slots=slots if training else 0)
+    if replica.device == "cpu" and step.peak_bytes > (limit := memory_limit()):
+        logger.warning(
+            "A step needs %.1f GB of memory, and this machine has %.1f GB. Use smaller images or a "
+            "smaller batch.",
+            *(step.peak_bytes / 1e9, limit / 1e9),
+        )
     changing = {*replica.trainable, *binding.adapting}
     return Plan(
         layers=tuple(

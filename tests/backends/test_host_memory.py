@@ -56,6 +56,14 @@ def test_a_step_larger_than_memory_is_refused_and_the_session_goes_on(machine, b
     assert session.step == 1
 
 
+def test_a_plan_larger_than_memory_gives_a_warning(machine, caplog):
+    net = layers.conv2d(layers.variable("x"), 1024, 1)
+    machine(2 * GB, 2 * GB)
+    for samples, warns in ((10, False), (1000, True)):
+        Session(net, Config(data={"x": (samples, 1, 32, 32)}, context="cpu")).plan()
+        assert ("this machine has 2.0 GB" in caplog.text) == warns
+
+
 def test_memory_that_other_programs_hold_gives_a_warning(machine, caplog):
     machine(1000 * GB, GB // 10)
     with allocating(3 * GB // 10):

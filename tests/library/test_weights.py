@@ -107,6 +107,7 @@ def test_half_precision_safetensors_load(trained, tmp_path):
         (lambda p: {k: v for k, v in p.items() if "var" not in k}, [], "lacks 1 .*running_var"),
         (lambda p: p | {"body.norm.beta": np.ones(6)}, ["output.*"], r"\(6,\) .* needs \(5,\)"),
         (lambda p: p | {"output.bias": np.full(4, np.nan)}, [], "output.bias holds NaN"),
+        (lambda p: p | {"body.norm.running_var": -np.ones(5)}, [], "running_var is negative"),
         (lambda p: p, ["*"], "skip leaves nothing to load"),
     ],
 )
