@@ -69,8 +69,7 @@ class Experiment(ModelSettings):
     preset: Preset = "finetune"
     pretrained: Source | None = flag(
         None,
-        "weights to start from: a .params or .safetensors file, a folder, a hub name, or "
-        "zoo:resnext164",
+        "weights to start from: a .params or .safetensors file, a folder, or a hub name",
         "WEIGHTS",
         short="-p",
     )
