@@ -53,6 +53,10 @@ def test_augmentation_suits_the_images(side, channels, augment):
     assert choose_recipe(Experiment(), Start.SCRATCH, images(4, side, channels)).augment == augment
 
 
+def test_thumbnails_that_are_seen_once_are_not_shifted():
+    assert choose_recipe(Experiment(epochs=1), Start.NEW_CLASSES, images(4, 32)).augment == "flip"
+
+
 def test_a_small_set_gets_smaller_batches_and_more_epochs():
     small, large = (
         choose_recipe(Experiment(), Start.NEW_CLASSES, images(n, 2)) for n in (400, 50_000)
