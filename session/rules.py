@@ -43,5 +43,5 @@ def _hint(rule: str, names: Collection[str], hidden: Collection[str]) -> str:
 def some_of(names: Iterable[str], limit: int = 4) -> str:
     """The first few names, for a message."""
     listed = list(names)
-    rest = f" and {len(listed) - limit} more" if len(listed) > limit else ""
+    rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
     return ", ".join(listed[:limit]) + rest

@@ -158,7 +158,7 @@ class Session(Model):
         return session
 
     @in_turn
-    def reconfigure(self, **changes: Any) -> Self:
+    def reconfigure(self, /, **changes: Any) -> Self:
         """Changes fields of the `Config` in place, and gives this session.
 
         Weights and step stay, and so does the optimizer's state for what stays trainable.

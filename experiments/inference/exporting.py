@@ -158,13 +158,7 @@ def _spare_other_epochs(target: Path, name: str, graph: Graph) -> None:
 
 def _with_input_named(net: Symbol, old: str, new: str) -> Symbol:
     graph = Graph.of(net)
-    if new in graph:
-        return net
-    copies: dict[str, Symbol] = {}
-    for node in graph.nodes:
-        inputs = [copies[source.name] for source in node.inputs]
-        copies[node.name] = Symbol(node.op, inputs, new if node.name == old else node.name)
-    return copies[graph.outputs[0].name]
+    return net if new in graph else graph.renamed({old: new}).outputs[0]
 
 
 def _spare_source(trained: Trained, out: Path) -> None:

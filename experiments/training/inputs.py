@@ -6,13 +6,13 @@ from experiments.models import with_overrides
 from experiments.settings.experiment import Experiment
 from experiments.training.mxnet_example import follows_example
 from session.data import Dataset, Preprocessing
+from zoo.inputs import IMAGENET
 from zoo.pretrained import Assembly
 
 _THUMBNAIL_SIDE = 64
 _SIDE_STEP = 32  # ImageNet networks halve an image five times
 _MEASURED_IMAGES = 9
-# ImageNet's, which are close to those of any natural images.
-_COLOUR = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# ImageNet's are close to those of any natural images.
 _GREY = (0.449,), (0.226,)
 
 
@@ -28,7 +28,7 @@ def choose_preprocessing(
     base = network.preprocessing
     if base is None:
         channels = train.channels or 3
-        mean, std = _COLOUR if channels == 3 else _GREY
+        mean, std = IMAGENET if channels == 3 else _GREY
         if follows_example(experiment):
             mean, std = (0.0,), (1.0,)
         base = Preprocessing(_size(network), channels=channels, mean=mean, std=std)

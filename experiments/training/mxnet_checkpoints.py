@@ -4,7 +4,6 @@ PREFIX-0-symbol.json and PREFIX-0-EPOCH.params are MXNet's pair; the 0 is the ra
 MXNet has no use for PREFIX-0-EPOCH.state, which keeps the optimizer's momentum for us.
 """
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -14,16 +13,14 @@ from experiments.training.recording import is_sound
 from session import Session, save_symbol
 from session.callbacks import Callback, Progress
 from session.errors import WeightsError
-from session.graph.symbol import Graph, Symbol
+from session.graph.symbol import Graph
 from session.parallel import ranks
 from session.rules import some_of
 from session.stored import read_weights, write_weights
+from zoo.namings import EXAMPLE_LAYERS
 
 # The example binds a checkpoint's arrays to its own graph by name.
-_LAYERS = {
-    "mlp": ("fc1", "fc2", "fc3"),
-    "lenet": ("convolution0", "convolution1", "fullyconnected0", "fullyconnected1"),
-}
+_LAYERS = {network: EXAMPLE_LAYERS[network] for network in ("mlp", "lenet")}
 
 
 def symbol_file(prefix: str) -> Path:
@@ -66,7 +63,7 @@ class MxnetCheckpoints(Callback):
     def __init__(self, prefix: str, graph: Graph, network: str | None) -> None:
         self._prefix = prefix
         self._names = _mxnet_names(graph, network)
-        self._graph = _renamed(graph, self._names)
+        self._graph = graph.renamed(self._names)
 
     def on_epoch_end(self, progress: Progress) -> None:
         if not is_sound(progress.results):
@@ -87,11 +84,3 @@ def _mxnet_names(graph: Graph, network: str | None) -> dict[str, str]:
         names |= zip(own, _LAYERS[network], strict=True)
         names |= {n: f"{names[use.layer.name]}_{use.role}" for n, use in graph.parameters.items()}
     return {old: new for old, new in names.items() if new not in graph}
-
-
-def _renamed(graph: Graph, names: Mapping[str, str]) -> Graph:
-    copies: dict[str, Symbol] = {}
-    for node in graph.nodes:
-        inputs = [copies[source.name] for source in node.inputs]
-        copies[node.name] = Symbol(node.op, inputs, names.get(node.name, node.name))
-    return Graph.of([copies[output.name] for output in graph.outputs])

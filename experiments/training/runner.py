@@ -32,6 +32,7 @@ from session import fit
 from session.callbacks import Callback, EarlyStopping
 from session.errors import ConfigError, DivergenceError, SessionError
 from session.parallel import ranks
+from session.signals import catching_stops
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,7 @@ def _train(
     with ExitStack() as stack:
         if experiment.tensorboard and ranks().rank == 0:
             callbacks.append(stack.enter_context(closing(TensorBoard(folder.path / "tensorboard"))))
-        stack.enter_context(interruption.listening())
+        stack.enter_context(catching_stops(interruption.ask))
         recorder.history = fit(
             job.session,
             job.train,

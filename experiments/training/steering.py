@@ -1,9 +1,7 @@
 """Callbacks that change the course of a run, or pass its results on."""
 
 import signal
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -25,24 +23,13 @@ class HeadFirst(Callback):
 
 
 class Interruption(Callback):
-    """Turns Ctrl-C and SIGTERM into a stop between two updates, which writes a checkpoint."""
+    """Turns a signal into a stop between two updates, which writes a checkpoint."""
 
     def __init__(self) -> None:
         self._is_asked = False
         self.has_stopped = False
 
-    @contextmanager
-    def listening(self) -> Iterator[None]:
-        is_main = threading.current_thread() is threading.main_thread()  # only it gets signals
-        numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-        earlier = {number: signal.signal(number, self._ask) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in earlier.items():
-                signal.signal(number, handler or signal.SIG_DFL)
-
-    def _ask(self, number: int, frame: object) -> None:
+    def ask(self, number: int) -> None:
         if self._is_asked and number == signal.SIGINT:  # the user will not wait
             raise KeyboardInterrupt
         self._is_asked = True

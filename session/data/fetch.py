@@ -10,13 +10,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from session.cache_folder import cache_folder
 from session.errors import DataError
 from session.formats.archive import unpack
 from session.formats.atomic import atomic_write, write_error
 
 logger = logging.getLogger(__name__)
 
-CACHE_VARIABLE = "FEI_CACHE_DIR"
 TIMEOUT_SECONDS = 30
 _ATTEMPTS = 3
 _ABSENT = (403, 404, 410)  # S3 answers 403 for a missing key to those who may not list the bucket
@@ -133,7 +133,4 @@ def publish(finished: Path, folder: Path) -> None:
 
 def cache_entry(key: str) -> Path:
     """The place in the cache for what `key` stands for."""
-    from platformdirs import user_cache_path
-
-    root = Path(os.environ.get(CACHE_VARIABLE) or user_cache_path("fei-session"))
-    return root / "data" / hashlib.sha256(os.fsencode(key)).hexdigest()[:16]
+    return cache_folder() / "data" / hashlib.sha256(os.fsencode(key)).hexdigest()[:16]

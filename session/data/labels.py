@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from session.errors import DataError
+from session.rules import some_of
 
 MAX_CLASSES = 1_000_000
 
@@ -74,6 +75,5 @@ def numbers_among(used: Sequence[str], classes: Sequence[str]) -> list[int | Non
 
 
 def listed(names: Sequence[object], most: int = 8) -> str:
-    """A few names for a message."""
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + rest
+    """`some_of`, for paths and numbers too, with room for a small set's classes."""
+    return some_of(map(str, names), most)

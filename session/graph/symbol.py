@@ -179,6 +179,14 @@ class Graph:
             )
         return self._nodes[name]
 
+    def renamed(self, names: Mapping[str, str]) -> Graph:
+        """The same network, in which the nodes in `names` have the new names given there."""
+        copies: dict[str, Symbol] = {}
+        for node in self.nodes:
+            inputs = [copies[source.name] for source in node.inputs]
+            copies[node.name] = Symbol(node.op, inputs, names.get(node.name, node.name))
+        return Graph([copies[output.name] for output in self.outputs])
+
     def needed_for(self, outputs: Iterable[str], given: Iterable[str] = ()) -> list[Symbol]:
         """The nodes that `outputs` depend on, in order, looking no further back than `given`."""
         needed, known = {self[name].name for name in outputs}, set(given)

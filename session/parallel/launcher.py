@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import sysconfig
@@ -11,6 +10,7 @@ from collections.abc import Mapping, Sequence
 
 from session.errors import DeviceError
 from session.parallel.job import INSTALL_MPI, require_mpi
+from session.signals import catching_stops
 
 _LAUNCHED = "FEI_LAUNCHED"
 
@@ -24,19 +24,13 @@ def launch(processes: int, arguments: Sequence[str], variables: Mapping[str, str
     blas_threads = str(max((os.cpu_count() or 1) // processes, 1))
     environment = {"OPENBLAS_NUM_THREADS": blas_threads, **os.environ, **variables, _LAUNCHED: "1"}
     # In a session of its own, mpiexec gets each Ctrl-C from us alone, not from the terminal too.
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, env=environment, start_new_session=True
-    ) as job:
-        is_main = threading.current_thread() is threading.main_thread()  # only it gets signals
-        earlier = {
-            number: signal.signal(number, lambda received, _: job.send_signal(received))
-            for number in ((signal.SIGINT, signal.SIGTERM) if is_main else ())
-        }
-        try:
-            return job.wait()
-        finally:
-            for number, handler in earlier.items():
-                signal.signal(number, handler or signal.SIG_DFL)
+    with (
+        subprocess.Popen(
+            command, stdin=subprocess.PIPE, env=environment, start_new_session=True
+        ) as job,
+        catching_stops(job.send_signal),
+    ):
+        return job.wait()
 
 
 def find_mpiexec() -> str:

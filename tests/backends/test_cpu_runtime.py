@@ -129,7 +129,7 @@ def load_afresh(monkeypatch, caplog):
     def load(cache):
         monkeypatch.setenv("FEI_CACHE_DIR", str(cache))
         monkeypatch.setattr(compilation, "_kernels", [])
-        compilation._cache_folder.cache_clear()
+        compilation._kernel_folder.cache_clear()
         caplog.clear()
         kernel = compilation.Kernel(write_seven)
         compilation.load_kernels()
@@ -137,7 +137,7 @@ def load_afresh(monkeypatch, caplog):
         return caplog.text
 
     yield load
-    compilation._cache_folder.cache_clear()
+    compilation._kernel_folder.cache_clear()
 
 
 def test_a_kernel_compiles_once_and_says_so(load_afresh, tmp_path):

@@ -21,8 +21,8 @@ from tests.experiments.helpers import changed, metrics_of, refusal, succeeds
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path_factory, monkeypatch):
     """Only the data's: FEI_CACHE_DIR would move the compiled kernels too."""
-    monkeypatch.setattr(fetch, "CACHE_VARIABLE", "DATA_CACHE")
-    monkeypatch.setenv("DATA_CACHE", str(tmp_path_factory.mktemp("cache")))
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setattr(fetch, "cache_folder", lambda: folder)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 

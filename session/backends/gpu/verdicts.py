@@ -2,15 +2,13 @@
 
 import hashlib
 import logging
-import os
 from pathlib import Path
-
-import platformdirs
 
 from session.backends.gpu.backend import GpuBackend
 from session.backends.gpu.card import Card
 from session.backends.gpu.convolution import Precision
 from session.backends.gpu.trial import findings
+from session.cache_folder import cache_folder
 from session.errors import DeviceError
 
 _log = logging.getLogger("session.backends")
@@ -52,8 +50,7 @@ def _verdict_file(card: Card, precision: Precision, captures: bool) -> Path:
     package = Path(__file__).parent
     for source in sorted([*package.glob("*.py"), *package.glob("kernels/*.cu*")]):
         digest.update(source.read_bytes())
-    cache = os.environ.get("FEI_CACHE_DIR") or platformdirs.user_cache_dir("fei-session")
-    return Path(cache) / "gpu" / f"{digest.hexdigest()[:16]}.txt"
+    return cache_folder() / "gpu" / f"{digest.hexdigest()[:16]}.txt"
 
 
 def _recalled(path: Path) -> str | None:

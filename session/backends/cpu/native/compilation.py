@@ -19,12 +19,12 @@ from typing import Any
 
 import filelock
 import numba
-import platformdirs
 from llvmlite import binding
 
 from session.backends.cpu.host import tile_heights
 from session.backends.cpu.native.primitives import OPTIONS
 from session.backends.cpu.native.structs import numba_type
+from session.cache_folder import cache_folder
 
 _log = logging.getLogger("session.backends")
 _lock = threading.Lock()
@@ -62,7 +62,7 @@ def load_kernels() -> None:
         missing = [kernel for kernel in _kernels if kernel._compiled is None]
         if not missing:
             return
-        root = _cache_folder()
+        root = _kernel_folder()
         with contextlib.nullcontext() if root is None else filelock.FileLock(root / "lock"):
             new = [k for k in missing if root is None or not (root / k.name / _SEAL).exists()]
             if new:
@@ -100,14 +100,13 @@ def _digest(parts: Iterable[bytes]) -> str:
 
 
 @functools.cache
-def _cache_folder() -> Path | None:
+def _kernel_folder() -> Path | None:
     """The folder for this version of the kernels, or None where it cannot be written."""
     package = Path(__file__).parent.parent
     sources = [*sorted(package.glob("kernels/*.py")), *sorted(package.glob("native/*.py"))]
     settings = (tile_heights(), numba.__version__, binding.get_host_cpu_name(), str(package))
     version = _digest([repr(settings).encode(), *(path.read_bytes() for path in sources)])
-    cache = os.environ.get("FEI_CACHE_DIR") or platformdirs.user_cache_dir("fei-session")
-    folder = Path(cache) / "kernels" / version
+    folder = cache_folder() / "kernels" / version
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

@@ -36,7 +36,6 @@ Algorithm = Literal["auto", "direct", "winograd"]
 
 #: The cycles that it takes to write a vector of filters or of their gradient, and read it back.
 _FILTER_COST = 16
-_PREFETCH_UP_TO = 2**30
 
 
 def plan_conv(plan: Plan, algorithm: Algorithm) -> bool:
@@ -129,7 +128,7 @@ def _work(
         outputs=scheme.outputs,
         filters=filters,
         filter_stride=scheme.filter_stride,
-        prefetch_tiles=tiles if len(shares) == 1 and scheme.scratch <= _PREFETCH_UP_TO else 0,
+        prefetch_tiles=tiles if len(shares) == 1 else 0,
     )
 
 
