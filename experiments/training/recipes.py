@@ -78,10 +78,10 @@ def _usual(experiment: Experiment, row: _Row, train: Dataset) -> Recipe:
     batch_size = experiment.batch_size or _batch_size(len(train), row.largest_batch)
     samples_an_update = batch_size * experiment.accumulate
     needed = math.ceil(_LEAST_UPDATES / math.ceil(len(train) / samples_an_update))
-    epochs = experiment.head_epochs + max(row.epochs, min(needed, _MOST_EPOCHS))
+    is_brief = experiment.pretrained is not None and experiment.epochs == 1
     return Recipe(
         freeze=("fei",) if experiment.pretrained else ("none",),
-        epochs=epochs,
+        epochs=experiment.head_epochs + max(row.epochs, min(needed, _MOST_EPOCHS)),
         batch_size=batch_size,
         optimizer=optimizer,
         lr=_rate(row, optimizer, samples_an_update),
@@ -91,7 +91,7 @@ def _usual(experiment: Experiment, row: _Row, train: Dataset) -> Recipe:
         weight_decay=_WEIGHT_DECAY[optimizer],
         clip_norm=row.clip_norm,
         label_smoothing=row.label_smoothing,
-        augment=_augmentation(train, experiment.epochs or epochs),
+        augment=_augmentation(train, is_brief),
     )
 
 
@@ -147,7 +147,7 @@ def _batch_size(samples: int, largest: int) -> int:
     return size
 
 
-def _augmentation(train: Dataset, epochs: int) -> Augmentation:
+def _augmentation(train: Dataset, is_brief: bool) -> Augmentation:
     if not is_thumbnails(train):
         return "photo"
     # Small grey images are mostly digits and letters, which a mirror changes into others.
@@ -155,4 +155,4 @@ def _augmentation(train: Dataset, epochs: int) -> Augmentation:
     if all((image == image[0]).all() for image in images):
         return "shift"
     # An image that is seen once cannot be learnt by heart, so shifting it only loses its edge.
-    return "flip" if epochs == 1 else "crop"
+    return "flip" if is_brief else "crop"

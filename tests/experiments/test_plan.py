@@ -53,8 +53,10 @@ def test_augmentation_suits_the_images(side, channels, augment):
     assert choose_recipe(Experiment(), Start.SCRATCH, images(4, side, channels)).augment == augment
 
 
-def test_thumbnails_that_are_seen_once_are_not_shifted():
-    assert choose_recipe(Experiment(epochs=1), Start.NEW_CLASSES, images(4, 32)).augment == "flip"
+@pytest.mark.parametrize(("epochs", "augment"), [(1, "flip"), (2, "crop")])
+def test_fine_tuning_does_not_shift_thumbnails_that_it_sees_once(epochs, augment):
+    experiment = Experiment(pretrained="weights.params", epochs=epochs)
+    assert choose_recipe(experiment, Start.NEW_CLASSES, images(4, 32)).augment == augment
 
 
 def test_a_small_set_gets_smaller_batches_and_more_epochs():
