@@ -67,7 +67,7 @@ def test_a_record_file_sorted_by_class_is_permuted_whole_from_the_first_epoch(tm
     assert all(np.bincount(batch, minlength=4).min() > 10 for batch in first + second)
 
 
-@pytest.mark.parametrize("transform", [data.PadCrop(6), data.ResizedCrop(8), add_noise], ids=str)
+@pytest.mark.parametrize("transform", [data.PadCrop(6), data.ResizedCrop(8), add_noise])
 def test_crops_differ_by_sample_and_epoch_and_not_by_threads_or_batch_size(transform):
     identical = data.from_arrays(np.repeat(noise(1, 3, 16, 16), 12, axis=0))
 

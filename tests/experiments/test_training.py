@@ -111,7 +111,6 @@ ALL_STATISTICS = parameters("stem", "first", "down", "second", roles=STATISTICS)
         (["--head-epochs", 1, "--epochs", 2], HEAD | LATE | ALL_STATISTICS),
         (["--lr-scale", "head=0", "down.*=0"], {"second.conv.weight"} | ALL_STATISTICS),
     ],
-    ids=str,
 )
 def test_only_what_is_free_moves(trained, pictures, flags, moved):
     start = trained / "best.params"
