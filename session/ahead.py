@@ -27,6 +27,12 @@ class _Started:
     updater: Updater
 
 
+class LateDivergenceError(DivergenceError):
+    """The host had started `later` more batches when it heard of the one that diverged."""
+
+    later = 0
+
+
 class RunAhead:
     """The device stops changing anything at the first batch whose outputs are not finite. When the
     host hears of it, the session's counts go back to that batch too.
@@ -76,13 +82,16 @@ class RunAhead:
         if (ticket := lookout.take_alarm(wait=wait)) is None:
             return
         broken = next(each for each in reversed(self._started) if each.first <= ticket)
+        later = sum(each.first > ticket for each in self._started)
         self._started.clear()
         updater, before = session._updater, broken.updater
         updater.step, updater.last_lr = before.step, before.last_lr
         updater.updates = before.updates if updater.kind == before.kind else {}
         session._passes.end_step()
-        raise DivergenceError(
+        error = LateDivergenceError(
             f"{broken.outputs[ticket - broken.first]} holds NaN or infinity after {before.step} "
             "updates, so that batch and any after it changed nothing. Start again from good "
             "weights with a lower learning rate or clip_norm, and check the scale of the inputs."
         )
+        error.later = later
+        raise error

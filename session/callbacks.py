@@ -16,6 +16,9 @@ __all__ = ["Callback", "EarlyStopping", "Monitor", "Progress"]
 
 logger = logging.getLogger(__name__)
 
+#: More than a GPU can be behind when it reports that a batch has diverged.
+_BATCHES_KEPT = 8
+
 
 @dataclass(eq=False)
 class Progress:
@@ -44,6 +47,7 @@ class Progress:
     history: list[dict[str, Any]] = field(default_factory=list)
     _stopping: bool = field(default=False, init=False, repr=False)
     _begin_epoch: int = field(default=0, init=False, repr=False)
+    _last_started: int = field(default=0, init=False, repr=False)
     _read_batch: Callable[[], Batch] | None = field(default=None, init=False, repr=False)
 
     @property
@@ -174,11 +178,16 @@ class Monitor(Callback):
         self._rules = names_in("Monitor: names", names)
         self._stat = stat or root_mean_square
         self._step_before = 0
+        self._recent: dict[int, Callable[[], Batch]] = {}
 
     def on_epoch_begin(self, progress: Progress) -> None:
         self._watched = Watched(progress.model, self._rules)
+        self._recent.clear()
 
     def on_batch_begin(self, progress: Progress) -> None:
+        if progress._read_batch:
+            self._recent[progress.batch] = progress._read_batch
+            self._recent.pop(progress.batch - _BATCHES_KEPT, None)
         self._step_before = progress.model.step
         if self._step_before % self._every == 0 and progress._read_batch:
             self._record(progress, "output", self._watched.outputs(progress._read_batch()))
@@ -199,9 +208,9 @@ class Monitor(Callback):
             logger.info("Epoch %d, batch %d: %s %s %.6g", *place.values(), name, value)
 
     def _explain(self, progress: Progress) -> str:
-        if progress._read_batch is None:
+        if progress.batch not in self._recent:
             return ""
-        broken = first_broken_node(progress.model, progress._read_batch())
+        broken = first_broken_node(progress.model, self._recent[progress.batch]())
         return f" The first node that is not finite is {broken}." if broken else ""
 
 

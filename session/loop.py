@@ -9,6 +9,7 @@ from functools import partial
 from numbers import Real
 from pathlib import Path
 
+from session.ahead import LateDivergenceError
 from session.arguments import require_path, whole_number
 from session.arrays import Batch
 from session.callbacks import Callback, Progress
@@ -124,6 +125,8 @@ class _Loop:
                 is_whole = self._train(train)
                 self.model._check_finite()
             except DivergenceError as error:
+                if isinstance(error, LateDivergenceError):
+                    progress.batch = progress._last_started - error.later
                 place = f"Epoch {progress.epoch}, batch {progress.batch}"
                 clues = "".join(callback._explain(progress) for callback in self.callbacks)
                 raise DivergenceError(f"{place}: {error}{clues}") from None
@@ -162,6 +165,7 @@ class _Loop:
         is_last = progress.batch % self.accumulate == 0 or progress.batch == progress.batches
         with model._turn:
             progress.samples += model._learn(batch, self.meter, accumulate=not is_first)
+            progress._last_started = progress.batch
             if is_last:
                 model._update(self.optimizer)
         progress.results = self.meter._results(wait=progress.batch == progress.batches)
