@@ -1,6 +1,6 @@
 """From the flags that name a model to its input and device, for every command."""
 
-from experiments.settings.model import ModelSettings
+from experiments.settings.model import Dtype, ModelSettings
 from experiments.terminal.text import by
 from session import Config, Session, layers
 from session.data import Preprocessing
@@ -68,7 +68,7 @@ def contexts(setting: str) -> str | tuple[str, ...]:
     return tuple(setting.split(",")) if "," in setting else setting
 
 
-def check_context(setting: str) -> None:
+def check_context(setting: str, dtype: Dtype = "float32") -> None:
     """Tries the device with a network of one weight, which compiles nothing."""
     net = layers.dense(layers.variable("x"), 1)
-    Session(net, Config(data={"x": (1, 1)}, context=contexts(setting)))
+    Session(net, Config(data={"x": (1, 1)}, context=contexts(setting), dtype=dtype))

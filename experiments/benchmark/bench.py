@@ -43,7 +43,9 @@ class Bench:
         if not peers:
             return
         graph = Graph.of(self.workload.net())
-        arrays: dict[str, Any] = self.workload.session("cpu", "reference").get_params()
+        arrays: dict[str, Any] = self.workload.session(
+            context="cpu", backend="reference"
+        ).get_params()
         save_symbol(graph, self._folder / harness.SYMBOL)
         np.savez(self._folder / harness.WEIGHTS, **arrays)
         if any(peer.title == ONNX_RUNTIME.title for peer in peers):
@@ -58,6 +60,8 @@ class Bench:
             **asdict(self.workload),
             variant=variant,
             context=settings.context,
+            dtype=settings.dtype,
+            cuda_graph=settings.cuda_graph,
             threads=self._threads,
             seconds=settings.seconds,
             launched_at=time.time(),

@@ -17,7 +17,7 @@ from session.graph.symbol import Graph
 Outputs = NDArray[np.float64]
 
 _TOLERANCE = 1e-3
-_GPU_TOLERANCE = 2e-2  # TF32 keeps 10 bits
+_GPU_TOLERANCES = {"float32": 2e-2, "bfloat16": 16e-2}  # TF32 keeps 10 bits, and bfloat16 7
 # Rounding flips ReLUs, which an untrained deep network magnifies. A missing update would give 1.
 _UPDATE_TOLERANCE = 0.5
 
@@ -43,7 +43,8 @@ def measure(bench: Bench, peers: Sequence[Program], settings: Benchmark, screen:
             else:
                 fastest = min(finished, key=lambda turn: turn[0].step_seconds)
                 outcome.measured[title], outputs[title] = fastest
-    compare_outputs(outcome, outputs, _GPU_TOLERANCE if settings.is_on_gpu else _TOLERANCE)
+    tolerance = _GPU_TOLERANCES[settings.dtype] if settings.is_on_gpu else _TOLERANCE
+    compare_outputs(outcome, outputs, tolerance)
     return outcome
 
 

@@ -47,6 +47,11 @@ PEERS = {
     "mxnet": Program("MXNet", "mxnet_peer", "mxnet", ("default",), (), "mxnet_python"),
     "onnxruntime": ONNX_RUNTIME,
 }
+_SEES_A_GPU = {
+    "torch": "torch.cuda.is_available()",
+    "mxnet": "mxnet.context.num_gpus()",
+    "onnxruntime": "'CUDAExecutionProvider' in onnxruntime.get_available_providers()",
+}
 
 
 def find_peers(
@@ -63,7 +68,7 @@ def find_peers(
                 absent.append(f"{peer.title} is not measured: it is a peer in {mode} only.")
             continue
         peer = replace(peer, python=_interpreter(settings, peer.python_setting))
-        if reason := _why_absent(peer):
+        if reason := _why_absent(peer, settings):
             absent.append(f"{peer.title} is not measured. {reason}")
         else:
             found.append(peer)
@@ -81,14 +86,21 @@ def _interpreter(settings: Benchmark, setting: str) -> str:
     return str(Path(path).absolute())  # Following its link would leave the virtual environment.
 
 
-def _why_absent(peer: Program) -> str | None:
-    probe = f"import importlib.util as u, sys; sys.exit(u.find_spec({peer.package!r}) is None)"
-    command = [peer.python, "-c", probe]
-    if subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode:
+def _holds(peer: Program, imports: str, condition: str) -> bool:
+    command = [peer.python, "-c", f"import sys, {imports}; sys.exit(not ({condition}))"]
+    return not subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode
+
+
+def _why_absent(peer: Program, settings: Benchmark) -> str | None:
+    if settings.dtype != "float32" and peer.package != "torch":
+        return f"It is a peer in float32 only, not in {settings.dtype}."
+    if not _holds(peer, "importlib.util", f"importlib.util.find_spec({peer.package!r})"):
         return (
             f"{peer.python} lacks the package {peer.package}. Install it, or give "
             f"{flag_name(peer.python_setting)}."
         )
+    if settings.is_on_gpu and not _holds(peer, peer.package, _SEES_A_GPU[peer.package]):
+        return f"The {peer.package} of {peer.python} cannot use a GPU."
     if peer.title == ONNX_RUNTIME.title:
         try:
             require_onnx()

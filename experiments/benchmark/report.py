@@ -32,6 +32,8 @@ class Report:
         """What a reader needs to know of the run, by label."""
         settings = self.settings
         machine = [processor(), counted(self.threads, "thread"), f"context {settings.context}"]
+        if settings.is_on_gpu:
+            machine.append(f"{settings.dtype}{', captured' if settings.cuda_graph else ''}")
         if self.ceiling:
             machine.append(f"arithmetic ceiling {self.ceiling / 1e9:.0f} GFLOP/s")
         facts = {"Machine": ", ".join(machine)}
@@ -73,6 +75,8 @@ class Report:
         document = {
             "processor": processor(),
             "context": self.settings.context,
+            "dtype": self.settings.dtype,
+            "cuda_graph": self.settings.cuda_graph,
             "threads": self.threads,
             "ceiling_flops_per_second": self.ceiling,
             "workloads": [self._figures(outcome) for outcome in self.outcomes],

@@ -24,7 +24,7 @@ def benchmark(settings: Benchmark) -> list[str]:
     """Shows and saves the results, and gives the faults that it met."""
     workloads = select_workloads(settings.workloads, settings.mode)
     peers, absent = ([], []) if settings.profile else find_peers(settings, workloads)
-    check_context(settings.context)
+    check_context(settings.context, settings.dtype)
     report = Report(settings, settings.threads or default_threads(), notes=absent)
     report.save()  # A path that cannot be written must not cost the run.
     progress = Screen(stderr=True)

@@ -1,15 +1,23 @@
 """The flags of the benchmark."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from experiments.settings.flags import Settings, flag
-from experiments.settings.model import Location, Source
+from experiments.settings.model import Dtype, Location, Source
 
 PeerName = Literal["pytorch", "compile", "mxnet", "onnxruntime", "none"]
 _PEERS = "peers"
+_GPU_DEFAULTS = {"mode": "training", "rounds": 1, "peers": ("pytorch",)}
 
 
 def _one_device(context: str) -> str:
@@ -34,8 +42,13 @@ class Benchmark(Settings):
         None, "for every program (default: the cores that this process may use)", "N"
     )
     context: Annotated[str, AfterValidator(_one_device)] = flag(
-        "cpu", "the device of every program", "DEVICE"
+        "cpu",
+        "the device of every program; a GPU changes three defaults, to --mode training --rounds 1 "
+        "--peers pytorch",
+        "DEVICE",
     )
+    dtype: Dtype = flag("float32", "or, on a GPU, bfloat16, which PyTorch autocasts to", "TYPE")
+    cuda_graph: bool = flag(False, "capture our step, and torch.compile's (reduce-overhead)")
     rounds: PositiveInt = flag(3, "how many turns each program gets at each workload", "N")
     seconds: NonNegativeFloat = flag(
         1.5, "how long a turn times steps for; it times three at least", "S"
@@ -60,6 +73,19 @@ class Benchmark(Settings):
     onnxruntime_python: Source | None = flag(
         None, "the Python that has ONNX Runtime (default: this one)", "PYTHON", section=_PEERS
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_on_a_gpu(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Every turn starts CUDA anew, and time on a card is dear."""
+        is_on_gpu = str(given.get("context")).startswith("gpu")
+        return _GPU_DEFAULTS | given if is_on_gpu else given
+
+    @model_validator(mode="after")
+    def _check_device(self) -> Self:
+        if not self.is_on_gpu and (self.cuda_graph or self.dtype != "float32"):
+            raise ValueError("--cuda-graph and --dtype bfloat16 need --context gpu")
+        return self
 
     @property
     def is_on_gpu(self) -> bool:

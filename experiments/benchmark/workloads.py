@@ -58,11 +58,11 @@ class Workload:
         logits = zoo.build(self.network, layers.variable("x"), num_classes=CLASSES)
         return layers.softmax_output(logits, layers.variable("y")) if self.training else logits
 
-    def session(self, context: str, backend: str = "auto") -> Session:
+    def session(self, **settings: object) -> Session:
         """Every one starts from the same weights, whatever its device and its process."""
         labels = ["y"] if self.training else []
-        fields = {"data": {"x": self.shape}, "labels": labels, "context": context}
-        return Session(self.net(), Config.model_validate(fields | {"backend": backend}))
+        fields = {"data": {"x": self.shape}, "labels": labels}
+        return Session(self.net(), Config.model_validate(fields | settings))
 
 
 def select_workloads(words: Sequence[str], mode: str) -> list[Workload]:

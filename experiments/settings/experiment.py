@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from experiments.settings.flags import flag
-from experiments.settings.model import Context, Location, ModelSettings, OneOrMore, Source
+from experiments.settings.model import Context, Dtype, Location, ModelSettings, OneOrMore, Source
 
 Preset = Literal["cifar10", "finetune", "mnist"]
 Augmentation = Literal["none", "flip", "shift", "crop", "photo"]
@@ -142,6 +142,7 @@ class Experiment(ModelSettings):
 
     seed: _Seed = flag(0, "decides first weights, order and augmentation", "N", section=_RUN)
     context: Context = flag("auto", "the device, or a list: gpu:0,gpu:1", "DEVICE", section=_RUN)
+    dtype: Dtype = flag("float32", "or bfloat16 feature maps, on a GPU", "TYPE", section=_RUN)
     processes: _Processes = flag(1, "MPI ranks to start, which share each batch", "N", section=_RUN)
     out: Location | None = flag(
         None, "the run folder (default: a new one under runs/)", "DIR", section=_RUN

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
 
@@ -47,6 +47,7 @@ OneOrMore = BeforeValidator(_listed)
 Source = Annotated[str, BeforeValidator(_located)]
 Location = Annotated[Path, BeforeValidator(_located)]
 Context = Annotated[str, AfterValidator(_check_context)]
+Dtype = Literal["float32", "bfloat16"]
 _Side = Annotated[PositiveInt, Field(le=MOST_PIXELS_A_SIDE)]
 _Size = Annotated[tuple[_Side, _Side], BeforeValidator(_sides)]
 _Means = Annotated[tuple[float, ...], OneOrMore, AfterValidator(_one_or_three)]

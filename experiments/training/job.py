@@ -71,6 +71,7 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
         initializers=rules,
         fixed_params=fixed_by(recipe.freeze, graph),
         context=contexts(experiment.context),
+        dtype=experiment.dtype,
         seed=experiment.seed,
     )
     session = Session(graph.outputs, config)

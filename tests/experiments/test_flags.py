@@ -19,7 +19,7 @@ MODEL = "-h --help -m --model --image-size --mean --std --raw-pixels --no-raw-pi
 TRAINING = f"""{MODEL} -p --pretrained --freeze --data --limit --val-fraction --skip-bad --recipe
     --epochs --head-epochs --batch-size --accumulate --optimizer --lr --lr-scale --schedule
     --momentum --weight-decay --clip-norm --label-smoothing --class-weights --augment --best-by
-    --patience --seed --context --processes --out --save --tensorboard --resume --dry-run
+    --patience --seed --context --dtype --processes --out --save --tensorboard --resume --dry-run
     --checkpoint-seconds --config"""
 FLAGS = {
     "cifar10": TRAINING,
@@ -105,6 +105,7 @@ def test_the_install_line_is_given_for_exactly_the_declared_dependencies():
         ("-m resnet20 --lr-scale fc.*=10", "--lr-scale: 'fc.*' matches none"),
         ("-p timm/resnet18.a1_in1k --data nowhere", "nowhere"),
         ("-p timm/resnet18.a1_in1k --context gpu:99", "gpu"),
+        ("--context cpu --dtype bfloat16", '"bfloat16" needs a GPU'),
         ("--mean 123 117 104", "add --raw-pixels"),
         ("--save .", "--save . is a folder"),
         ("--save model.onnx", "experiments.export"),

@@ -171,6 +171,18 @@ def test_fit_saves_nothing_when_the_last_batch_diverges(card, tmp_path):
     assert not path.exists()
 
 
+@pytest.mark.parametrize("every", [1, 100])
+@pytest.mark.parametrize("is_prompt", [True, False])
+def test_fit_names_the_batch_and_node_that_diverged_however_late_it_hears(
+    standin, is_prompt, every
+):
+    net, batches = overflowing()
+    session, watch = nets.session_on("gpu", net), [callbacks.Monitor(every)]
+    standin.is_prompt = is_prompt
+    with pytest.raises(DivergenceError, match=r"Epoch 1, batch 3: .* not finite is multiply0"):
+        fit(session, batches, optimizer=SGD, epochs=1, metric=CLASSIFIER, callbacks=watch)
+
+
 def test_a_wrong_label_is_refused_before_it_reaches_the_card(card):
     (batch,) = nets.batches(8)
     batch["y"][3] = 5
@@ -247,9 +259,10 @@ def test_a_chain_trains_with_a_stage_on_each_card(standin):
     assert_close(*found)
 
 
-def test_the_cifar10_command_runs_on_a_card(standin, tmp_path, capsys):
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_cifar10_command_runs_on_a_card(standin, tmp_path, capsys, dtype):
     options = "-m mlp --data sample --limit 20 --epochs 1 --batch-size 10 --context gpu --out"
-    cifar10.main([*options.split(), str(tmp_path / "run")])
+    cifar10.main([*options.split(), str(tmp_path / "run"), "--dtype", dtype])
     shown = capsys.readouterr()
     assert "Running on gpu:0 (Stand-in" in shown.out + shown.err
     assert standin.launches["gather_images"] and (tmp_path / "run" / "best.params").exists()

@@ -22,6 +22,8 @@ RESULT = "result.json"
 LEARNING_RATE, MOMENTUM, WEIGHT_DECAY = 1e-3, 0.9, 1e-4
 #: The second step still touches new memory. The median of three leaves it out.
 FEWEST_STEPS = 3
+#: How many of the first steps have their outputs compared between programs.
+KEPT_STEPS = 2
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Job:
     training: bool
     variant: str
     context: str
+    dtype: str
+    cuda_graph: bool
     threads: int
     seconds: float
     launched_at: float
@@ -67,7 +71,7 @@ def time_steps(
         start = time.perf_counter()
         output = step()
         seconds.append(time.perf_counter() - start)
-        if len(outputs) < 2:
+        if len(outputs) < KEPT_STEPS:
             outputs.append(to_host(output).tolist())
     return {
         "step_seconds": seconds,

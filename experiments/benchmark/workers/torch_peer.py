@@ -27,6 +27,10 @@ class Peer:
     def _images(self) -> Any:
         return self._x.to(self._device, memory_format=self._layout)
 
+    def _precision(self) -> Any:
+        is_on = self._job.dtype == "bfloat16"
+        return torch.autocast(self._device.type, torch.bfloat16, enabled=is_on)
+
     def time_training(self) -> dict[str, Any]:
         optimizer = torch.optim.SGD(
             [parameter for parameter in self._model.parameters() if parameter.requires_grad],
@@ -35,11 +39,14 @@ class Peer:
             weight_decay=harness.WEIGHT_DECAY,
             fused=True,
         )
-        model = torch.compile(self._model) if self._job.variant == "compile" else self._model
+        model = self._model
+        if self._job.variant == "compile":
+            model = torch.compile(model, mode="reduce-overhead" if self._job.cuda_graph else None)
 
         def step() -> Any:
             optimizer.zero_grad()
-            logits = model(self._images())
+            with self._precision():
+                logits = model(self._images()).float()
             torch.nn.functional.cross_entropy(logits, self._y.to(self._device)).backward()
             optimizer.step()
             if self._job.gpu is not None:
@@ -51,11 +58,13 @@ class Peer:
     def time_inference(self) -> dict[str, Any]:
         model = self._model
         if self._job.variant == "frozen":  # Weights and activations stay in oneDNN's own layouts.
-            with torch.no_grad():
+            with torch.no_grad(), self._precision():
                 traced = torch.jit.trace(model, self._images(), check_trace=False)
                 model = torch.jit.optimize_for_inference(traced)
-        with torch.inference_mode():
-            return harness.time_steps(self._job, lambda: model(self._images()).cpu().numpy())
+        with torch.inference_mode(), self._precision():
+            return harness.time_steps(
+                self._job, lambda: model(self._images()).float().cpu().numpy()
+            )
 
 
 def main(job: harness.Job) -> None:
