@@ -89,4 +89,6 @@ def _show_differences(screen: Screen, runs: Sequence[_Run]) -> None:
     if len(runs) > len(texts):
         screen.table(["run", *texts], zip(numbers, *texts.values(), strict=True))
     else:
-        screen.table(["setting", *numbers], ([name, *row] for name, row in texts.items()))
+        screen.table(
+            ["setting", *numbers], ([name, *row] for name, row in texts.items()), whole={0}
+        )

@@ -44,9 +44,14 @@ class Screen:
         self.say("Warning", text, style="bold yellow")
 
     def table(
-        self, headings: Sequence[str], rows: Iterable[Sequence[str]], *, right: Collection[int] = ()
+        self,
+        headings: Sequence[str],
+        rows: Iterable[Sequence[str]],
+        *,
+        right: Collection[int] = (),
+        whole: Collection[int] = (),
     ) -> None:
-        """`right` lists the columns of numbers. Those stay whole, and the others wrap."""
+        """`right` lists the columns of numbers. Those and `whole` stay whole; others wrap."""
         cells = [[printable(cell) for cell in row] for row in [headings, *rows]]
         if not self.console.is_terminal:
             self._plain_table(cells, right)
@@ -56,7 +61,7 @@ class Screen:
             if column in right:
                 table.add_column(Text(heading), justify="right", no_wrap=True)
             else:
-                table.add_column(Text(heading), overflow="fold")
+                table.add_column(Text(heading), overflow="fold", no_wrap=column in whole)
         for row in cells[1:]:
             table.add_row(*map(Text, row))
         self.console.print(table)
