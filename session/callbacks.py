@@ -121,6 +121,7 @@ class EarlyStopping(Callback):
         if not progress.history:
             self._best, self._waited = None, 0
         elif self._waited >= self._patience:  # a run that ended this way has been resumed
+            logger.info("Not going on: the patience with %s had already run out", self._monitor)
             progress.stop()
 
     def on_epoch_end(self, progress: Progress) -> None:

@@ -191,6 +191,16 @@ def test_patience_ends_a_run_that_has_stopped_improving(trained, pictures):
     flags = "--epochs", 10, "--patience", 2, "--freeze", "body", "--out", "run"
     succeeds("finetune", "--data", pictures, "-p", trained, *flags)
     assert [row["val_acc"] for row in metrics_of(Path("run"))] == [1, 1, 1]
+    ran = succeeds("finetune", "--resume", "--out", "run", "--epochs", 12)
+    assert "patience with val_acc had already run out" in ran.out
+    assert len(metrics_of(Path("run"))) == 3
+
+
+def test_a_run_says_how_many_parameters_are_fixed(trained, pictures):
+    flags = "--data", pictures, "-p", trained, "--epochs", 1, "--freeze", "body"
+    # Four units of a filter, a gamma and a beta, and then the head's weight and bias.
+    weights = 4 * 3 * 9 + 3 * 4 * 4 * 9 + 4 * 2 * 4
+    assert f"body: 12 of 14 parameters, {weights} weights" in succeeds("finetune", *flags).out
 
 
 def test_the_fei_recipe_has_feis_settings(tmp_path, network):
