@@ -80,12 +80,14 @@ def assemble(
     *,
     classes: Sequence[str] | None,
     named_classes: bool = False,
+    new_head: bool = False,
 ) -> Assembly:
     """The network `model`, or else the one that the weights belong to, with a head for `classes`.
 
     `model` is a zoo name, a family or a symbol file. The weights' head is kept where both sides
     have the same class names or, if either has none, the same number of classes. `named_classes`
     says whether `classes` are names or just numbers; with `classes=None` nothing is replaced.
+    `new_head` replaces even a head that fits.
     """
     weights = _untrained(model, classes) if pretrained is None else _fitted(model, pretrained)
     graph, sample = weights.known_graph(), weights.input_shape
@@ -94,19 +96,25 @@ def assemble(
     own = weights.classes or tuple(map(str, range(head.class_count if head else 0)))
     wanted = own if classes is None else tuple(classes)
     by_name = named_classes and bool(weights.classes)
-    kept = pretrained is not None and (
-        sorted(own) == sorted(wanted) if by_name else len(own) == len(wanted)
-    )
+    fits = sorted(own) == sorted(wanted) if by_name else len(own) == len(wanted)
+    kept = pretrained is not None and fits and not new_head
 
     arrays, notes = weights.arrays, list(weights.notes)
     if not kept and wanted:
         logits = head.resized(len(wanted)) if head else _headed(logits, sample, len(wanted))
-        notes += [_why_replaced(own, wanted)] if pretrained else []
+        if pretrained:
+            notes.append("The head is replaced, as asked." if fits else _why_replaced(own, wanted))
     elif head and by_name and own != wanted:
         arrays = _reordered(arrays, head, [own.index(name) for name in wanted])
         notes.append("The head is kept, with its classes put in the data's order.")
     elif not named_classes:
         wanted = weights.classes or wanted
+    elif not weights.classes:
+        notes.append(
+            "The weights name no classes, so their outputs are assumed to be the data's, in this "
+            f"order: {some_of(wanted, 3)}. If not, list them in a synset.txt beside the weights, "
+            "or train with --new-head."
+        )
     if wanted and len(_shape_of(logits, sample)) > 2:
         logits = flatten(logits)
 

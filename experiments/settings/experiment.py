@@ -73,6 +73,7 @@ class Experiment(ModelSettings):
         "WEIGHTS",
         short="-p",
     )
+    new_head: bool = flag(False, "replace the head of -p even if it fits the data's classes")
     freeze: _Rules | None = flag(
         None,
         "fei: the first convolution and stage, and every gamma and beta (the default with -p). "
@@ -191,6 +192,8 @@ class Experiment(ModelSettings):
             raise ValueError("--load-epoch needs --model-prefix, which names the checkpoints")
         if self.load_epoch is not None and self.pretrained:
             raise ValueError("--load-epoch and -p both name weights to start from. Give one")
+        if self.new_head and (not self.pretrained or self.epochs == 0):
+            raise ValueError("--new-head needs weights from -p, and epochs in which to train it")
         if self.lr_factor not in (None, 1) and self.schedule not in (None, "constant"):
             raise ValueError(f"--lr-factor replaces --schedule {self.schedule}. Give one")
         return self

@@ -8,14 +8,21 @@ from zoo.pretrained import Assembly, Pretrained, assemble
 
 
 def match_classes(
-    model: str | None, weights: Pretrained | None, splits: Splits, *, only_evaluates: bool
+    model: str | None,
+    weights: Pretrained | None,
+    splits: Splits,
+    *,
+    only_evaluates: bool,
+    new_head: bool,
 ) -> tuple[Splits, Assembly]:
     """The data, and the network with a head for it."""
     first_class = splits.val.classes[splits.val.labels[0]]
     if only_evaluates and weights and weights.class_count:
         splits = _in_the_weights_order(splits, weights.classes, weights.class_count)
     train = splits.train
-    network = assemble(model, weights, classes=train.classes, named_classes=train.named_classes)
+    network = assemble(
+        model, weights, classes=train.classes, named_classes=train.named_classes, new_head=new_head
+    )
     # Records cannot name their classes, so they borrow names. Folders called 0 to 9 may be digits,
     # and training on those must not give a model that calls a zero an airplane.
     borrows = train._is_records and not all(map(is_number, network.classes))

@@ -72,7 +72,13 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
             mxnet_example.provide_data(experiment)
     splits = splits or _read(experiment, data, screen)
 
-    splits, network = match_classes(model, weights, splits, only_evaluates=experiment.epochs == 0)
+    splits, network = match_classes(
+        model,
+        weights,
+        splits,
+        only_evaluates=experiment.epochs == 0,
+        new_head=experiment.new_head and not checkpoint,
+    )
     if (
         checkpoint
         and weights

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from session import Session, data
-from tests.experiments.helpers import COLOURS, metrics_of, succeeds
+from tests.experiments.helpers import COLOURS, changed, metrics_of, succeeds
 
 
 def renamed(pictures, names):
@@ -45,3 +45,22 @@ def test_weights_that_count_from_one_are_tuned_on_records_that_count_from_zero(p
     assert classes_after(renamed(pictures, "123"), trained, "first")[0] == ("1", "2", "3")
     data.save_records(data.load(pictures), "set.rec")
     assert classes_after("set.rec", "first", "second")[0] == ("0", "1", "2")
+
+
+def test_a_head_that_is_kept_by_its_size_alone_is_announced(pictures, tiny):
+    succeeds("finetune", *tiny, "--data", renamed(pictures, "012"), "--epochs", 1, "--out", "old")
+    succeeds("export", "old", "--out", "plain-0000.params")
+    for names in Path().glob("*synset.txt"):
+        names.unlink()
+    said = " ".join(classes_after(pictures, "plain-0000.params", "run")[1].split())
+    assert "assumed to be the data's, in this order: blue, green, red" in said
+
+
+def test_new_head_replaces_a_head_that_fits_but_not_again_on_resuming(pictures, trained):
+    flags = "--data", pictures, "-p", trained, "--new-head", "--augment", "none"
+    flags += "--schedule", "constant"
+    ran = succeeds("finetune", *flags, "--epochs", 2, "--out", "whole")
+    assert "fresh: output.weight, output.bias" in ran.out
+    succeeds("finetune", *flags, "--epochs", 1, "--out", "parts")
+    succeeds("finetune", "--resume", "--epochs", 2, "--out", "parts")
+    assert not changed("whole/last.params", "parts/last.params")

@@ -20,7 +20,7 @@ TRAINING = f"""{MODEL} -p --pretrained --freeze --data --limit --val-fraction --
     --epochs --head-epochs --batch-size --accumulate --optimizer --lr --lr-scale --schedule
     --momentum --weight-decay --clip-norm --label-smoothing --class-weights --augment --best-by
     --patience --seed --context --dtype --processes --out --save --tensorboard --resume --dry-run
-    --checkpoint-seconds --config"""
+    --checkpoint-seconds --config --new-head"""
 FLAGS = {
     "cifar10": TRAINING,
     "finetune": TRAINING,
@@ -92,6 +92,7 @@ def test_the_install_line_is_given_for_exactly_the_declared_dependencies():
         ("--std 1 0 1", "--std is '0': should be greater than 0"),
         ("--image-size 1x2x3", "height and width"),
         ("--lr-scale head", "RULE=FACTOR"),
+        ("--new-head", "needs weights from -p"),
         ("--context tpu", "auto, cpu, cpu:N, gpu or gpu:N"),
         ("--epochs 2 --head-epochs 3", "--head-epochs 3 is more than --epochs 2"),
         ("--resume", "--resume needs --out"),
