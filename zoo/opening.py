@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from session.arrays import Array
+from session.data.labels import numbered
 from session.data.preprocessing import Preprocessing
 from session.errors import GraphError, SessionError, WeightsError
 from session.formats.container import read_file
@@ -143,7 +144,7 @@ def with_graph(
 
     head = find_head(graph.outputs[0])
     count = head.class_count if head else None
-    are_numbers = weights.classes == tuple(map(str, range(len(weights.classes))))
+    are_numbers = weights.classes == numbered(len(weights.classes))
     stated = weights.info.name if weights.info else None
     names = sorted(
         zoo_names(graph.outputs[0]),

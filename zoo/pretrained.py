@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from session.arrays import Array
+from session.data.labels import numbered
 from session.data.preprocessing import Preprocessing
 from session.errors import ConfigError, WeightsError
 from session.formats.symbol_json import read_graph
@@ -93,7 +94,7 @@ def assemble(
     graph, sample = weights.known_graph(), weights.input_shape
     assert sample is not None
     logits, head = logits_of(graph.outputs[0]), find_head(graph.outputs[0])
-    own = weights.classes or tuple(map(str, range(head.class_count if head else 0)))
+    own = weights.classes or numbered(head.class_count if head else 0)
     wanted = own if classes is None else tuple(classes)
     by_name = named_classes and bool(weights.classes)
     fits = sorted(own) == sorted(wanted) if by_name else len(own) == len(wanted)
