@@ -2,8 +2,9 @@
 
 python -m tests.fuzz NAME FOLDER [SECONDS]
 
-FOLDER keeps the corpus from one run to the next, and an input for each place that raised a foreign
-exception. A hang of 10 s, or 2 GB of memory, ends the run. The status is 0 if nothing was found.
+SECONDS are the processor's, so other load does not shorten the search. FOLDER keeps the corpus from
+one run to the next, and an input for each place that raised a foreign exception. A hang of 10 s, or
+2 GB of memory, ends the run. The status is 0 if nothing was found.
 """
 
 import logging
@@ -33,7 +34,7 @@ def fuzz(name, folder, seconds=600):
     corpus.mkdir(parents=True, exist_ok=True)
     for number, sample in enumerate(target.samples):
         (corpus / f"sample-{number}").write_bytes(sample)
-    found, tried, end = set(), 0, time.monotonic() + float(seconds)
+    found, tried, end = set(), 0, time.process_time() + float(seconds)
 
     def read(content):
         nonlocal tried
@@ -49,7 +50,7 @@ def fuzz(name, folder, seconds=600):
                 found.add(place)
                 Path(folder, place).write_bytes(content)
                 traceback.print_exc()
-        if time.monotonic() > end:  # libFuzzer's own time limit would end with status 0
+        if time.process_time() > end:  # libFuzzer's own time limit would end with status 0
             print(f"{name}: {tried:,} inputs, found {sorted(found) or 'nothing'}", flush=True)
             scratch.cleanup()
             os._exit(bool(found))
