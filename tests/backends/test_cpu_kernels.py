@@ -131,14 +131,13 @@ def test_any_pointwise_convolution_matches(check, draw):
     check(net, shape, floor=1e-5, **draw.machine())
 
 
-@seeded(60)
+@seeded(120)
 def test_winograd_matches(check, draw):
     groups = draw.choice([1, 1, 2])
     widths = WIDTHS if groups == 1 else (32, 64)
-    net = layers.conv2d(
-        x, draw.choice(widths), 3, padding=draw.pair(0, 3), groups=groups, bias=False
-    )
-    shape = (draw.randint(1, 5), draw.choice(widths), *draw.pair(1, 30))
+    size, padding = draw.choice([3, 5]), draw.pair(0, draw.choice([1, 5]))
+    net = layers.conv2d(x, draw.choice(widths), size, padding=padding, groups=groups, bias=False)
+    shape = (draw.randint(1, 5), draw.choice(widths), *draw.pair(1, draw.choice([14, 30])))
     assert algorithms(check(net, shape, algorithm="winograd", **draw.machine())) == {"winograd"}
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from session.backends.cpu.host import LANES
-from session.backends.cpu.native.primitives import compiled, named
+from session.backends.cpu.native.primitives import compiled, inlined, named
 from session.backends.cpu.native.simd import (
+    address_of,
     at_least,
     fma,
     load,
@@ -124,21 +125,47 @@ _one_gated, _two_gated = _loop(1, True, CENTRED_SUMS), _loop(2, True, CENTRED_SU
 
 
 @compiled
-def blend_run(run: Run, channels: tuple[int, int], summing: Sums) -> None:
-    """Writes a range of channels of a run of pixels to its target, and adds them to the tally.
-
-    The cases that residual networks spend their time in have loops of their own, for whole vectors.
-    """
-    blend, sums = run[0], summing[0]
-    start, stop = channels
-    whole = (start, stop - (stop - start) % LANES)
-    if blend.parts > 2 or bool(blend.is_gated) != (sums == CENTRED_SUMS):
-        whole = (start, start)
-    elif sums == NO_SUMS:
-        _one(run, whole, summing) if blend.parts == 1 else _two(run, whole, summing)
+def _whole_vectors(run: Run, channels: tuple[int, int], summing: Sums) -> None:
+    """The cases that networks spend their time in have loops of their own."""
+    is_single, sums = run[0].parts == 1, summing[0]
+    if sums == NO_SUMS:
+        _one(run, channels, summing) if is_single else _two(run, channels, summing)
     elif sums == CENTRED_SUMS:
-        _one_gated(run, whole, summing) if blend.parts == 1 else _two_gated(run, whole, summing)
+        _one_gated(run, channels, summing) if is_single else _two_gated(run, channels, summing)
     else:
-        _one_summed(run, whole, summing) if blend.parts == 1 else _two_summed(run, whole, summing)
-    if whole[1] < stop:
-        _general(run, (whole[1], stop), summing)
+        _one_summed(run, channels, summing) if is_single else _two_summed(run, channels, summing)
+
+
+@inlined
+def _is_in_place(run: Run) -> bool:
+    blend, target = run[0], address_of(run[5])
+    return target == address_of(run[1]) or target == address_of(blend.second.data + run[3])
+
+
+@compiled
+def blend_run(run: Run, channels: tuple[int, int], summing: Sums) -> None:
+    """Writes a range of channels of a run of pixels to its target, and adds them to the tally."""
+    blend, (start, stop), (sums, tally, tally_pitch) = run[0], channels, summing
+    whole = stop - (stop - start) % LANES
+    if blend.parts > 2 or bool(blend.is_gated) != (sums == CENTRED_SUMS):
+        whole = start
+    if whole > start:
+        _whole_vectors(run, (start, whole), summing)
+    if whole == stop:
+        return
+    if whole == start or _is_in_place(run):
+        _general(run, (whole, stop), summing)
+        return
+    # One more vector, which ends at the last channel, is faster than storing a part of one. It
+    # repeats channels, whose sums must count once.
+    first, second = (
+        FIRST_SUM * tally_pitch + whole - LANES,
+        SECOND_SUM * tally_pitch + whole - LANES,
+    )
+    total = squares = splat(0)
+    if sums != NO_SUMS:
+        total, squares = load(tally, first), load(tally, second)
+    _whole_vectors(run, (stop - LANES, stop), summing)
+    if sums != NO_SUMS:
+        store(tally, first, total)
+        store(tally, second, squares)

@@ -16,14 +16,7 @@ from session.backends.cpu.kernels.bands import (
 )
 from session.backends.cpu.kernels.prefetch import clear
 from session.backends.cpu.kernels.product import Product, multiply
-from session.backends.cpu.kernels.winograd import (
-    PATCHES,
-    PLANES,
-    RESULT_GRADIENTS,
-    RESULTS,
-    Planes,
-    transform_band,
-)
+from session.backends.cpu.kernels.winograd import PLANES, Planes, transform_band
 from session.backends.cpu.native.compilation import Kernel
 from session.backends.cpu.native.primitives import inlined
 from session.backends.cpu.native.simd import as_longs
@@ -79,13 +72,13 @@ def convolve(job: ConvJob, task: int, scratch: Floats) -> None:
                 want_source(work.source, band + 1, work.prefetch_tiles, wanted)
             want_sink(sink, band, work.prefetch_tiles, wanted)
         if work.inputs.images:
-            transform_band(PATCHES, work.source.window, work.inputs, inputs, scratch)
+            transform_band(work.source.window, work.inputs, inputs, scratch)
             for plane in range(PLANES):
                 a = scratch + (work.inputs.scratch + plane * work.inputs.stride)
                 c = scratch + (work.outputs.scratch + plane * work.outputs.stride)
                 b = work.filters + plane * work.filter_stride
                 multiply(work.product, a, b, c, panels, False, scratch)
-            transform_band(RESULTS, sink.window, work.outputs, outputs, scratch)
+            transform_band(sink.window, work.outputs, outputs, scratch)
         else:
             multiply(work.product, staged, work.filters, results, panels, False, scratch)
         emit(sink, results, band, chunk, outputs, scratch)
@@ -111,8 +104,8 @@ def weight_gradient(job: WeightGradientJob, task: int, scratch: Floats) -> None:
             want_source(work.source, band + 1, work.prefetch_tiles, wanted)
             want_source(job.dy, band + 1, work.prefetch_tiles, wanted)
         if work.inputs.images:
-            transform_band(PATCHES, work.source.window, work.inputs, inputs, scratch)
-            transform_band(RESULT_GRADIENTS, job.dy.window, work.outputs, outputs, scratch)
+            transform_band(work.source.window, work.inputs, inputs, scratch)
+            transform_band(job.dy.window, work.outputs, outputs, scratch)
             for plane in range(PLANES):
                 a = scratch + (work.inputs.scratch + plane * work.inputs.stride)
                 b = scratch + (work.outputs.scratch + plane * work.outputs.stride)

@@ -8,8 +8,10 @@ from session.backends.cpu.kernels.product import swapped
 from session.backends.cpu.kernels.winograd import (
     PATCH,
     PLANES,
-    transform_filter,
-    transform_filter_gradient,
+    gather_filter_3,
+    gather_filter_5,
+    transform_filter_3,
+    transform_filter_5,
 )
 from session.backends.cpu.native.compilation import Kernel
 from session.backends.cpu.native.primitives import inlined
@@ -75,6 +77,8 @@ class WinogradFiltersJob(Struct):
     filters: Floats
     planes: Floats
     stride: int
+    #: The filters' height and width.
+    size: int
     depth: int
     is_flipped: bool
 
@@ -82,14 +86,12 @@ class WinogradFiltersJob(Struct):
 @Kernel
 def winograd_filters(job: WinogradFiltersJob, panel: int, scratch: Floats) -> None:
     """Fills 36 planes of [panel][depth][LANES]."""
-    tap = job.depth * LANES
-    first, step = (8 * tap, -tap) if job.is_flipped else (0, tap)
+    tap, size, stride = job.depth * LANES, job.size, job.stride
+    first, step = ((size * size - 1) * tap, -tap) if job.is_flipped else (0, tap)
+    filters, planes = job.filters + (panel * size * size * tap + first), job.planes + panel * tap
     for at in range(0, tap, LANES):
-        filters, planes = (
-            job.filters + (9 * panel * tap + first + at),
-            job.planes + (panel * tap + at),
-        )
-        transform_filter(filters, 3 * step, step, planes, PATCH * job.stride, job.stride)
+        places = (filters + at, size * step, step, planes + at, PATCH * stride, stride)
+        transform_filter_3(*places) if size == 3 else transform_filter_5(*places)
 
 
 class CollectJob(Struct):
@@ -125,5 +127,7 @@ def collect_gradient(job: CollectJob, panel: int, scratch: Floats) -> None:
     stride = tap + LANES
     for plane in range(PLANES):
         _add_chunks(job, plane * job.stride + panel * tap, tap, scratch + plane * stride, lanes)
+    size = 3 if job.taps == 9 else 5
     for at in range(0, tap, LANES):
-        transform_filter_gradient(scratch + at, PATCH * stride, stride, gradient + at, 3 * tap, tap)
+        places = (scratch + at, PATCH * stride, stride, gradient + at, size * tap, tap)
+        gather_filter_3(*places) if size == 3 else gather_filter_5(*places)

@@ -33,6 +33,12 @@ def want(wanted: Longs, data: Floats, start: int, stop: int, tiles: int) -> None
 
 
 @inlined
+def fetch(data: Floats, floats: int) -> None:
+    for address in range(address_of(data), address_of(data + floats), _LINE):
+        prefetch(address)
+
+
+@inlined
 def fetch_some(wanted: Longs) -> None:
     start, stop = wanted[_NEXT], wanted[_STOP]
     if start >= stop:

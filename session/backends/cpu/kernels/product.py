@@ -13,7 +13,7 @@ i ^ m. A group of `spread` channels is then `spread` depthwise products, and no 
 from collections.abc import Callable
 
 from session.backends.cpu.host import LANES, tile_heights
-from session.backends.cpu.kernels.prefetch import clear, fetch_some
+from session.backends.cpu.kernels.prefetch import clear, fetch, fetch_some
 from session.backends.cpu.native.compilation import Kernel
 from session.backends.cpu.native.primitives import compiled, inlined, named
 from session.backends.cpu.native.simd import (
@@ -48,6 +48,11 @@ class Product(Struct):
     b_step: int
     #: What each panel adds to the offsets in a, b and c, and how many of its lanes are real.
     panels: Ints
+    #: Filters too large for the cache are fetched a panel ahead: the distance between panels, the
+    #: floats that each tile fetches, and whether the filters are c and not b.
+    filter_pitch: int = 0
+    fetched_floats: int = 0
+    makes_filters: bool = False
     #: The width of narrow groups, or 0; the pixels of a to spread, their pitch, and where to.
     spread: int = 0
     spread_pixels: int = 0
@@ -96,8 +101,10 @@ def _panel(*, is_lanewise: bool = False, is_half: bool = False) -> _Panel:
     tall, short = _tile(TALL, is_lanewise, is_half), _tile(SHORT, is_lanewise, is_half)
 
     def panel(product: Product, a: Floats, b: Floats, c: Floats, adds: bool, wanted: Longs) -> None:
+        next_filters = (c if product.makes_filters else b) + product.filter_pitch
         for index in range(product.tile_count):
             fetch_some(wanted)
+            fetch(next_filters + index * product.fetched_floats, product.fetched_floats)
             entry = product.tiles + index * ENTRY
             if entry[HEIGHT] == TALL:
                 tall(product, entry, a, b, c, adds)

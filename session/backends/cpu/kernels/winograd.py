@@ -1,20 +1,31 @@
-"""The transforms of Winograd's F(4x4, 3x3), which needs 36 multiplications in place of 144.
+"""The transforms of Winograd's F(4x4, 3x3) and F(2x2, 5x5): 36 multiplications for 144 or 100.
 
-    y = A' [(G g G') * (B' d B)] A        dg = G' [(A dy A') * (B' d B)] G
+    y = A' [(G g G') * (B' d B)] A
+    dg = G' [(A dy A') * (B' d B)] G
+    dd = B [(G g G') * (A dy A')] B'
 
-for a 6x6 patch d, a 3x3 filter g and a 4x4 tile y (Lavin and Gray, 2016). Each function here
-applies one matrix to a column of vectors. `_two_sided` applies it down and then across.
+for a 6x6 patch d, a filter g and a tile y (Lavin and Gray, 2016). Both sizes use the points 0, 1,
+-1, 2, -2 and infinity, so they share B. A and G evaluate a polynomial at those points, and G also
+scales the values. A *side* applies one matrix to a column of vectors, and `_two_sided` applies it
+down and then across.
 """
 
 from collections.abc import Callable
 
 from session.backends.cpu.host import LANES
-from session.backends.cpu.kernels.bands import Window
+from session.backends.cpu.kernels.bands import Window, fill
 from session.backends.cpu.native.primitives import compiled, inlined, named
 from session.backends.cpu.native.simd import fma, load, local_vectors, splat, store
 from session.backends.cpu.native.structs import Floats, Struct
 
-TILE, PATCH, PLANES = 4, 6, 36
+PATCH, PLANES = 6, 36
+#: The side of a tile, for each side of filter.
+TILES = {3: 4, 5: 2}
+#: What the values at 0, at 1 and -1, and at 2 and -2 are multiplied by.
+_A_SCALES, _G_SCALES = (1.0, 1.0, 1.0), (1 / 4, -1 / 6, 1 / 24)
+
+_Side = Callable[[Floats, int, Floats, int], None]
+_TwoSided = Callable[[Floats, int, int, Floats, int, int], None]
 
 
 @inlined
@@ -32,113 +43,129 @@ def _patch(x: Floats, step: int, y: Floats, out: int) -> None:
 
 
 @inlined
-def _result(x: Floats, step: int, y: Floats, out: int) -> None:
-    """A' m."""
+def _patch_gradient(x: Floats, step: int, y: Floats, out: int) -> None:
+    """B m."""
     m1, m2, m3, m4 = load(x, step), load(x, 2 * step), load(x, 3 * step), load(x, 4 * step)
-    p, q, u, v = m1 + m2, m1 - m2, m3 + m4, m3 - m4
-    store(y, 0, load(x, 0) + p + u)
-    store(y, out, fma(splat(2), v, q))
-    store(y, 2 * out, fma(splat(4), u, p))
-    store(y, 3 * out, fma(splat(8), v, q) + load(x, 5 * step))
+    m0, m5, p, q, u, v = load(x, 0), load(x, 5 * step), m1 + m2, m1 - m2, m3 + m4, m3 - m4
+    store(y, 0, splat(4) * m0)
+    store(y, out, fma(splat(4), m5 - q, splat(-2) * v))
+    store(y, 2 * out, fma(splat(-5), m0, splat(-4) * p - u))
+    store(y, 3 * out, fma(splat(-5), m5, fma(splat(2), v, q)))
+    store(y, 4 * out, m0 + p + u)
+    store(y, 5 * out, m5)
 
 
-@inlined
-def _result_gradient(x: Floats, step: int, y: Floats, out: int) -> None:
-    """A dy."""
-    y0, y1, y2, y3 = load(x, 0), load(x, step), load(x, 2 * step), load(x, 3 * step)
-    p, q, u, v = y0 + y2, y1 + y3, fma(splat(4), y2, y0), fma(splat(4), y3, y1)
-    store(y, 0, y0)
-    store(y, out, p + q)
-    store(y, 2 * out, p - q)
-    store(y, 3 * out, fma(splat(2), v, u))
-    store(y, 4 * out, fma(splat(-2), v, u))
-    store(y, 5 * out, y3)
-
-
-@inlined
-def _filter(x: Floats, step: int, y: Floats, out: int) -> None:
-    """G g."""
-    g0, g1, g2 = load(x, 0), load(x, step), load(x, 2 * step)
-    p, u = g0 + g2, fma(splat(1 / 24), g0, splat(1 / 6) * g2)
-    store(y, 0, splat(1 / 4) * g0)
-    store(y, out, splat(-1 / 6) * (p + g1))
-    store(y, 2 * out, splat(-1 / 6) * (p - g1))
-    store(y, 3 * out, fma(splat(1 / 12), g1, u))
-    store(y, 4 * out, fma(splat(-1 / 12), g1, u))
-    store(y, 5 * out, g2)
-
-
-@inlined
-def _filter_gradient(x: Floats, step: int, y: Floats, out: int) -> None:
-    """G' du."""
-    u1, u2, u3, u4 = load(x, step), load(x, 2 * step), load(x, 3 * step), load(x, 4 * step)
-    p, q = u1 + u2, u3 + u4
-    store(y, 0, fma(splat(1 / 4), load(x, 0), fma(splat(1 / 24), q, splat(-1 / 6) * p)))
-    store(y, out, fma(splat(1 / 12), u3 - u4, splat(1 / 6) * (u2 - u1)))
-    store(y, 2 * out, fma(splat(1 / 6), q - p, load(x, 5 * step)))
-
-
-_TwoSided = Callable[[Floats, int, int, Floats, int, int], None]
-
-
-def _two_sided(
-    one_sided: Callable[[Floats, int, Floats, int], None], inputs: int, outputs: int
-) -> _TwoSided:
+def _two_sided(side: _Side, inputs: int, outputs: int) -> _TwoSided:
     def transform(x: Floats, down: int, across: int, y: Floats, y_down: int, y_across: int) -> None:
         halfway = local_vectors()
         for column in range(inputs):
-            one_sided(x + column * across, down, halfway + column * LANES, PATCH * LANES)
+            side(x + column * across, down, halfway + column * LANES, PATCH * LANES)
         for row in range(outputs):
-            one_sided(halfway + row * PATCH * LANES, LANES, y + row * y_down, y_across)
+            side(halfway + row * PATCH * LANES, LANES, y + row * y_down, y_across)
 
-    return compiled(named(transform, one_sided.__name__))
+    return compiled(named(transform, side.__name__, inputs, outputs))
 
 
-transform_patch = _two_sided(_patch, 6, 6)
-transform_result = _two_sided(_result, 6, 4)
-transform_result_gradient = _two_sided(_result_gradient, 4, 6)
-transform_filter = _two_sided(_filter, 3, 6)
-transform_filter_gradient = _two_sided(_filter_gradient, 6, 3)
+def _to_points(size: int, scales: tuple[float, float, float]) -> _TwoSided:
+    """A or G, for a tile or a filter of this size."""
+    at_zero, at_one, at_two = scales
 
-PATCHES, RESULTS, RESULT_GRADIENTS = range(3)
+    def to_points(x: Floats, step: int, y: Floats, out: int) -> None:
+        p = u = load(x, 0)
+        q = v = load(x, step)
+        for power in range(2, size):
+            term = load(x, power * step)
+            if power % 2 == 0:
+                p, u = p + term, fma(splat(1 << power), term, u)
+            else:
+                q, v = q + term, fma(splat(1 << power - 1), term, v)
+        store(y, 0, splat(at_zero) * load(x, 0))
+        store(y, out, splat(at_one) * (p + q))
+        store(y, 2 * out, splat(at_one) * (p - q))
+        store(y, 3 * out, fma(splat(2 * at_two), v, splat(at_two) * u))
+        store(y, 4 * out, fma(splat(-2 * at_two), v, splat(at_two) * u))
+        store(y, 5 * out, load(x, (size - 1) * step))
+
+    return _two_sided(inlined(named(to_points, size)), size, PATCH)
+
+
+def _from_points(size: int, scales: tuple[float, float, float]) -> _TwoSided:
+    """A' or G'."""
+    at_zero, at_one, at_two = scales
+
+    def from_points(x: Floats, step: int, y: Floats, out: int) -> None:
+        m1, m2, m3, m4 = load(x, step), load(x, 2 * step), load(x, 3 * step), load(x, 4 * step)
+        p, q, u, v = splat(at_one) * (m1 + m2), splat(at_one) * (m1 - m2), m3 + m4, m3 - m4
+        for power in range(size):
+            factor = splat(at_two * (1 << power))
+            term = fma(factor, v, q) if power % 2 else fma(factor, u, p)
+            if power == 0:
+                term = fma(splat(at_zero), load(x, 0), term)
+            if power == size - 1:
+                term += load(x, 5 * step)
+            store(y, power * out, term)
+
+    return _two_sided(inlined(named(from_points, size)), PATCH, size)
+
+
+_patches, _patch_gradients = (_two_sided(side, PATCH, PATCH) for side in (_patch, _patch_gradient))
+_results_4, _results_2 = (_from_points(tile, _A_SCALES) for tile in TILES.values())
+_gradients_4, _gradients_2 = (_to_points(tile, _A_SCALES) for tile in TILES.values())
+transform_filter_3, transform_filter_5 = (_to_points(size, _G_SCALES) for size in TILES)
+gather_filter_3, gather_filter_5 = (_from_points(size, _G_SCALES) for size in TILES)
+
+#: What planes are made from, or turn into.
+PATCHES, RESULT_GRADIENTS, RESULTS, PATCH_GRADIENTS = range(4)
 
 
 class Planes(Struct):
     """A band's transformed tiles in scratch: 36 matrices, `stride` apart, with a row a tile."""
 
+    kind: int = PATCHES
+    tile: int = 0
     images: int = 0
     down: int = 0
     across: int = 0
     scratch: int = 0
     pitch: int = 0
     stride: int = 0
+    #: Where the band's first tile or patch starts in scratch.
+    corner: int = 0
+
+
+@inlined
+def _add_patch_gradient(tile: Floats, stride: int, pixels: Floats, down: int, across: int) -> None:
+    patch = local_vectors()
+    _patch_gradients(tile, PATCH * stride, stride, patch, PATCH * LANES, LANES)
+    for y in range(PATCH):
+        for x in range(PATCH):
+            at = y * down + x * across
+            store(pixels, at, load(pixels, at) + load(patch, (y * PATCH + x) * LANES))
 
 
 @compiled
 def transform_band(
-    kind: int, window: Window, planes: Planes, channels: tuple[int, int], scratch: Floats
+    window: Window, planes: Planes, channels: tuple[int, int], scratch: Floats
 ) -> None:
-    """Transforms a band into its planes or, for `RESULTS`, its planes into the band."""
-    row, down, across, stride = (
-        scratch + planes.scratch,
-        window.row_pitch,
-        window.pitch,
-        planes.stride,
-    )
+    """Transforms a band into its planes, or its planes into the band."""
+    kind, size, stride = planes.kind, planes.tile, planes.stride
+    row, down, across = scratch + planes.scratch, window.row_pitch, window.pitch
+    if kind == PATCH_GRADIENTS:
+        fill(scratch + planes.corner, planes.images * window.image_pitch, 0.0)
     for image in range(planes.images):
         for y in range(planes.down):
             for x in range(planes.across):
-                corner = (
-                    window.scratch + image * window.image_pitch + TILE * (y * down + x * across)
-                )
+                corner = planes.corner + image * window.image_pitch + size * (y * down + x * across)
                 for channel in range(channels[0], channels[1], LANES):
                     pixels, tile = scratch + (corner + channel), row + channel
+                    inward = (pixels, down, across, tile, PATCH * stride, stride)
+                    outward = (tile, PATCH * stride, stride, pixels, down, across)
                     if kind == PATCHES:
-                        transform_patch(pixels, down, across, tile, PATCH * stride, stride)
+                        _patches(*inward)
+                    elif kind == RESULT_GRADIENTS:
+                        _gradients_4(*inward) if size == 4 else _gradients_2(*inward)
                     elif kind == RESULTS:
-                        transform_result(tile, PATCH * stride, stride, pixels, down, across)
+                        _results_4(*outward) if size == 4 else _results_2(*outward)
                     else:
-                        transform_result_gradient(
-                            pixels, down, across, tile, PATCH * stride, stride
-                        )
+                        _add_patch_gradient(tile, stride, pixels, down, across)
                 row = row + planes.pitch

@@ -85,6 +85,18 @@ class Banding:
             image_pitch=rows.extent * columns.extent * pitch,
         )
 
+    def inside(self, padded: Window) -> Window:
+        """The bands' own pixels, where they lie in a window that has more around them."""
+        own = self.window(
+            self.tensor, self.own_rows, Span(0, self.tensor[3]), padded.pitch, Region()
+        )
+        return replace(
+            own,
+            scratch=padded.scratch - padded.top * padded.row_pitch + padded.margin * padded.pitch,
+            row_pitch=padded.row_pitch,
+            image_pitch=padded.image_pitch,
+        )
+
 
 def _even_share(total: int, wanted: float) -> int:
     """A share near `wanted` whose multiples overshoot `total` least."""

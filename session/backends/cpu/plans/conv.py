@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import math
+from dataclasses import replace
 from typing import Literal
 
 from session.backends.cpu.host import LANES
@@ -13,7 +15,8 @@ from session.backends.cpu.kernels.conv import (
     convolve,
     weight_gradient,
 )
-from session.backends.cpu.kernels.winograd import PLANES
+from session.backends.cpu.kernels.product import Product
+from session.backends.cpu.kernels.winograd import PATCHES, PLANES
 from session.backends.cpu.layouts import FilterPanels, LanewiseFilters, panel_count
 from session.backends.cpu.native.structs import Floats, Ints
 from session.backends.cpu.native.threads import Launch
@@ -21,7 +24,7 @@ from session.backends.cpu.plans.bands import split_work
 from session.backends.cpu.plans.direct import direct_scheme
 from session.backends.cpu.plans.geometry import Direction, Geometry, Scheme
 from session.backends.cpu.plans.operands import Plan, Region
-from session.backends.cpu.plans.winograd import suits_winograd, winograd_scheme
+from session.backends.cpu.plans.winograd import winograd_schemes
 from session.compiler.program import Blend
 from session.graph.op import Shape, Term
 from session.graph.ops.linear import (
@@ -36,6 +39,7 @@ Algorithm = Literal["auto", "direct", "winograd"]
 
 #: The cycles that it takes to write a vector of filters or of their gradient, and read it back.
 _FILTER_COST = 16
+_CACHED_FILTERS = 64 * 1024
 
 
 def plan_conv(plan: Plan, algorithm: Algorithm) -> bool:
@@ -74,16 +78,15 @@ def _filter_floats(geometry: Geometry, scheme: Scheme) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def _scheme(geometry: Geometry, algorithm: Algorithm) -> Scheme:
-    if algorithm == "direct" or not suits_winograd(geometry):
-        return direct_scheme(geometry)
-    if algorithm == "winograd":
-        return winograd_scheme(geometry)
+    schemes = [] if algorithm == "direct" else winograd_schemes(geometry)
+    if algorithm != "winograd" or not schemes:
+        schemes.insert(0, direct_scheme(geometry))
 
     def cost(scheme: Scheme) -> float:
         band = geometry.op.groups * scheme.staging_cost + len(geometry.panels) * scheme.panel_cost
         return scheme.banding.count * band + PLANES * scheme.filter_stride / LANES * _FILTER_COST
 
-    return min(direct_scheme(geometry), winograd_scheme(geometry), key=cost)
+    return min(schemes, key=cost)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -106,6 +109,19 @@ def _tasks(geometry: Geometry, algorithm: Algorithm, threads: int) -> tuple[int,
     ]
 
 
+def _fetching_filters(geometry: Geometry, scheme: Scheme) -> Product:
+    """The scheme's product, which fetches its filters ahead if they cannot stay in the cache."""
+    if _filter_floats(geometry, scheme) <= _CACHED_FILTERS:
+        return scheme.product
+    pitch = geometry.depth * LANES * (1 if scheme.filter_stride else geometry.taps)
+    return replace(
+        scheme.product,
+        filter_pitch=pitch,
+        fetched_floats=math.ceil(pitch / scheme.product.tile_count),
+        makes_filters=geometry.direction == "weight gradient",
+    )
+
+
 def _work(
     plan: Plan, geometry: Geometry, algorithm: Algorithm, source: Blend, filters: Floats
 ) -> Work:
@@ -119,7 +135,7 @@ def _work(
     )
     return Work(
         source=plan.source(source, scheme.source),
-        product=scheme.product,
+        product=_fetching_filters(geometry, scheme),
         bands=scheme.banding.count,
         chunks=chunks,
         shares=Ints.to(shares),
@@ -154,8 +170,9 @@ def _plan_result(plan: Plan, geometry: Geometry, weights: Term, algorithm: Algor
             filters=filters,
             planes=(filters := plan.temporary(PLANES * scheme.filter_stride)),
             stride=scheme.filter_stride,
+            size=geometry.kernel[0],
             depth=geometry.depth,
-            is_flipped=geometry.is_transposed,
+            is_flipped=geometry.is_transposed and scheme.inputs.kind == PATCHES,
         )
         plan.launches.append(Launch(filter_kernels.winograd_filters, transform, panels))
 

@@ -61,12 +61,7 @@ def plan_pool_gradient(plan: Plan, op: Pool) -> None:
     covered = _covered(op, 0, rows)
     down, across = _including(covered, banding.rows), _including(_covered(op, 1, columns), x[3])
     staged, dx = (banding.window(x, down, across, pitch, scratch) for _ in range(2))
-    own = replace(
-        banding.window(x, banding.own_rows, Span(0, x[3]), pitch, Region()),
-        scratch=dx.scratch - down.first * dx.row_pitch - across.first * pitch,
-        row_pitch=dx.row_pitch,
-        image_pitch=dx.image_pitch,
-    )
+    own = as_one_run(banding.inside(dx))
     offset = (covered.first - down.first) * staged.row_pitch
     windows = _windows(plan, op, x, banding, staged, rows, offset)
     job = PoolGradientJob(
@@ -74,9 +69,7 @@ def plan_pool_gradient(plan: Plan, op: Pool) -> None:
         # Only a maximum needs x. Elsewhere this is dy again, and is never staged.
         x=plan.source(instruction.operands[-1], as_one_run(staged), _LOWEST),
         dy=plan.source(dy, as_one_run(banding.window(y, rows, columns, pitch, scratch))),
-        sink=plan.sink(
-            instruction.epilogue, as_one_run(own), windows.chunks, scratch, instruction.sums
-        ),
+        sink=plan.sink(instruction.epilogue, own, windows.chunks, scratch, instruction.sums),
         dx_scratch=dx.scratch,
     )
     plan.kernel = f"{op.reduction} pool gradient"

@@ -1,12 +1,15 @@
-"""Winograd's algorithm for 3x3 convolutions of stride 1, and both of their gradients."""
+"""Winograd's algorithm for 3x3 and 5x5 convolutions of stride 1, and both of their gradients."""
 
 import math
 from dataclasses import replace
 
 from session.backends.cpu.host import LANES
+from session.backends.cpu.kernels import winograd as native
+from session.backends.cpu.kernels.bands import Window
 from session.backends.cpu.kernels.prefetch import LIST_FLOATS
-from session.backends.cpu.kernels.winograd import PATCH, PLANES, TILE, Planes
-from session.backends.cpu.plans.bands import Banding, Span, scratch_pitch
+from session.backends.cpu.kernels.product import Product
+from session.backends.cpu.kernels.winograd import PATCH, PLANES, TILES, Planes
+from session.backends.cpu.plans.bands import Banding, Maps, Span, scratch_pitch
 from session.backends.cpu.plans.geometry import Geometry, Scheme
 from session.backends.cpu.plans.operands import Region
 from session.backends.cpu.plans.product import Block, build_product, grid, tile_heights
@@ -15,14 +18,28 @@ from session.backends.cpu.plans.product import Block, build_product, grid, tile_
 _TRANSFORM_COST = 150
 
 
-def suits_winograd(geometry: Geometry) -> bool:
-    op, channels = geometry.op, (geometry.source[1], geometry.result[1])
-    has_whole_panels = all(count // op.groups % LANES == 0 for count in channels)
-    return (
-        (geometry.kernel, op.stride, op.dilation) == ((3, 3), (1, 1), (1, 1))
-        and not geometry.is_lanewise
-        and (op.groups == 1 or has_whole_panels)
-    )
+def winograd_schemes(geometry: Geometry) -> list[Scheme]:
+    """The ways in which it can compute the geometry, which may be none."""
+    op, size = geometry.op, geometry.kernel[0]
+    channels = (geometry.source[1], geometry.result[1])
+    if (
+        size not in TILES
+        or (geometry.kernel, op.stride, op.dilation) != ((size, size), (1, 1), (1, 1))
+        or geometry.is_lanewise
+        or (op.groups > 1 and any(count // op.groups % LANES for count in channels))
+    ):
+        return []
+    schemes, tile = [_tiling_result(geometry, TILES[size])], TILES[size]
+    # Patches overlap, so only a band of whole images can add them up by itself.
+    tiles = math.prod(_tile_counts(geometry.source, tile))
+    has_fewer = tiles < math.prod(_tile_counts(geometry.result, tile))
+    if geometry.is_transposed and has_fewer and tiles <= 4 * _tiles_wanted(geometry):
+        schemes.append(_tiling_source(geometry, tile))
+    return schemes
+
+
+def _tile_counts(tensor: Maps, tile: int) -> tuple[int, int]:
+    return math.ceil(tensor[2] / tile), math.ceil(tensor[3] / tile)
 
 
 def _tiles_wanted(geometry: Geometry) -> int:
@@ -32,57 +49,79 @@ def _tiles_wanted(geometry: Geometry) -> int:
     return 2 * wanted if geometry.direction == "weight gradient" else wanted
 
 
-def winograd_scheme(geometry: Geometry) -> Scheme:
-    _, _, height, width = geometry.result
-    across = math.ceil(width / TILE)
-    pixels_per_tile = height * width / (math.ceil(height / TILE) * across)
-    banding = Banding.of(geometry.result, _tiles_wanted(geometry) * pixels_per_tile, TILE)
-    down = math.ceil(banding.rows / TILE)
-    tiles = banding.images * down * across
-    scratch = Region(LIST_FLOATS)
-    source_pitch, result_pitch = (
-        scratch_pitch(geometry.source[1]),
-        scratch_pitch(geometry.result[1]),
+def _window(banding: Banding, tensor: Maps, rows: Span, columns: Span, scratch: Region) -> Window:
+    return banding.window(tensor, rows, columns, scratch_pitch(tensor[1]), scratch)
+
+
+def _planes(kind: int, tile: int, counts: tuple[int, int], band: Window, scratch: Region) -> Planes:
+    stride = scratch_pitch(band.images * math.prod(counts) * band.pitch)
+    return Planes(
+        kind=kind,
+        tile=tile,
+        images=band.images,
+        down=counts[0],
+        across=counts[1],
+        scratch=scratch.take(PLANES * stride),
+        pitch=band.pitch,
+        stride=stride,
+        corner=band.scratch,
     )
+
+
+def _tiling_result(geometry: Geometry, tile: int) -> Scheme:
+    """Each tile of the result goes with a patch of the source."""
+    down, across = _tile_counts(geometry.result, tile)
+    pixels_per_tile = math.prod(geometry.result[2:]) / (down * across)
+    banding = Banding.of(geometry.result, _tiles_wanted(geometry) * pixels_per_tile, tile)
+    down, halo, scratch = math.ceil(banding.rows / tile), PATCH - tile, Region(LIST_FLOATS)
 
     # The input's gradient is a convolution of dy with the flipped filters.
-    top, left = (2 - pad if geometry.is_transposed else pad for pad in geometry.op.padding)
-    rows = Span(-top, down * TILE + PATCH - TILE, advance=banding.rows)
-    columns = Span(-left, across * TILE + PATCH - TILE)
-    source = banding.window(geometry.source, rows, columns, source_pitch, scratch)
-    rows, columns = replace(banding.own_rows, extent=down * TILE), Span(0, across * TILE)
-    result = banding.window(geometry.result, rows, columns, result_pitch, scratch)
-
-    def planes(pitch: int) -> Planes:
-        stride = scratch_pitch(tiles * pitch)
-        return Planes(
-            images=banding.images,
-            down=down,
-            across=across,
-            scratch=scratch.take(PLANES * stride),
-            pitch=pitch,
-            stride=stride,
-        )
-
-    inputs, outputs = planes(source_pitch), planes(result_pitch)
-    source_rows, result_rows = (
-        grid((range(tiles), source_pitch)),
-        grid((range(tiles), result_pitch)),
+    top, left = (halo - pad if geometry.is_transposed else pad for pad in geometry.op.padding)
+    rows, columns = (
+        Span(-top, down * tile + halo, 1, banding.rows),
+        Span(-left, across * tile + halo),
     )
-    channels, filter_rows = grid((range(geometry.inputs), 1)), grid((range(geometry.inputs), LANES))
-    panels = geometry.panel_offsets(geometry.depth * LANES)
-    if geometry.direction == "weight gradient":
-        block = Block(channels, filter_rows, source_rows, result_rows)
-        product = build_product([block], source_pitch, result_pitch, panels)
-    else:
-        block = Block(source_rows, result_rows, channels, filter_rows)
-        product = build_product([block], 1, LANES, panels)
-    products = sum(tile_heights(len(block.a_rows))) * len(block.a_terms)
+    source = _window(banding, geometry.source, rows, columns, scratch)
+    rows, columns = replace(banding.own_rows, extent=down * tile), Span(0, across * tile)
+    result = _window(banding, geometry.result, rows, columns, scratch)
+
+    kind = native.RESULT_GRADIENTS if geometry.direction == "weight gradient" else native.RESULTS
+    inputs = _planes(native.PATCHES, tile, (down, across), source, scratch)
+    outputs = _planes(kind, tile, (down, across), result, scratch)
+    return _scheme(geometry, banding, (source, result), (inputs, outputs), scratch)
+
+
+def _tiling_source(geometry: Geometry, tile: int) -> Scheme:
+    """Each tile of dy adds to a patch of dx. With little padding, dy is the smaller of the two."""
+    down, across = counts = _tile_counts(geometry.source, tile)
+    images = max(_tiles_wanted(geometry) / (down * across), 1)
+    banding = Banding.of(geometry.result, images * math.prod(geometry.result[2:]))
+    (top, left), halo, scratch = geometry.op.padding, PATCH - tile, Region(LIST_FLOATS)
+
+    rows, columns = Span(0, down * tile), Span(0, across * tile)
+    source = _window(banding, geometry.source, rows, columns, scratch)
+    rows, columns = Span(-top, down * tile + halo), Span(-left, across * tile + halo)
+    padded = _window(banding, geometry.result, rows, columns, scratch)
+    inputs = _planes(native.RESULT_GRADIENTS, tile, counts, source, scratch)
+    outputs = _planes(native.PATCH_GRADIENTS, tile, counts, padded, scratch)
+    return _scheme(geometry, banding, (source, banding.inside(padded)), (inputs, outputs), scratch)
+
+
+def _scheme(
+    geometry: Geometry,
+    banding: Banding,
+    windows: tuple[Window, Window],
+    planes: tuple[Planes, Planes],
+    scratch: Region,
+) -> Scheme:
+    inputs, outputs = planes
+    tiles = inputs.images * inputs.down * inputs.across
+    product, products = _product(geometry, tiles, inputs.pitch, outputs.pitch)
     return Scheme(
         name="winograd",
         banding=banding,
-        source=source,
-        result=result,
+        source=windows[0],
+        result=windows[1],
         product=product,
         scratch=scratch.size,
         staging_cost=tiles * math.ceil(geometry.inputs / LANES) * 1.5 * _TRANSFORM_COST,
@@ -91,3 +130,20 @@ def winograd_scheme(geometry: Geometry) -> Scheme:
         outputs=outputs,
         filter_stride=scratch_pitch(geometry.filter_size // geometry.taps),
     )
+
+
+def _product(
+    geometry: Geometry, tiles: int, source_pitch: int, result_pitch: int
+) -> tuple[Product, int]:
+    """The product for one plane, and the multiplications of vectors in a panel of it."""
+    source_rows = grid((range(tiles), source_pitch))
+    result_rows = grid((range(tiles), result_pitch))
+    channels, filter_rows = grid((range(geometry.inputs), 1)), grid((range(geometry.inputs), LANES))
+    panels = geometry.panel_offsets(geometry.depth * LANES)
+    if geometry.direction == "weight gradient":
+        block = Block(channels, filter_rows, source_rows, result_rows)
+        product = build_product([block], source_pitch, result_pitch, panels)
+    else:
+        block = Block(source_rows, result_rows, channels, filter_rows)
+        product = build_product([block], 1, LANES, panels)
+    return product, sum(tile_heights(len(block.a_rows))) * len(block.a_terms)
