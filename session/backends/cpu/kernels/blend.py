@@ -5,10 +5,12 @@ from collections.abc import Callable
 from session.backends.cpu.host import LANES
 from session.backends.cpu.native.primitives import compiled, inlined, named
 from session.backends.cpu.native.simd import (
+    Vec,
     address_of,
     at_least,
     fma,
     load,
+    prefetch_nearest,
     splat,
     store,
     store_first,
@@ -57,6 +59,12 @@ _Loop = Callable[[Run, tuple[int, int], Sums], None]
 _ANY = -1
 
 
+@inlined
+def _streamed(data: Floats, index: int, ahead: int) -> Vec:
+    prefetch_nearest(data + ahead)
+    return load(data, index)
+
+
 def _loop(fixed_parts: int, fixed_gate: int, fixed_sums: int) -> _Loop:
     """The loop of `blend_run`, with whichever settings are fixed compiled into it."""
 
@@ -71,6 +79,13 @@ def _loop(fixed_parts: int, fixed_gate: int, fixed_sums: int) -> _Loop:
         block = blend.block
 
         for done in range(0, pixels, block):
+            # Memory is fast only in the order of its addresses, so the next block is fetched so.
+            later = done + block
+            ahead, first_ahead, target_ahead = (
+                later * pitch,
+                later * first_pitch,
+                later * target_pitch,
+            )
             for channel in range(channels[0], channels[1], LANES):
                 scale, shift = load(blend.first.scale, channel), load(blend.first.shift, channel)
                 scale2 = scale3 = gate_scale = gate_shift = centre = total = squares = zero
@@ -89,25 +104,31 @@ def _loop(fixed_parts: int, fixed_gate: int, fixed_sums: int) -> _Loop:
 
                 for pixel in range(done, min(done + block, pixels)):
                     index = pixel * pitch + channel
-                    value = fma(load(first, pixel * first_pitch + channel), scale, shift)
+                    value = _streamed(first, pixel * first_pitch + channel, first_ahead)
+                    value = fma(value, scale, shift)
                     if parts > 1:
-                        value = fma(load(second, index), scale2, value)
+                        value = fma(_streamed(second, index, ahead), scale2, value)
                     if parts > 2:
-                        value = fma(load(third, index), scale3, value)
+                        value = fma(_streamed(third, index, ahead), scale3, value)
                     if is_gated:
                         # The very sum that the forward pass took the ReLU of, to the bit.
-                        opening = fma(load(gate, index), gate_scale, gate_shift)
+                        opening = fma(_streamed(gate, index, ahead), gate_scale, gate_shift)
                         value = where_above(opening, zero, value, zero)
                     else:
                         value = at_least(value, floor)
-                    store_first(target, pixel * target_pitch + channel, value, lanes)
+                    place = pixel * target_pitch + channel
+                    prefetch_nearest(target + target_ahead)
+                    store_first(target, place, value, lanes)
                     if sums == CENTRED_SUMS:
                         total += value
-                        squares = fma(value, load(partner, index) - centre, squares)
+                        squares = fma(value, _streamed(partner, index, ahead) - centre, squares)
                     elif sums != NO_SUMS:
                         value -= centre
                         total += value
                         squares = fma(value, value, squares)
+                    ahead += LANES
+                    first_ahead += LANES
+                    target_ahead += LANES
 
                 if sums != NO_SUMS:
                     index = FIRST_SUM * tally_pitch + channel

@@ -215,8 +215,17 @@ def address_of(builder: Builder, data: Floats) -> int:
     return builder.ptrtoint(data, ir.IntType(64))
 
 
+def _prefetch(builder: Builder, pointer: Any, locality: int) -> None:
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(locality), _I32(1))
+
+
 @primitive
 def prefetch(builder: Builder, address: int) -> None:
-    """Asks for the cache line at a byte address to be brought near. It cannot fault."""
-    pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
-    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(2), _I32(1))
+    """Asks for the line at a byte address in the second-level cache. It cannot fault."""
+    _prefetch(builder, builder.inttoptr(address, ir.IntType(8).as_pointer()), 2)
+
+
+@primitive
+def prefetch_nearest(builder: Builder, data: Floats) -> None:
+    """Asks for a line in the first-level cache."""
+    _prefetch(builder, builder.bitcast(data, ir.IntType(8).as_pointer()), 3)

@@ -19,7 +19,7 @@ WORKSPACE = "workspace"
 _SUMS = {ChannelSum: native.PLAIN_SUMS, Moments: native.MOMENTS, CentredSums: native.CENTRED_SUMS}
 #: Within a block of pixels a blend's scales stay in registers, while memory is still read nearly in
 #: order. Each block is summed from zero, so a short one also keeps float32 sums exact.
-_BLOCK_FLOATS, _LEAST_BLOCK, _MOST_BLOCK = 2048, 8, 32
+_BLOCK_FLOATS, _LEAST_BLOCK, _MOST_BLOCK = 512, 4, 32
 
 
 class Region:
