@@ -1,5 +1,6 @@
 """Checks on the plain arguments of public calls. `what` says where an argument was given."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 from numbers import Real
@@ -9,10 +10,11 @@ from session.errors import ConfigError
 from session.graph.symbol import Symbol
 
 
-def whole_number(what: str, value: Any, least: int) -> int:
-    if not (isinstance(value, Real) and float(value) >= least and float(value).is_integer()):
+def whole_number(what: str, value: Any, least: int = 0) -> int:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and least <= value < math.inf and value == int(value)):
         raise ConfigError(f"{what} must be a whole number from {least}, not {value!r}.")
-    return int(float(value))
+    return int(value)
 
 
 def names_in(what: str, value: Any) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import zoo
-from session import Config, Session, layers
+from session import Config, Session, init, layers
 from session.errors import ConfigError, GraphError, did_you_mean
 from session.graph.symbol import Graph, Symbol
 from zoo.catalog import member_named, native_shape
@@ -61,8 +61,13 @@ class Workload:
     def session(self, **settings: object) -> Session:
         """Every one starts from the same weights, whatever its device and its process."""
         labels = ["y"] if self.training else []
-        fields = {"data": {"x": self.shape}, "labels": labels}
-        return Session(self.net(), Config.model_validate(fields | settings))
+        net = self.net()
+        # With betas of 0, an untrained deep network magnifies float32's rounding a thousandfold,
+        # and no two programs agree on its outputs.
+        betas = [name for name, each in Graph.of(net).parameters.items() if each.role == "beta"]
+        initializers = dict.fromkeys(betas, init.Constant(1))
+        fields = {"data": {"x": self.shape}, "labels": labels, "initializers": initializers}
+        return Session(net, Config.model_validate(fields | settings))
 
 
 def select_workloads(words: Sequence[str], mode: str) -> list[Workload]:

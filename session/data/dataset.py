@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from session.data.draws import Purpose, permutation, whole_number
+from session.arguments import whole_number
+from session.data.draws import Purpose, permutation
 from session.data.labels import Labels, checked_classes, listed, numbered, numbers_among
 from session.data.stores import ArrayStore, RecordStore, Store
 from session.errors import ConfigError, DataError
@@ -107,12 +108,12 @@ class Dataset:
         if len(self) < 2:
             raise DataError("split: one sample cannot be split. Add more data.")
         count = min(max(round(fraction * len(self)), 1), len(self) - 1)
-        held = self._choose(count, (Purpose.SPLIT, whole_number(seed, "seed")), spare_last=True)
+        held = self._choose(count, (Purpose.SPLIT, whole_number("seed", seed)), spare_last=True)
         return self.subset(~held), self.subset(held)
 
     def limit(self, count: int) -> "Dataset":
         """At most `count` samples, taken from all classes in proportion; always the same ones."""
-        count = whole_number(count, "limit", least=1)
+        count = whole_number("limit", count, least=1)
         if count >= len(self):
             return self
         return self.subset(self._choose(count, (Purpose.LIMIT,), spare_last=False))

@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from session.errors import ConfigError
-
 
 class Purpose(IntEnum):
     """The first part of every key. Stored runs depend on these values."""
@@ -34,13 +32,6 @@ def uniform(key: tuple[int, ...], samples: NDArray[Any], count: int) -> NDArray[
 
 def permutation(key: tuple[int, ...], count: int) -> NDArray[np.int64]:
     return np.argsort(uniform(key, np.arange(count), 1)[:, 0], kind="stable")
-
-
-def whole_number(value: object, name: str, *, least: int = 0) -> int:
-    """A seed, a count or a position that a user gave, checked."""
-    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
-        raise ConfigError(f"{name}: expected a whole number from {least} up, got {value!r}.")
-    return int(value)
 
 
 def _mix(state: NDArray[np.uint64]) -> NDArray[np.uint64]:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from session.arguments import whole_number
 from session.data.dataset import Dataset
-from session.data.draws import Purpose, permutation, whole_number
+from session.data.draws import Purpose, permutation
 from session.data.pipeline import Pipeline
 from session.data.stores import ArrayStore, EncodedStore
 from session.data.transforms import Transform, TransformFunction
@@ -56,15 +57,15 @@ class Loader:
                 f"names: expected two different names, for images and labels; got {names!r}."
             )
         self.dataset = dataset
-        self.batch_size = whole_number(batch_size, "batch_size", least=1)
+        self.batch_size = whole_number("batch_size", batch_size, least=1)
         self.names = tuple(names)
         self._shuffle = shuffle
-        self._pipeline = Pipeline(transforms, whole_number(seed, "seed"))
+        self._pipeline = Pipeline(transforms, whole_number("seed", seed))
         if threads is None:
             threads = _default_threads(dataset)
-        self._threads = whole_number(threads, "threads")
+        self._threads = whole_number("threads", threads)
         self._pictures = _Pictures(
-            self._pipeline.least_side, whole_number(cache_bytes, "cache_bytes")
+            self._pipeline.least_side, whole_number("cache_bytes", cache_bytes)
         )
         self._next_epoch = 0
 
@@ -86,10 +87,10 @@ class Loader:
         return self._pipeline.is_random
 
     def _index_batches(self, n: int, start: int = 0) -> list[Indices]:
-        key = (Purpose.ORDER, self._pipeline.seed, whole_number(n, "epoch"))
+        key = (Purpose.ORDER, self._pipeline.seed, whole_number("epoch", n))
         count, size = len(self.dataset), self.batch_size
         order = permutation(key, count) if self._shuffle else np.arange(count)
-        first = whole_number(start, "start") * size
+        first = whole_number("start", start) * size
         return [order[offset : offset + size] for offset in range(first, count, size)]
 
     def _labels_of(self, indices: Indices) -> NDArray[Any]:

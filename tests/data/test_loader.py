@@ -176,8 +176,8 @@ def test_only_random_and_plain_function_transforms_count_as_random():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"batch_size": 0}, "batch_size: expected a whole number from 1 up, got 0"),
-        ({"seed": -1}, "seed: expected"),
+        ({"batch_size": 0}, "batch_size must be a whole number from 1, not 0"),
+        ({"seed": -1}, "seed must be a whole number from 0"),
         ({"names": "xy"}, "names: expected two different names"),
         ({"names": ("x", "x")}, "names: expected two different names"),
         ({"transforms": [data.Flip]}, r"such as Flip\(\)"),
