@@ -55,6 +55,11 @@ def widen_bfloat16(bits: NDArray[np.uint16]) -> NDArray[np.float32]:
     return wide.view(np.float32)
 
 
+def _is_vast_void(shape: Sequence[int]) -> bool:
+    """An empty array takes no bytes, yet NumPy cannot convert one whose other sides are vast."""
+    return 0 in shape and math.prod(filter(None, shape)) > 1 << 48
+
+
 class Reader:
     """Takes values from the next `size` bytes of a stream, and never allocates more than is left.
 
@@ -81,12 +86,12 @@ class Reader:
         return struct.unpack(layout, self.take(struct.calcsize(layout), what))
 
     def array(self, shape: Sequence[int], dtype: DTypeLike, what: str) -> NDArray[Any]:
-        if len(shape) > MAX_AXES or any(side < 0 for side in shape):
+        if len(shape) > MAX_AXES or any(side < 0 for side in shape) or _is_vast_void(shape):
             raise self.damaged(f"{what} has the shape {tuple(shape)}")
         self.require(math.prod(shape) * np.dtype(dtype).itemsize, what)
         try:
             array = np.empty(shape, dtype)
-        except (ValueError, MemoryError) as error:
+        except MemoryError as error:
             raise FormatError(
                 f"{self.source}: {what}, of shape {tuple(shape)}, does not fit in memory."
             ) from error

@@ -88,7 +88,7 @@ def test_sparse_arrays_are_refused_by_name(mxnet_fixtures, name, kind):
         (struct.pack("<QQQ", 0x112, 0, 2**60), "a list of 1,152,921,504,606,846,976 arrays needs"),
         (one_array(v2(2**20, 2**20)), "array 0 needs 4,398,046,511,104 bytes"),
         (one_array(v2(-2, -2)), r"has the shape \(-2, -2\)"),
-        (one_array(v2(0, 2**62, 2**62)), "does not fit in memory"),
+        (one_array(v2(0, 2**62, 2**62)), "array 0 has the shape"),
         (one_array(v2(1, flag=99)), "unknown type flag 99"),
         (one_array(struct.pack("<I", 1000)), "has 1,000 axes"),
         (one_array(v2(0), name=b"\xff"), "name 0 is not UTF-8"),
@@ -109,3 +109,10 @@ def test_two_arrays_cannot_share_a_name(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"name_b", b"name_a"))
     with pytest.raises(FormatError, match="two arrays are called 'name_a'"):
         read_file(path)
+
+
+def test_an_empty_array_with_a_vast_side_is_refused_as_damaged(tmp_path):
+    bfloat16 = struct.pack("<Iii2qiii", 0xF993FAC9, 0, 2, 0, 1 << 61, 1, 0, 12)
+    (tmp_path / "w.params").write_bytes(struct.pack("<QQQ", 0x112, 0, 1) + bfloat16 + bytes(8))
+    with pytest.raises(FormatError, match="w.params: is damaged: array 0 has the shape"):
+        read_file(tmp_path / "w.params")
