@@ -73,6 +73,8 @@ def _read_table(path: Path, reading: Reading) -> _Table:
     header = next(labelled, above[-1] if above else None)
     if others := [row.line for row in rows[:start] if row is not header]:
         reading.notes.append(f"{path}: line(s) {listed(others)} name no picture, and were skipped.")
+    if header and _find(header, (*_FILE_HEADINGS, *_LABEL_HEADINGS)) is None:
+        reading.notes.append(f"{path}: line {header.line}, {header.cells}, is taken as the header.")
     # Lists that were joined repeat their header.
     samples = [row for row in rows[start:] if header is None or row.cells != header.cells]
     return _Table(header, samples, column)
@@ -98,6 +100,12 @@ def _entries_by_column(table: _Table, path: Path, reading: Reading) -> list[Entr
     if len(others) > 1:
         heading = _cell(table.header, label_column) or f"number {label_column + 1}"
         reading.notes.append(f"{path}: the labels are taken from the column {heading}.")
+    for row in table.rows:
+        if any("\n" in _cell(row, column) for column in (table.file_column, label_column)):
+            raise DataError(
+                f"{path}, line {row.line}: a file or label goes on in the next line. Check the "
+                "quotes."
+            )
     return [
         Entry(
             row.line,

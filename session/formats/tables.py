@@ -22,6 +22,8 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # 1.000 is one, or a thousand
 class Row(NamedTuple):
     line: int
     cells: list[str]
+    #: Whether the text ended inside a quoted cell.
+    is_open: bool = False
 
 
 def read_rows(path: str | os.PathLike[str]) -> list[Row]:
@@ -32,19 +34,32 @@ def read_rows(path: str | os.PathLike[str]) -> list[Row]:
     else:
         separator = _sniff(text[: 1 << 16])
     try:
-        return list(_split(text, separator))
+        rows = list(_split(text, separator))
     except (csv.Error, ValueError) as error:
         raise FormatError(f"{path}: is not a table ({error}). Check its quotes.") from error
+    if rows and rows[-1].is_open:
+        raise FormatError(
+            f"{path}, line {rows[-1].line}: opens a quote that is never closed. Close or remove it."
+        )
+    return rows
 
 
 def _split(text: str, separator: str) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    has_ended, line = False, 1
+
+    def lines() -> Iterator[str]:
+        nonlocal has_ended
+        yield from io.StringIO(text)
+        has_ended = True
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
     for cells in reader:
         cells = [cell.strip() for cell in cells]
         while cells and not cells[-1]:
             cells.pop()
         if cells:
-            yield Row(reader.line_num, cells)
+            yield Row(line, cells, is_open=has_ended)
+        line = reader.line_num + 1
 
 
 def _sniff(start: str) -> str:

@@ -36,6 +36,7 @@ SAVED = {
     "label first": "cat,p/a.jpg\nbig dog,p/b c.png\ncafé,p/é.jpg\n",
     "pandas' index": ",file,kind\n0,p/a.jpg,cat\n1,p/b c.png,big dog\n2,p/é.jpg,café\n",
     "more columns": "File,By,Class\np/a.jpg,x,cat\np/b c.png,y,big dog\np/é.jpg,,café\n",
+    "notes on two lines": "path,label,note\n" + ROWS.replace("cat", 'cat,"a\nb"'),
     "names in one folder": CLEAN.replace("p/", ""),
     "no suffixes": "id,label\na,cat\nb c,big dog\né,café\n",
 }
@@ -159,3 +160,21 @@ def test_damage_gives_a_data_set_or_one_of_our_errors(write, name, whole):
     for content in damaged_copies(whole.encode()):
         with suppress(SessionError):
             data.load(write(content, name))
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ('p/a.jpg,cat\np/b c.png,"dog\np/é.jpg,cat\n', "line 3: opens a quote that is never"),
+        ('"p/a.jpg","cat"\n"p/b c.png","do', "line 3: opens a quote that is never"),
+        ('p/a.jpg,"cat\np/b c.png,dog"\np/é.jpg,cat\n', "line 2: a file or label goes on"),
+    ],
+)
+def test_a_stray_quote_swallows_no_rows(write, rows, message):
+    with pytest.raises(SessionError, match=message):
+        data.load(write("path,label\n" + rows))
+
+
+def test_a_first_row_that_may_be_a_sample_is_not_dropped_in_silence(write):
+    notes = load_splits(write("p/x.jpj,cat\n" + ROWS * 3)).notes
+    assert any("line 1, ['p/x.jpj', 'cat'], is taken as the header" in note for note in notes)
