@@ -7,7 +7,8 @@ import zipfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import IO, NamedTuple
+from posixpath import normpath
+from typing import IO, Any, NamedTuple
 
 from session.errors import FormatError
 from session.formats.atomic import write_error
@@ -19,6 +20,7 @@ MAX_MEMBERS = 20_000_000
 # An archive may unpack to the larger of these: a multiple of its size, or a fixed amount.
 MAX_EXPANSION = 100
 ALWAYS_ALLOWED_BYTES = 1 << 30
+MAX_HEADER_BYTES = 1 << 20
 
 _DAMAGE = (*ZIP_ERRORS, tarfile.TarError, lzma.LZMAError, OSError, KeyError)
 
@@ -27,6 +29,14 @@ class _Member(NamedTuple):
     name: str
     size: int
     open: Callable[[], IO[bytes] | None]
+
+
+class _BoundedInfo(tarfile.TarInfo):
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:
+        """tarfile's hook for subclasses. It goes on to read a long name or a pax header whole."""
+        if self.type in b"LKxgX" and self.size > MAX_HEADER_BYTES:
+            raise tarfile.TarError(f"a header has {self.size:,} bytes")
+        return super()._proc_member(archive)  # type: ignore[misc]
 
 
 def is_archive(path: Path) -> bool:
@@ -69,14 +79,14 @@ def _zip_members(stream: IO[bytes]) -> Iterator[_Member]:
 
 
 def _tar_members(stream: IO[bytes]) -> Iterator[_Member]:
-    with tarfile.open(fileobj=stream) as archive:
+    files: dict[str, tarfile.TarInfo] = {}
+    with tarfile.open(fileobj=stream, tarinfo=_BoundedInfo) as archive:
         for info in archive:
-            if info.isfile():
-                yield _Member(info.name, info.size, partial(archive.extractfile, info))
-            elif info.islnk():  # tar stores a second name for a file in this way
-                original = archive.getmember(info.linkname)
-                if not original.isfile():
+            if info.isfile() or info.islnk():  # a link is how tar stores a file's second name
+                original = info if info.isfile() else files.get(normpath(info.linkname))
+                if original is None:
                     raise tarfile.TarError(f"{info.name} links to something that is no file")
+                files[normpath(info.name)] = original
                 yield _Member(info.name, original.size, partial(archive.extractfile, original))
             elif not info.isdir():
                 raise FormatError(

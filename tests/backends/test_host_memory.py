@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from session import Config, Session, layers, optim
-from session.backends.host_memory import allocating, memory_limit
+from session.backends.host_memory import allocate, memory_limit
 from session.errors import DeviceError
 
 GB = 10**9
@@ -64,12 +64,25 @@ def test_a_plan_larger_than_memory_gives_a_warning(machine, caplog):
         assert ("this machine has 2.0 GB" in caplog.text) == warns
 
 
+def test_buffers_that_fit_one_by_one_are_held_against_the_machine_together(machine):
+    def untouched():
+        return allocate(GB, lambda: np.zeros(GB, np.uint8))
+
+    machine(5.9 * GB, 5.9 * GB)
+    held = []
+    with pytest.raises(DeviceError, match=r"needs 6.\d GB .* room for 5.9 GB.* smaller network"):
+        for _ in range(6):
+            held.append(untouched())
+    held.pop()
+    assert untouched().size == GB
+
+
 def test_memory_that_other_programs_hold_gives_a_warning(machine, caplog):
     machine(1000 * GB, GB // 10)
-    with allocating(3 * GB // 10):
-        assert "needs 0.3 GB of memory at once, and 0.1 GB is free" in caplog.text
+    allocate(3 * GB // 10, lambda: np.zeros(1))
+    assert "needs 0.3 GB of memory at once, or more, and 0.1 GB is free" in caplog.text
 
 
 def test_the_systems_own_refusal_gets_the_remedy_too():
-    with pytest.raises(DeviceError, match="the system refused.*smaller batch"), allocating(1):
-        raise MemoryError
+    with pytest.raises(DeviceError, match="the system refused.*smaller batch"):
+        allocate(1, lambda: np.zeros(1 << 60, np.uint8))

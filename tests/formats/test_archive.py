@@ -73,3 +73,9 @@ def test_an_archive_past_the_limit_is_refused_before_it_is_written(tmp_path, mon
     with pytest.raises(FormatError, match="unpacks to more than .* unpack it yourself"):
         unpack(path, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_vast_header_is_refused_before_it_is_read(tmp_path):
+    path = write_archive(tmp_path / "a.tar.gz", {"n" * 2_000_000: NOISE})
+    with pytest.raises(FormatError, match="a header has 2,000,014 bytes"):
+        unpack(path, tmp_path / "out")

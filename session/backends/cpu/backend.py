@@ -17,7 +17,7 @@ from session.backends.cpu.plans.conv import Algorithm, plan_conv
 from session.backends.cpu.plans.elementwise import plan_activation, plan_map, plan_vector_step
 from session.backends.cpu.plans.operands import WORKSPACE, Plan
 from session.backends.cpu.plans.pool import plan_pool, plan_pool_gradient
-from session.backends.host_memory import allocating
+from session.backends.host_memory import allocate
 from session.backends.reference.interpreter import interpret
 from session.compiler.layout import Array, ChannelsLast, Layout
 from session.compiler.program import PHASES, Instruction, Phase, Program
@@ -50,8 +50,7 @@ class CpuBackend(Backend):
         return layout if layout.size(shape) <= _MOST_FLOATS else Layout()
 
     def zeros(self, size: int) -> Array:
-        with allocating(size * self.dtype.itemsize):
-            return aligned_zeros(size)
+        return allocate(size * self.dtype.itemsize, lambda: aligned_zeros(size))
 
     def prepare(self, program: Program) -> Executable:
         return _Planned([self._plan(program, each) for each in program.instructions], self.threads)

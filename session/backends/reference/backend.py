@@ -1,7 +1,6 @@
 """The backend that runs every instruction with its reference kernel."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from session.backends.base import REFERENCE, Backend, Executable, Memory, Stretch
-from session.backends.host_memory import allocating
+from session.backends.host_memory import allocate
 from session.backends.reference.interpreter import interpret
 from session.backends.reference.registry import ArrayModule
 from session.backends.reference.update import adam, sgd
@@ -46,8 +45,8 @@ class ReferenceBackend(Backend):
         self._xp = xp
 
     def zeros(self, size: int) -> Array:
-        with allocating(size * self.dtype.itemsize) if self._xp is np else nullcontext():
-            return self._xp.zeros(size, self.dtype)
+        make = partial(self._xp.zeros, size, self.dtype)
+        return allocate(size * self.dtype.itemsize, make) if self._xp is np else make()
 
     def to_device(self, values: NDArray[Any]) -> Array:
         return self._xp.asarray(values)
