@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -143,6 +144,19 @@ def load_afresh(monkeypatch, caplog):
 def test_a_kernel_compiles_once_and_says_so(load_afresh, tmp_path):
     assert "Compiling" in load_afresh(tmp_path)
     assert load_afresh(tmp_path) == ""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_waits_until_another_thread_has_its_kernels(load_afresh, tmp_path, monkeypatch):
+    began, build = threading.Event(), compilation.Kernel._build
+    monkeypatch.setattr(compilation.Kernel, "_build", lambda *given: (began.set(), build(*given)))
+    with ThreadPoolExecutor(1) as other:
+        other.submit(load_afresh, tmp_path)
+        assert began.wait(60)
+        if (child := os.fork()) == 0:
+            os._exit(compilation._kernels[0]._compiled is None or compilation._lock.locked())
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_a_damaged_cache_mends_itself(load_afresh, tmp_path):

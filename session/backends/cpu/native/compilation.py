@@ -121,10 +121,8 @@ def _kernel_folder() -> Path | None:
     return folder
 
 
-def _reset_lock() -> None:
-    global _lock
-    _lock = threading.Lock()
-
-
+# A fork waits for the kernels, or its child would inherit Numba's own lock, held for ever.
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_lock)
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
