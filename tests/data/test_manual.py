@@ -1,17 +1,5 @@
-import re
-from pathlib import Path
-
 from session.formats.container import write_file
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def run_examples(page):
-    names = {}
-    text = (DOCS / page).read_text(encoding="utf-8")
-    for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(example, names)
-    return names
+from tests.manual import run_examples
 
 
 def test_the_examples_of_the_data_page_run():

@@ -1,9 +1,6 @@
-import re
-from pathlib import Path
+from tests.manual import run_examples
 
 
 def test_the_manuals_example_runs(card, capsys):
-    page = (Path(__file__).parents[2] / "docs" / "gpu.md").read_text(encoding="utf-8")
-    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    exec(example, {})
+    run_examples("gpu.md")
     assert "in bfloat16 with float32 weights\n{'acc': " in capsys.readouterr().out

@@ -1,9 +1,6 @@
-import re
-from pathlib import Path
-
 import pytest
 
-DOCS = Path(__file__).parents[2] / "docs"
+from tests.manual import run_examples
 
 
 @pytest.mark.parametrize(
@@ -15,8 +12,11 @@ DOCS = Path(__file__).parents[2] / "docs"
     ids=["library", "devices"],
 )
 def test_the_examples_of_a_page_run(page, printed, tmp_path, monkeypatch, capsys):
-    text = (DOCS / page).read_text(encoding="utf-8")
-    examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(examples), page, "exec"), {})
+    run_examples(page)
     assert printed in capsys.readouterr().out
+
+
+def test_the_example_of_weights_runs(hub, capsys):
+    run_examples("weights.md")
+    assert "100 loaded" in capsys.readouterr().out
