@@ -1,11 +1,11 @@
 """What all commands share: flags go in, and an exit status comes out."""
 
 import io
-import os
 import sys
 from collections.abc import Callable
 
 from experiments.terminal.invocation import as_typed
+from experiments.terminal.output import discard
 from experiments.terminal.text import printable
 
 USER_MISTAKE = 2
@@ -23,7 +23,7 @@ def exit_status(work: Callable[[], object]) -> int:
     except SessionError as error:
         return _fail(str(error))
     except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard(sys.stdout)
         return 1
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))

@@ -1,5 +1,6 @@
 """The data of `fit`: a `Loader` or any other batches, behind one way to go through an epoch."""
 
+import zlib
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sized
 from itertools import islice
 from typing import Any
@@ -51,6 +52,8 @@ class Feed:
             "batch_size": data.batch_size,
             "shuffle": bool(data._shuffle),
             "seed": data._pipeline.seed,
+            "labels_checksum": zlib.crc32(data.dataset.labels.tobytes()),
+            "images_checksum": data.dataset._checksum(),
         }
 
     def epoch(self, n: int, start: int) -> Generator[Batch, None, None]:

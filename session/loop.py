@@ -93,7 +93,9 @@ def fit(
     progress._begin_epoch = begin_epoch
     file = None
     if checkpoint is not None:
-        file = RunFile(Path(checkpoint), interval, progress, feed, meter, hooks)
+        file = RunFile(
+            Path(checkpoint), interval, progress, feed, meter, hooks, optimizer, accumulate
+        )
     if file and resume:
         file.resume()
     if progress._begin_epoch and not model.step and feed.length:

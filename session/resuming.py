@@ -16,6 +16,7 @@ from session.feeds import Feed
 from session.formats.container import StoredFile
 from session.meter import Meter
 from session.model import Model
+from session.optim import Optimizer
 from session.packing import pack, unpack
 from session.stored import parse_record, read_shared
 
@@ -32,6 +33,7 @@ class _LoopState(BaseModel):
     fixed_at_start: list[str]
     fixed_params: list[str]
     begin_epoch: NonNegativeInt = 0
+    optimizer: dict[str, Any] = {}
 
 
 class RunFile:
@@ -45,14 +47,17 @@ class RunFile:
         feed: Feed,
         meter: Meter,
         callbacks: Sequence[Callback],
+        optimizer: Optimizer | None,
+        accumulate: int,
     ) -> None:
         self._path = path
         self._interval = interval
         self._saved_at = time.monotonic()
         self._progress = progress
         self._model: Model = progress.model
-        self._feed = feed
+        self._order = feed.order | {"accumulate": accumulate}
         self._meter = meter
+        self._optimizer = _described(optimizer)
         self._callbacks = _by_name(callbacks)
         self._fixed_at_start = self._model._fixed_names
         self._model._ranks.on_first(lambda: _check_writable(path), "starting to fit")
@@ -68,7 +73,8 @@ class RunFile:
             history=progress.history,
             batch=progress.batch,
             samples=progress.samples,
-            order=self._feed.order,
+            order=self._order,
+            optimizer=self._optimizer,
             meter=self._meter._state(),
             callbacks={name: callback.get_state() for name, callback in self._callbacks.items()},
             fixed_at_start=self._fixed_at_start,
@@ -92,8 +98,7 @@ class RunFile:
                 "with load_checkpoint or load_state, and call fit without resume."
             )
         state = parse_record(_LoopState, unpack(loop, stored.arrays, source), source)
-        if state.batch:
-            self._check_order(state.order)
+        model._ranks.on_first(lambda: self._name_changes(state), "resuming")
         self._meter._restore(state.meter)
 
         # A session set up as the run began takes over what the run's callbacks fixed or freed.
@@ -107,13 +112,33 @@ class RunFile:
         progress.batch, progress.samples = state.batch, state.samples
         logger.info("Resuming after %d epochs and %d batches", progress._epochs_done, state.batch)
 
-    def _check_order(self, stored: dict[str, Any]) -> None:
-        for key, value in self._feed.order.items():
-            if stored.get(key, value) != value:
-                raise ConfigError(
-                    f"{self._path}: the run stopped in mid-epoch with {key}={stored[key]}, and "
-                    f"train has {key}={value}. Resume it with the same data."
-                )
+    def _name_changes(self, state: _LoopState) -> None:
+        """Half an epoch cannot go on in another order. Any other change may well be meant."""
+        reordered = _changes(state.order, self._order)
+        if reordered and state.batch:
+            raise ConfigError(
+                f"{self._path}: the run stopped in mid-epoch with {'; '.join(reordered)}. Resume "
+                "it with the same data."
+            )
+        if changes := reordered + _changes(state.optimizer, self._optimizer):
+            logger.warning("%s: the run had %s.", self._path, "; ".join(changes))
+
+
+def _changes(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return [
+        f"{key}={earlier[key]}, and now has {key}={value}"
+        for key, value in now.items()
+        if earlier.get(key, value) != value
+    ]
+
+
+def _described(optimizer: Optimizer | None) -> dict[str, Any]:
+    """A schedule goes by its class alone, since more epochs stretch it."""
+    if optimizer is None:
+        return {}
+    plain = int | float | str | None
+    settings = {name: x if isinstance(x, plain) else type(x).__name__ for name, x in optimizer}
+    return {"optimizer": settings.pop("kind"), **settings}
 
 
 def _by_name(callbacks: Sequence[Callback]) -> dict[str, Callback]:

@@ -2,8 +2,10 @@
 
 import io
 import logging
+import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TextIO, cast
 
 from rich import box
 from rich.cells import cell_len
@@ -11,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from experiments.terminal.output import DispensableOutput
 from experiments.terminal.text import printable
 
 _LABEL_WIDTH = 10
@@ -21,8 +24,11 @@ _UNLIMITED = 100_000
 class Screen:
     """Shows every string as it is: never as markup, and never with its control characters."""
 
-    def __init__(self, *, stderr: bool = False, is_silent: bool = False) -> None:
-        self.console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    def __init__(
+        self, *, stderr: bool = False, is_silent: bool = False, is_dispensable: bool = False
+    ) -> None:
+        file = cast(TextIO, DispensableOutput(sys.stdout)) if is_dispensable else None
+        self.console = Console(file=file, stderr=stderr, markup=False, emoji=False, highlight=False)
         if is_silent:
             self.console = Console(file=io.StringIO(), force_terminal=False, quiet=True)
         if not self.console.is_terminal:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from experiments.settings.experiment import Experiment
-from experiments.training.fingerprint import Fingerprint
+from experiments.training.fingerprint import Fingerprint, lasting_settings, require_unedited
 from experiments.training.folder import RunFolder, link_file
 from session import Session, evaluate, metrics
 from session.callbacks import Callback, Progress, improves
@@ -57,6 +57,7 @@ class Recorder(Callback):
         self._writes = ranks().rank == 0
         self._unwritten = experiment if experiment.resume and self._writes else None
         self._val = val
+        self._settings = lasting_settings(experiment)
         self._first_epoch = (experiment.load_epoch or 0) if experiment.epochs else 0
         self._data = {"training": Fingerprint.of(train), "validation": Fingerprint.of(val)}
         self._guesses: list[tuple[NDArray[np.int64], NDArray[np.float32]]] = []
@@ -100,6 +101,7 @@ class Recorder(Callback):
         return {
             "start": self.start,
             "best": self.best and vars(self.best),
+            "settings": self._settings,
             "data": {part: list(found) for part, found in self._data.items()},
             "seconds": time.monotonic() - self._clock,
         }
@@ -115,6 +117,7 @@ class Recorder(Callback):
                 f"--resume: the data has changed since the run began: {', and '.join(changes)}. "
                 f"Put it back, or start a new run with -p {self._folder.last}."
             )
+        require_unedited(self._settings, state.get("settings", {}), self._folder)
         self.start = state["start"]
         self.best = state["best"] and Validation(**state["best"])
         self._clock = time.monotonic() - state["seconds"]

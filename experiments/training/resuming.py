@@ -17,6 +17,12 @@ from zoo.catalog import FAMILIES
 def resumed(asked: Experiment, folder: RunFolder) -> Experiment:
     """The stored experiment. `asked` may repeat its settings, as the first command typed them."""
     folder.require_run()
+    # One epoch's results are there before the first checkpoint is.
+    if not folder.checkpoint.exists() and (epochs := len(folder.read_metrics())) > 1:
+        raise ConfigError(
+            f"--resume: {folder.checkpoint} is gone, and starting again would overwrite the "
+            f"results of {epochs} epochs. Put it back, or start a new run with -p {folder.last}."
+        )
     stored = read_experiment(folder.settings)
     given = asked.model_dump(exclude_unset=True, exclude_none=True, exclude={"preset", *UNSTORED})
     changes = [

@@ -56,7 +56,8 @@ def run(experiment: Experiment) -> Result:
     A mistake raises a `SessionError`. Ctrl-C writes a checkpoint, then raises `KeyboardInterrupt`.
     """
     is_first = ranks().rank == 0
-    screen = Screen(is_silent=not is_first)
+    # Ctrl-C also ends `| tee log`, and the checkpoint must still be written.
+    screen = Screen(is_silent=not is_first, is_dispensable=True)
     folder = RunFolder(experiment.out) if experiment.out else None
     asked = counting_ranks(experiment)
     experiment = ranks().on_first(partial(_settled, asked, folder), "checking the run folder")

@@ -4,11 +4,13 @@ import errno
 import os
 import shutil
 import signal
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from experiments import finetune
 from experiments.terminal.progress import ProgressDisplay
 from session.replica import Replica
 from tests.experiments.helpers import changed, command, metrics_of, refusal, succeeds
@@ -188,3 +190,27 @@ def test_a_run_that_ends_in_nan_saves_nothing_and_fails(tiny, nan_validation):
     assert "Epoch 2" in refusal("finetune", *tiny, *flags)
     assert not changed("run/best.params", "run/last.params")
     assert not Path("final.params").exists()
+
+
+def test_a_resume_without_its_checkpoint_overwrites_nothing(trained):
+    shutil.copytree(trained, "run")
+    Path("run/checkpoint.params").unlink()
+    assert "overwrite the results of 8 epochs" in refusal("finetune", "--resume", "--out", "run")
+    assert not changed(trained / "best.params", "run/best.params")
+
+
+def test_a_resume_names_what_was_edited_in_the_runs_settings(trained):
+    shutil.copytree(trained, "run")
+    settings = Path("run/experiment.toml")
+    settings.write_text(settings.read_text().replace("lr = 0.1\n", "lr = 5.0\npatience = 2\n"))
+    message = refusal("finetune", "--resume", "--out", "run", "--epochs", 9)
+    assert "lr is 5.0, and was 0.1" in message and "patience is 2, and was null" in message
+
+
+def test_a_run_outlasts_the_reader_of_its_output(tiny, after_batch, capsys):
+    reading, writing = os.pipe()
+    after_batch(1, 2, lambda progress: os.close(reading))
+    with os.fdopen(writing, "w") as pipe, redirect_stdout(pipe):
+        assert finetune.main([*map(str, tiny), "--epochs", "2", "--out", "run"]) == 0
+    assert capsys.readouterr().err.count("Nothing more is shown") == 1
+    assert len(metrics_of(Path("run"))) == 2 and Path("run/checkpoint.params").exists()

@@ -236,7 +236,9 @@ def test_callbacks_and_history_keep_arrays_and_nan_over_a_resume(file):
     ("change", "message"),
     [
         ({"train": nets.loader(batch_size=5, shuffle=True)}, "batch_size=4, .* batch_size=5"),
-        ({"train": nets.loader(shuffle=True, seed=1)}, "seed=0, and train has seed=1"),
+        ({"train": nets.loader(shuffle=True, seed=1)}, "seed=0, and now has seed=1"),
+        ({"train": nets.loader(shuffle=True, data_seed=1)}, "labels_checksum=.*images_checksum="),
+        ({"accumulate": 2}, "accumulate=1, and now has accumulate=2"),
         ({"metric": metrics.F1()}, "Resume it with the same metric"),
     ],
 )
@@ -246,6 +248,16 @@ def test_a_change_in_mid_epoch_is_refused_by_name(file, change, message):
     with pytest.raises(ConfigError, match=message):
         run(session, epochs=1, checkpoint=file, resume=True, **change)
     assert session.step == 0
+
+
+def test_a_change_between_epochs_is_named_in_a_warning(file, caplog):
+    run(nets.conv_session(), epochs=1, checkpoint=file)
+    run(nets.conv_session(), epochs=2, checkpoint=file, resume=True)
+    assert "the run had" not in caplog.text
+    changes = {"train": nets.loader(12, shuffle=True), "optimizer": optim.Adam(0.01)}
+    run(nets.conv_session(), epochs=3, checkpoint=file, resume=True, **changes)
+    assert "samples=20, and now has samples=12" in caplog.text
+    assert "optimizer=sgd, and now has optimizer=adam" in caplog.text
 
 
 def test_resume_without_a_file_starts_from_the_beginning_and_says_so(file, caplog):
