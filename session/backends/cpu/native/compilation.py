@@ -10,6 +10,7 @@ import hashlib
 import logging
 import os
 import shutil
+import sys
 import tempfile
 import threading
 import typing
@@ -104,7 +105,8 @@ def _kernel_folder() -> Path | None:
     """The folder for this version of the kernels, or None where it cannot be written."""
     package = Path(__file__).parent.parent
     sources = [*sorted(package.glob("kernels/*.py")), *sorted(package.glob("native/*.py"))]
-    settings = (tile_heights(), numba.__version__, binding.get_host_cpu_name(), str(package))
+    compilers = (sys.implementation.cache_tag, numba.__version__)
+    settings = (tile_heights(), *compilers, binding.get_host_cpu_name(), str(package))
     version = _digest([repr(settings).encode(), *(path.read_bytes() for path in sources)])
     folder = cache_folder() / "kernels" / version
     try:
