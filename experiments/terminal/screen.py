@@ -4,7 +4,7 @@ import io
 import logging
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TextIO, cast
 
 from rich import box
@@ -85,7 +85,8 @@ class Screen:
     @contextmanager
     def busy(self, doing: str) -> Iterator[None]:
         """On a terminal, a spinner that goes when the work is done."""
-        with self.console.status(Text(printable(doing))):
+        is_shown = self.console.is_terminal
+        with self.console.status(Text(printable(doing))) if is_shown else nullcontext():
             yield
 
     @contextmanager

@@ -127,7 +127,8 @@ class Translator:
 
     def _pad(self, x: str, widths: tuple[tuple[int, int], ...], value: float) -> str:
         before, after = zip(*widths, strict=True)
-        return self._apply("Pad", x, [*before, *after], float(value))
+        # ONNX Runtime 1.19 merges a border of +0 into the pool after it, and changes the result.
+        return self._apply("Pad", x, [*before, *after], float(value) or -0.0)
 
     def _pool(self, op: Pool, x: str, shape: Shape) -> str:
         # ONNX's ceil_mode drops a window that MXNet keeps, so the overhang becomes more padding.
