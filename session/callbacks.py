@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Literal
 
+from pydantic import BaseModel
+
 from session.arguments import names_in, whole_number
 from session.arrays import Array, Batch, as_array
 from session.errors import ConfigError, did_you_mean
 from session.probing import Watched, first_broken_node, root_mean_square
+from session.stored import Count
 
 __all__ = ["Callback", "EarlyStopping", "Monitor", "Progress"]
 
@@ -89,6 +92,12 @@ class Callback:
         return ""
 
 
+class _Patience(BaseModel):
+    monitor: str
+    best: float | None
+    waited: Count
+
+
 class EarlyStopping(Callback):
     """Stops after `patience` epochs in a row in which `monitor` has not improved.
 
@@ -148,8 +157,9 @@ class EarlyStopping(Callback):
         return {"monitor": self._monitor, "best": self._best, "waited": self._waited}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        if state["monitor"] == self._monitor:
-            self._best, self._waited = state["best"], state["waited"]
+        stored = _Patience.model_validate(state)
+        if stored.monitor == self._monitor:
+            self._best, self._waited = stored.best, stored.waited
 
 
 class Monitor(Callback):

@@ -20,17 +20,17 @@ from session.errors import WeightsError
 from session.formats.container import StoredFile
 from session.loading import check_values
 from session.rules import some_of
-from session.stored import Weights, encode_weights, parse_record, weights_of
+from session.stored import Count, Weights, encode_weights, parse_record, weights_of
 
 
 class TrainingState(BaseModel):
     """How far training has come. `updates` counts each parameter's since its state was zero."""
 
-    step: NonNegativeInt
+    step: Count
     last_lr: float
     seed: NonNegativeInt
     optimizer: str | None
-    updates: dict[str, NonNegativeInt]
+    updates: dict[str, Count]
     replicas: PositiveInt = 1
 
 

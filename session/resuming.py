@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import BaseModel
 
 from session.callbacks import Callback, Progress
 from session.errors import ConfigError, FormatError
@@ -18,21 +18,21 @@ from session.meter import Meter
 from session.model import Model
 from session.optim import Optimizer
 from session.packing import pack, unpack
-from session.stored import parse_record, read_shared
+from session.stored import Count, checking_trailer, parse_record, read_shared
 
 logger = logging.getLogger(__name__)
 
 
 class _LoopState(BaseModel):
     history: list[dict[str, Any]]
-    batch: NonNegativeInt
-    samples: NonNegativeInt
+    batch: Count
+    samples: Count
     order: dict[str, Any]
     meter: dict[str, tuple[Any, float]]
     callbacks: dict[str, dict[str, Any]]
     fixed_at_start: list[str]
     fixed_params: list[str]
-    begin_epoch: NonNegativeInt = 0
+    begin_epoch: Count = 0
     optimizer: dict[str, Any] = {}
 
 
@@ -107,7 +107,8 @@ class RunFile:
         if model._fixed_rules == state.fixed_params:
             self._fixed_at_start = state.fixed_at_start
         for name in self._callbacks.keys() & state.callbacks.keys():
-            self._callbacks[name].set_state(state.callbacks[name])
+            with checking_trailer(source):
+                self._callbacks[name].set_state(state.callbacks[name])
         progress.history, progress._begin_epoch = state.history, state.begin_epoch
         progress.batch, progress.samples = state.batch, state.samples
         logger.info("Resuming after %d epochs and %d batches", progress._epochs_done, state.batch)

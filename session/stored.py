@@ -7,12 +7,13 @@ it, but files of every earlier release must go on opening.
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar
 
-from pydantic import BaseModel, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from session.arguments import require_path
 from session.arrays import Array
@@ -25,6 +26,8 @@ from session.info import ModelInfo
 from session.parallel.base import Ranks
 
 PathLike: TypeAlias = str | os.PathLike[str]
+#: A count in a trailer. JSON's integers have no limit, and those of NumPy and floats have.
+Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**53)]
 
 _Record = TypeVar("_Record", bound=BaseModel)
 
@@ -112,8 +115,15 @@ def encode_weights(weights: Weights) -> tuple[dict[str, Array], dict[str, Any]]:
 
 def parse_record(model: type[_Record], document: object, source: str) -> _Record:
     """A part of a trailer, checked."""
-    try:
+    with checking_trailer(source):
         return model.model_validate(document)
+
+
+@contextmanager
+def checking_trailer(source: str) -> Iterator[None]:
+    """Blames the file for what pydantic refuses."""
+    try:
+        yield
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"]))

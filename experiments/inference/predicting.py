@@ -61,10 +61,8 @@ def _outputs(trained: Trained, pictures: Dataset, settings: Prediction, screen: 
         cache_bytes=0,
     )
     names = map(pictures.name_of, range(len(pictures)))
-    console = screen.console
-    for batch in track(
-        batches, "Predicting", console=console, transient=True, disable=not console.is_interactive
-    ):
+    tracked = track(batches, "Predicting", console=screen.console, transient=True)
+    for batch in tracked if screen.console.is_interactive else batches:
         (outputs,) = session.forward_only(
             batch, [network.embedding] if settings.embeddings else None
         )

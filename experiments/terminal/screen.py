@@ -4,7 +4,7 @@ import io
 import logging
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import TextIO, cast
 
 from rich import box
@@ -85,8 +85,7 @@ class Screen:
     @contextmanager
     def busy(self, doing: str) -> Iterator[None]:
         """On a terminal, a spinner that goes when the work is done."""
-        is_shown = self.console.is_terminal
-        with self.console.status(Text(printable(doing))) if is_shown else nullcontext():
+        with self.console.status(Text(printable(doing))):
             yield
 
     @contextmanager

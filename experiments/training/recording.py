@@ -5,10 +5,11 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel, Field
 
 from experiments.settings.experiment import Experiment
 from experiments.training.fingerprint import Fingerprint, lasting_settings, require_unedited
@@ -30,6 +31,16 @@ class Validation:
     results: dict[str, float]
     guesses: NDArray[np.int64]
     confidences: NDArray[np.float32]
+
+
+class _State(BaseModel):
+    start: dict[str, int | float] | None
+    best: dict[Literal["epoch", "results", "guesses", "confidences"], Any] | None = Field(
+        min_length=4
+    )
+    data: dict[Literal["training", "validation"], Fingerprint] = Field(min_length=2)
+    settings: dict[str, str] = {}
+    seconds: float
 
 
 class Recorder(Callback):
@@ -107,20 +118,21 @@ class Recorder(Callback):
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
+        stored = _State.model_validate(state)
         changes = [
             f"the {part} set {change}"
-            for part, found in self._data.items()
-            if (change := found.change_from(Fingerprint(*state["data"][part])))
+            for part, earlier in stored.data.items()
+            if (change := self._data[part].change_from(earlier))
         ]
         if changes:
             raise ConfigError(
                 f"--resume: the data has changed since the run began: {', and '.join(changes)}. "
                 f"Put it back, or start a new run with -p {self._folder.last}."
             )
-        require_unedited(self._settings, state.get("settings", {}), self._folder)
-        self.start = state["start"]
-        self.best = state["best"] and Validation(**state["best"])
-        self._clock = time.monotonic() - state["seconds"]
+        require_unedited(self._settings, stored.settings, self._folder)
+        self.start = stored.start
+        self.best = Validation(**state["best"]) if stored.best else None
+        self._clock = time.monotonic() - stored.seconds
 
     def _keep(self, session: Session, row: dict[str, Any]) -> None:
         if not is_sound(row):

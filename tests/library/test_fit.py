@@ -1,3 +1,4 @@
+import functools
 import logging
 import math
 from types import SimpleNamespace
@@ -8,6 +9,7 @@ import pytest
 from session import Session, data, evaluate, fit, metrics, optim, schedules
 from session.callbacks import Callback, EarlyStopping
 from session.errors import ConfigError, DataError, DivergenceError, FormatError
+from session.formats.container import read_file, write_file
 from tests.library import nets
 
 METRIC = metrics.CrossEntropy() + metrics.Accuracy()
@@ -258,6 +260,27 @@ def test_a_change_between_epochs_is_named_in_a_warning(file, caplog):
     run(nets.conv_session(), epochs=3, checkpoint=file, resume=True, **changes)
     assert "samples=20, and now has samples=12" in caplog.text
     assert "optimizer=sgd, and now has optimizer=adam" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("place", "value"),
+    [
+        (("loop", "batch"), 10**30),
+        (("training", "updates", "output.bias"), 10**400),
+        (("loop", "callbacks", "EarlyStopping.0"), {}),
+        (("loop", "callbacks", "EarlyStopping.0", "best"), 10**400),
+        (("loop", "callbacks", "EarlyStopping.0", "waited"), "long"),
+    ],
+    ids=lambda each: str(each)[-16:],
+)
+def test_a_trailer_with_impossible_values_is_refused_as_damaged(file, place, value):
+    options = {"checkpoint": file, "callbacks": [EarlyStopping("train_acc")]}
+    run(nets.conv_session(), epochs=1, **options)
+    stored = read_file(file)
+    functools.reduce(dict.get, place[:-1], stored.metadata)[place[-1]] = value
+    write_file(file, stored.arrays, stored.metadata)
+    with pytest.raises(FormatError, match="its trailer is damaged"):
+        run(nets.conv_session(), epochs=2, resume=True, **options)
 
 
 def test_resume_without_a_file_starts_from_the_beginning_and_says_so(file, caplog):
