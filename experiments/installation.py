@@ -2,6 +2,7 @@
 
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 # By the names that they are imported under.
 DEPENDENCIES = (
@@ -29,4 +30,8 @@ def require_dependencies() -> None:
             f"error: this Python lacks the package {missing[0]}{others}. In the project's folder, "
             "with Python 3.11 or later, run\n\n    python -m pip install .\n\n"
         )
+        if Path(".venv/bin/activate").exists():
+            sys.stderr.write(
+                "or use the one that make set up:\n\n    source .venv/bin/activate\n\n"
+            )
         raise SystemExit(2)

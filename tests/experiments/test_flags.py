@@ -9,6 +9,7 @@ from typing import get_args
 import pytest
 
 import experiments
+from experiments import installation
 from experiments.installation import DEPENDENCIES
 from experiments.settings.experiment import Augmentation
 from session.data.augment import PRESETS
@@ -70,6 +71,15 @@ def test_a_bare_clone_gives_the_install_line(name):
     assert ran.returncode == 2
     assert "python -m pip install ." in ran.stderr
     assert "Traceback" not in ran.stderr
+
+
+def test_the_environment_that_make_set_up_is_offered(monkeypatch, capsys):
+    monkeypatch.setattr(installation, "DEPENDENCIES", ("no_such_package",))
+    Path(".venv/bin").mkdir(parents=True)
+    Path(".venv/bin/activate").touch()
+    with pytest.raises(SystemExit):
+        installation.require_dependencies()
+    assert "source .venv/bin/activate" in capsys.readouterr().err
 
 
 def test_the_install_line_is_given_for_exactly_the_declared_dependencies():
