@@ -64,9 +64,7 @@ def _read_table(path: Path, reading: Reading) -> _Table:
         headed = (i for i, row in enumerate(rows) if _find(row, _FILE_HEADINGS) is not None)
         start = next(headed, len(rows)) + 1
         if start >= len(rows):
-            raise DataError(
-                f"{path}: lists no picture. Expected a row such as `cats/1.jpg,cat` for each."
-            )
+            raise _no_picture(path)
         column = _find(rows[start - 1], _FILE_HEADINGS) or 0
     above = [row for row in rows[:start] if len(row.cells) > 1]
     labelled = (row for row in above if _find(row, _LABEL_HEADINGS) is not None)
@@ -77,7 +75,13 @@ def _read_table(path: Path, reading: Reading) -> _Table:
         reading.notes.append(f"{path}: line {header.line}, {header.cells}, is taken as the header.")
     # Lists that were joined repeat their header.
     samples = [row for row in rows[start:] if header is None or row.cells != header.cells]
+    if not samples:
+        raise _no_picture(path)
     return _Table(header, samples, column)
+
+
+def _no_picture(path: Path) -> DataError:
+    return DataError(f"{path}: lists no picture. Expected a row such as `cats/1.jpg,cat` for each.")
 
 
 def _entries_by_column(table: _Table, path: Path, reading: Reading) -> list[Entry]:

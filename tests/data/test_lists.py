@@ -178,3 +178,8 @@ def test_a_stray_quote_swallows_no_rows(write, rows, message):
 def test_a_first_row_that_may_be_a_sample_is_not_dropped_in_silence(write):
     notes = load_splits(write("p/x.jpj,cat\n" + ROWS * 3)).notes
     assert any("line 1, ['p/x.jpj', 'cat'], is taken as the header" in note for note in notes)
+
+
+def test_joined_lists_of_headers_alone_list_no_picture(write):
+    with pytest.raises(DataError, match="lists no picture"):
+        data.load(write("path,label\n" * 2))
