@@ -228,3 +228,13 @@ def test_a_nan_is_never_swallowed(build, position):
     trial.inputs["x"][0, 0, *position] = np.nan
     (output,) = trial.replica(cpu.CpuBackend()).forward(trial.inputs, noise_key=())
     assert np.isnan(output).any()
+
+
+@pytest.mark.parametrize(("value", "largest"), [(-np.inf, 2), (np.inf, np.inf)])
+@pytest.mark.parametrize("position", [(0, 0), (1, 1)])
+def test_max_pooling_takes_an_infinity_as_a_number(value, largest, position):
+    trial = Trial(layers.max_pool(x, 2), {"x": (1, 1, 2, 2)})
+    trial.inputs["x"][0, 0] = [[0, 2], [1, 0]]
+    trial.inputs["x"][0, 0, *position] = value
+    (output,) = trial.replica(cpu.CpuBackend()).forward(trial.inputs, noise_key=())
+    assert output.item() == largest

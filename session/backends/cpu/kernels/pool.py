@@ -13,7 +13,15 @@ from session.backends.cpu.kernels.bands import (
 )
 from session.backends.cpu.native.compilation import Kernel
 from session.backends.cpu.native.primitives import inlined
-from session.backends.cpu.native.simd import Vec, at_least, load, splat, store, where_above
+from session.backends.cpu.native.simd import (
+    Vec,
+    at_least,
+    load,
+    or_nan_of,
+    splat,
+    store,
+    where_above,
+)
 from session.backends.cpu.native.structs import Floats, Ints, Struct
 
 
@@ -58,12 +66,11 @@ def _weight(windows: Windows, band: int, y: int, x: int) -> Vec:
 
 @inlined
 def _maximum(windows: Windows, corner: Floats) -> Vec:
-    best, poison = load(corner, 0), splat(0)
+    best = load(corner, 0)
     for tap in range(1, windows.tap_count):
         value = load(corner, windows.taps[tap])
-        best = at_least(best, value)
-        poison = poison * value  # 0, until a NaN would otherwise be passed over
-    return best + poison
+        best = or_nan_of(at_least(best, value), value)
+    return best
 
 
 class PoolJob(Struct):

@@ -156,6 +156,12 @@ def at_least(builder: Builder, x: Vec, floor: Vec) -> Vec:
 
 
 @primitive
+def or_nan_of(builder: Builder, x: Vec, other: Vec) -> Vec:
+    """x, with a NaN wherever `other` has one."""
+    return builder.select(builder.fcmp_unordered("uno", other, other), other, x)
+
+
+@primitive
 def at_most(builder: Builder, x: Vec, ceiling: Vec) -> Vec:
     """The smaller of the two. A NaN in x stays."""
     return builder.select(builder.fcmp_ordered("<", ceiling, x), ceiling, x)

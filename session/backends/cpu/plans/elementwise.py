@@ -64,7 +64,7 @@ def plan_vector_step(plan: Plan) -> bool:
         job = vectors.MixJob(
             first=inputs[0],
             first_weight=first_weight,
-            second=inputs[-1],
+            second=inputs[1] if len(inputs) > 1 else constant(0, channels),
             second_weight=second_weight,
             output=output,
             channels=channels,
