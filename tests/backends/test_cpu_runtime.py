@@ -16,6 +16,7 @@ from session.backends.base import Stretch
 from session.backends.cpu import host
 from session.backends.cpu.backend import CpuBackend
 from session.backends.cpu.native import compilation
+from session.backends.cpu.native import threads as pool
 from session.backends.cpu.native.structs import Floats, Struct
 from session.backends.reference.backend import ReferenceBackend
 from session.errors import ConfigError
@@ -65,6 +66,25 @@ def test_a_forked_child_trains_too():
     assert os.waitpid(child, 0)[1] == 0
 
 
+def test_an_interrupt_leaves_no_worker_at_the_callers_buffers(monkeypatch):
+    trial = Trial(layers.relu(layers.variable("x")), {"x": (4096, 64)})
+    replica, work, runs = trial.replica(CpuBackend(2)), pool._work, []
+
+    def interrupted_before_it_begins(batch, counters, scratch):
+        if threading.current_thread().name == "fei-kernels":
+            return  # a worker that the system has yet to wake
+        runs.append((batch, counters))
+        if len(runs) == 1:
+            raise KeyboardInterrupt
+        work(batch, counters, scratch)
+
+    monkeypatch.setattr(pool, "_work", interrupted_before_it_begins)
+    with pytest.raises(KeyboardInterrupt):
+        replica.forward(trial.inputs, noise_key=())
+    batch, counters = runs[0]
+    assert list(counters[1 :: pool.COUNTER_STRIDE]) == list(batch.table[:, 2])
+
+
 def test_numpy_keeps_its_denormals_after_a_kernel_has_flushed_its_own():
     Trial(layers.relu(layers.variable("x")), {"x": (2, 16)}).run(CpuBackend())
     assert np.float32(1e-38) / np.float32(100) > 0
@@ -101,7 +121,7 @@ def test_optimizers_match_the_reference(rule):
         assert abs(found - expected).max() <= 1e-4 * abs(expected).max()
 
 
-def test_the_tiles_of_avx512_and_neon_pass_the_convolution_tests():
+def test_the_tiles_of_other_processors_pass_the_convolution_tests():
     tests = "convolution or winograd or narrow_groups or dense_layers"
     command = [sys.executable, "-m", "pytest", "tests/backends/test_cpu_kernels.py", "-k", tests]
 
@@ -109,8 +129,9 @@ def test_the_tiles_of_avx512_and_neon_pass_the_convolution_tests():
         settings = {**os.environ, "FEI_CPU_TILES": tiles, "OPENBLAS_NUM_THREADS": "1"}
         return subprocess.run(command, cwd=ROOT, env=settings, capture_output=True, text=True)
 
+    others = [n for n in ("avx2", "avx512", "neon") if host._TILE_HEIGHTS[n] != host.tile_heights()]
     with ThreadPoolExecutor(2) as threads:
-        for finished in threads.map(run, ["avx512", "neon"]):
+        for finished in threads.map(run, others):
             assert finished.returncode == 0 and "5 passed" in finished.stdout, finished.stdout
 
 
@@ -192,3 +213,9 @@ def test_a_wrong_thread_count_is_named(monkeypatch):
     monkeypatch.setenv("FEI_NUM_THREADS", "many")
     with pytest.raises(ConfigError, match="FEI_NUM_THREADS is 'many'"):
         CpuBackend()
+
+
+def test_unknown_tiles_are_named(monkeypatch):
+    monkeypatch.setenv("FEI_CPU_TILES", "avx3")
+    with pytest.raises(ConfigError, match="FEI_CPU_TILES is 'avx3'; use one of avx2, "):
+        host.tile_heights.__wrapped__()

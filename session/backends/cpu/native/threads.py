@@ -71,9 +71,14 @@ class _Pool:
         counters = np.zeros(len(batch.table) * COUNTER_STRIDE, np.int64)
         with self._lock:
             self._grow(threads, batch.scratch)
-            for inbox, scratch in zip(self._inboxes, self._scratch[1:threads], strict=False):
-                inbox.put(functools.partial(_work, batch, counters, scratch))
-            _work(batch, counters, self._scratch[0])
+            try:
+                for inbox, scratch in zip(self._inboxes, self._scratch[1:threads], strict=False):
+                    inbox.put(functools.partial(_work, batch, counters, scratch))
+                _work(batch, counters, self._scratch[0])
+            except BaseException:
+                # Ctrl-C must not leave workers writing to buffers that the caller may then free.
+                _work(batch, counters, self._scratch[0])
+                raise
 
     def _grow(self, threads: int, scratch: int) -> None:
         while len(self._inboxes) < threads - 1:
