@@ -274,7 +274,7 @@ class Replica:
             )
         )
         mirrors = (1 + state_slots) * self._table.trainable_size if training else 0
-        elements = self._table.size + mirrors + compiled.arena_size
+        elements = self._table.size + mirrors + compiled.arena_size + compiled.executable.scratch
         total = sum(kernel.flops for kernel in kernels)
         peak = elements * self._backend.dtype.itemsize + self._backend.overhead_bytes
         return Description(kernels, total, peak)

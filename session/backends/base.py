@@ -55,6 +55,8 @@ class Executable(ABC):
     kernels: Sequence[str]
     #: The elements that it needs in the arena, after the program's own.
     workspace: int = 0
+    #: The elements that its threads need for themselves, outside the arena.
+    scratch: int = 0
 
     @abstractmethod
     def bind(self, memory: Memory) -> None:

@@ -38,7 +38,7 @@ class CpuBackend(Backend):
     dtype = np.dtype(np.float32)
     fuses = True
     activation_layout = ChannelsLast()
-    # Python, NumPy, Numba and the loaded kernels take about 180 MB, and scratch memory the rest.
+    # Python, NumPy, Numba and the loaded kernels.
     overhead_bytes = 200_000_000
 
     def __init__(self, threads: int | None = None, algorithm: Algorithm = "auto") -> None:
@@ -138,6 +138,9 @@ class _Planned(Executable):
         self._plans, self._threads = plans, threads
         self.kernels = [plan.kernel or REFERENCE for plan in plans]
         self.workspace = max((plan.workspace.size for plan in plans), default=0)
+        launches = [launch for plan in plans for launch in plan.launches]
+        busy = min(threads, max((launch.tasks for launch in launches), default=0))
+        self.scratch = busy * max((launch.scratch for launch in launches), default=0)
 
     def bind(self, memory: Memory) -> None:
         self._memory = memory
