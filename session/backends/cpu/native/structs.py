@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import struct
 import typing
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
@@ -29,7 +29,7 @@ class _Pointer:
         return cls(np.ascontiguousarray(values, cls.element))
 
     def __add__(self, elements: int) -> Self:
-        return replace(self, offset=self.offset + elements * np.dtype(self.element).itemsize)
+        return type(self)(self.base, self.offset + elements * np.dtype(self.element).itemsize)
 
     def address(self, buffers: Mapping[str, int]) -> int:
         if self.base is None:
@@ -109,15 +109,16 @@ class Struct:
 
     def packed(self, buffers: Mapping[str, int]) -> bytes:
         """The record's bytes, given where the named buffers start."""
-        return struct.pack(_format(type(self)), *self._values(buffers))
+        return struct.pack(_format(type(self)), *self._gather_values([], buffers))
 
-    def _values(self, buffers: Mapping[str, int]) -> Iterator[float]:
+    def _gather_values(self, values: list[float], buffers: Mapping[str, int]) -> list[float]:
         for name in _fields(type(self)):
             value = getattr(self, name)
             if isinstance(value, Struct):
-                yield from value._values(buffers)
+                value._gather_values(values, buffers)
             else:
-                yield value.address(buffers) if isinstance(value, _Pointer) else value
+                values.append(value.address(buffers) if isinstance(value, _Pointer) else value)
+        return values
 
 
 _Result = TypeVar("_Result")
