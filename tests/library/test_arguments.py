@@ -3,7 +3,17 @@
 import numpy as np
 import pytest
 
-from session import Session, callbacks, evaluate, fit, layers, metrics, optim
+from session import (
+    Session,
+    callbacks,
+    evaluate,
+    fit,
+    layers,
+    load_symbol,
+    metrics,
+    optim,
+    save_symbol,
+)
 from session.errors import SessionError
 from tests.library import nets
 
@@ -32,6 +42,8 @@ def count(metric, *outputs):
         (lambda s: s.load_state(None), "name of a file, but got None"),
         (lambda s: s.save_state(None), "name of a file"),
         (lambda s: s.save_checkpoint(None), "name of a file"),
+        (lambda s: load_symbol(None), "name of a file, but got None"),
+        (lambda s: save_symbol(layers.variable("x"), None), "name of a file, but got None"),
         (lambda s: Session.load("a\0b"), "name of a file"),
         (lambda s: train(s, checkpoint=True), "name of a file, but got True"),
         (lambda s: train(s, epochs="1"), "epochs must be a whole number from 0, not '1'"),

@@ -8,6 +8,7 @@ import logging
 import os
 from collections.abc import Sequence
 
+from session.arguments import require_path
 from session.errors import FormatError
 from session.formats.atomic import atomic_write
 from session.formats.binary import open_binary, size_of
@@ -24,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 def load_symbol(path: str | os.PathLike[str]) -> Symbol | list[Symbol]:
     """The network in an MXNet symbol file, with its own names: a list if it has several outputs."""
+    require_path(path)
     outputs = read_graph(path).outputs
     return outputs[0] if len(outputs) == 1 else list(outputs)
 
@@ -47,6 +49,7 @@ def read_graph(path: str | os.PathLike[str]) -> Graph:
 
 def save_symbol(net: Symbol | Graph | Sequence[Symbol], path: str | os.PathLike[str]) -> None:
     """Writes a network as a symbol file that MXNet 1.9.1 loads, and `load_symbol` reads back."""
+    require_path(path)
     graph = Graph.of(net)
     # MXNet's parser knows no \u escape.
     encoded = json.dumps(encode_symbol(graph), indent=1, ensure_ascii=False).encode() + b"\n"
