@@ -16,6 +16,7 @@ from experiments.benchmark.programs import ONNX_RUNTIME, OURS, Program
 from experiments.benchmark.settings import Benchmark
 from experiments.benchmark.workers import harness
 from experiments.benchmark.workloads import CLASSES, Workload
+from session.errors import ConfigError
 from session.formats.onnx import write_onnx
 from session.formats.symbol_json import save_symbol
 from session.graph.symbol import Graph
@@ -35,7 +36,12 @@ class Bench:
         # A copy imports as a package of its own, in a Python that cannot import ours.
         shutil.copytree(Path(harness.__file__).parent, folder / "workers")
         rng = np.random.default_rng(0)
-        images = rng.standard_normal(workload.shape, np.float32)
+        try:
+            images = rng.standard_normal(workload.shape, np.float32)
+        except MemoryError:
+            raise ConfigError(
+                f"{workload}: one batch does not fit in memory. Lower its BATCH or SIZE."
+            ) from None
         np.savez(folder / harness.BATCH, x=images, y=rng.integers(CLASSES, size=workload.batch))
 
     def export_for(self, peers: Sequence[Program]) -> None:

@@ -20,29 +20,36 @@ _TOLERANCE = 1e-3
 _GPU_TOLERANCES = {"float32": 2e-2, "bfloat16": 16e-2}  # TF32 keeps 10 bits, and bfloat16 7
 # Rounding flips ReLUs, which an untrained deep network magnifies. A missing update would give 1.
 _UPDATE_TOLERANCE = 0.5
+_WITHIN_NOISE = 1.25
 
 
 def measure(bench: Bench, peers: Sequence[Program], settings: Benchmark, screen: Screen) -> Outcome:
-    """The first round tries each variant of a program, and the others repeat its fastest."""
+    """The first round tries each variant of a program, and the others those that could win."""
     workload = bench.workload
     outcome, outputs = Outcome(workload), {}
+    contenders: dict[str, dict[str, Measurement]] = {}
     for number in range(1, settings.rounds + 1):
         for program in (OURS, *peers):
             title = program.title
             if title in outcome.failed:
                 continue
-            chosen = outcome.measured.get(title)
+            earlier = contenders.get(title, {})
             with screen.busy(f"{workload} {workload.mode}, round {number}: {title}"):
-                variants = [chosen.variant] if chosen else program.variants(workload)
+                variants = earlier or program.variants(workload)
                 tried = [_take_turn(bench, program, variant, outcome) for variant in variants]
             if not (finished := [turn for turn in tried if turn]):
                 outcome.failed.add(title)
                 outcome.measured.pop(title, None)
-            elif chosen:
-                chosen.turns += finished[0][0].turns
-            else:
-                fastest = min(finished, key=lambda turn: turn[0].step_seconds)
-                outcome.measured[title], outputs[title] = fastest
+                continue
+            for measurement, _ in finished if earlier else ():
+                measurement.turns[:0] = earlier[measurement.variant].turns
+            fastest, outputs[title] = min(finished, key=lambda turn: turn[0].step_seconds)
+            outcome.measured[title] = fastest
+            contenders[title] = {
+                each.variant: each
+                for each, _ in finished
+                if each.step_seconds <= _WITHIN_NOISE * fastest.step_seconds
+            }
     tolerance = _GPU_TOLERANCES[settings.dtype] if settings.is_on_gpu else _TOLERANCE
     compare_outputs(outcome, outputs, tolerance)
     return outcome

@@ -19,12 +19,15 @@ class Profile:
     workload: Workload
     step_seconds: float
     kernels: Sequence[KernelTime]
+    update_seconds: float | None
 
     @classmethod
     def measure(cls, bench: Bench) -> "Profile":
         result = bench.run(OURS, "profile")
         kernels = [KernelTime(**fields) for fields in result["kernels"]]
-        return cls(bench.workload, result["median_step_seconds"], kernels)
+        return cls(
+            bench.workload, result["median_step_seconds"], kernels, result.get("update_seconds")
+        )
 
     def tables(self) -> Iterator[Table]:
         name = f"{self.workload} {self.workload.mode}"
@@ -37,7 +40,9 @@ class Profile:
             for kind, calls in sorted(kinds.items(), key=lambda item: -_seconds(item[1]))
         ]
         rows.append(["All kernels", "", str(sum(map(len, kinds.values()))), *self._cells()])
-        rows.append(["Whole step", "", "", f"{self.step_seconds * 1e3:,.2f}", "", "", ""])
+        for what, seconds in (("Update", self.update_seconds), ("Whole step", self.step_seconds)):
+            if seconds is not None:
+                rows.append([what, "", "", f"{seconds * 1e3:,.2f}", "", "", ""])
         yield Table(f"{name}: by kernel", ["Kernel", "Phase", "Calls", *_COLUMNS], rows, 2)
 
         rows = [

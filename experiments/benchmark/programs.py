@@ -40,7 +40,7 @@ PEERS = {
         "torch_peer",
         "torch",
         ("channels_last", "nchw"),
-        ("channels_last", "frozen"),
+        ("channels_last", "nchw", "frozen"),
         "torch_python",
     ),
     "compile": Program("torch.compile", "torch_peer", "torch", ("compile",), (), "torch_python"),

@@ -45,9 +45,9 @@ class Report:
         if versions:
             facts["Versions"] = ", ".join(versions)
             facts["Method"] = (
-                f"Medians of the steps of {counted(settings.rounds, 'round')}, ± half their "
-                "interquartile range. A workload is NETWORK:BATCH:SIZE. Arithmetic is counted as "
-                "written, so kernels that save some can pass the ceiling."
+                f"The median over {counted(settings.rounds, 'round')} of each one's median step, "
+                "± half the steps' interquartile range. A workload is NETWORK:BATCH:SIZE. "
+                "Arithmetic is counted as written, so kernels that save some can pass the ceiling."
             )
         return facts
 

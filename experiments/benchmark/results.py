@@ -33,17 +33,15 @@ class Measurement:
     update_error: float | None = None
 
     @property
-    def _steps(self) -> list[float]:
-        return [seconds for turn in self.turns for seconds in turn.step_seconds]
-
-    @property
     def step_seconds(self) -> float:
-        return statistics.median(self._steps)
+        """Each turn counts once, for a quiet one fits more steps into its time."""
+        return statistics.median(statistics.median(turn.step_seconds) for turn in self.turns)
 
     @property
     def spread(self) -> float:
-        """Half the interquartile range of the steps' times, as a share of their median."""
-        low, median, high = statistics.quantiles(self._steps, method="inclusive")
+        """Half the interquartile range of all the steps' times, as a share of their median."""
+        steps = [seconds for turn in self.turns for seconds in turn.step_seconds]
+        low, median, high = statistics.quantiles(steps, method="inclusive")
         return (high - low) / 2 / median
 
     @property

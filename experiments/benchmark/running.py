@@ -15,6 +15,7 @@ from experiments.benchmark.tables import figure
 from experiments.benchmark.workloads import Workload, select_workloads
 from experiments.models import check_context
 from experiments.terminal.screen import Screen
+from experiments.training.folder import check_writable
 from session.profiling import arithmetic_ceiling, default_threads
 
 _QUIET_CORES = 0.5
@@ -26,7 +27,9 @@ def benchmark(settings: Benchmark) -> list[str]:
     peers, absent = ([], []) if settings.profile else find_peers(settings, workloads)
     check_context(settings.context, settings.dtype)
     report = Report(settings, settings.threads or default_threads(), notes=absent)
-    report.save()  # A path that cannot be written must not cost the run.
+    for flag, path in (("--json", settings.json_file), ("--markdown", settings.markdown)):
+        if path is not None:
+            check_writable(flag, path)
     progress = Screen(stderr=True)
     try:
         for workload in workloads:

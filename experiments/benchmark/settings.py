@@ -39,7 +39,7 @@ class Benchmark(Settings):
         "both", "training, inference (at batch 1 and 32, unless BATCH is given) or both", "MODE"
     )
     threads: Annotated[PositiveInt, Field(le=1024)] | None = flag(
-        None, "for every program (default: the cores that this process may use)", "N"
+        None, "for every program (default: FEI_NUM_THREADS, or the cores that may be used)", "N"
     )
     context: Annotated[str, AfterValidator(_one_device)] = flag(
         "cpu",

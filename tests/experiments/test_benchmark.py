@@ -34,6 +34,8 @@ def test_inference_is_timed_beside_onnx_runtime_and_a_missing_peer_is_named():
     for figures in workload["programs"].values():
         assert [len(turn["step_seconds"]) for turn in figures["turns"]] == [3]
         assert sys.platform == "win32" or figures["peak_bytes"] > 4 * 431_080
+    peak = workload["programs"]["fei-session"]["peak_bytes"]
+    assert sys.platform != "linux" or abs(peak - workload["planned_bytes"]) < 100e6
     markdown = Path("all.md").read_text(encoding="utf-8")
     assert "| Workload | plan() | fei-session | ONNX Runtime |" in markdown
     for text in (ran.out, markdown):
@@ -59,7 +61,7 @@ def test_a_profile_accounts_for_all_the_arithmetic_of_a_step():
     (profile,) = json.loads(Path("profile.json").read_text())["profiles"]
     # Each layer has a forward pass and two gradients, but the images need no gradient.
     assert sum(call["flops"] for call in profile["kernels"]) == 4 * (3 * sum(LENET) - LENET[0])
-    for text in ("GFLOP/s", "GB/s", "Whole step", "features.3", "50x8x8"):
+    for text in ("GFLOP/s", "GB/s", "Update", "Whole step", "features.3", "50x8x8"):
         assert text in ran.out
 
 
@@ -76,11 +78,18 @@ def test_a_profile_accounts_for_all_the_arithmetic_of_a_step():
         ("--dtype bfloat16", "need --context gpu"),
         ("--cuda-graph", "need --context gpu"),
         ("lenet --torch-python absent", "--torch-python is 'absent', which is not a program"),
-        ("lenet --peers none --json .", "cannot be written"),
+        ("lenet --peers none --json .", "--json . is a folder"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_is_timed(flags, message):
     assert message in refusal(BENCHMARK, *flags.split())
+
+
+def test_a_run_that_measures_nothing_leaves_earlier_results_alone():
+    Path("all.json").write_text("earlier")
+    error = command(BENCHMARK, "resnet18:999999:9999", "--peers", "none", "--json", "all.json").err
+    assert "resnet18:999999:9999: one batch does not fit in memory" in error
+    assert Path("all.json").read_text() == "earlier"
 
 
 def test_help_imports_neither_the_library_nor_numpy():

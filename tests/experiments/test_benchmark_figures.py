@@ -21,7 +21,7 @@ OUTPUTS = [[[0.6, 0.4]], [[0.7, 0.3]]]
 
 
 class ScriptedBench:
-    """Answers for each variant with its seconds and outputs, or with its failure."""
+    """Answers for each variant with its seconds and outputs, or its failure; a list, in turn."""
 
     def __init__(self, network="lenet", **script):
         self.workload = Workload(network, 1, 28, training=True)
@@ -29,7 +29,9 @@ class ScriptedBench:
 
     def run(self, program, variant):
         self.asked.append(variant)
-        if isinstance(answer := self.script[variant], Exception):
+        if isinstance(answer := self.script[variant], list):
+            answer = answer.pop(0)
+        if isinstance(answer, Exception):
             raise answer
         figures = dict.fromkeys(("first_step_seconds", "peak_bytes", "flops", "planned_bytes"), 1)
         return figures | {"step_seconds": [answer[0]] * 3, "outputs": answer[1], "version": "1"}
@@ -57,6 +59,18 @@ def test_programs_take_turns_and_a_peer_goes_on_in_its_fastest_variant():
     assert bench.asked == ["default", "channels_last", "nchw", "default", "nchw"]
     assert len(outcome.measured["PyTorch"].turns) == 2
     assert (outcome.lead_over("PyTorch"), outcome.faults) == (2.0, [])
+
+
+def test_a_variant_that_loses_one_turn_narrowly_can_still_win():
+    turns = [(seconds, OUTPUTS) for seconds in (2.2, 1.5, 1.5)]
+    outcome = ScriptedBench(channels_last=turns, nchw=(2.0, OUTPUTS)).against("pytorch", rounds=3)
+    peer = outcome.measured["PyTorch"]
+    assert (peer.variant, len(peer.turns), peer.step_seconds) == ("channels_last", 3, 1.5)
+
+
+def test_a_turn_counts_once_however_many_steps_it_fits():
+    turns = [Turn(steps, 0, None) for steps in ([1.0] * 9, [2.0] * 3, [3.0] * 3)]
+    assert Measurement("", "", turns).step_seconds == 2.0
 
 
 def test_a_variant_that_fails_is_reported_though_another_works():
@@ -87,7 +101,7 @@ def test_outputs_after_dropout_are_said_not_to_be_compared():
 
 def test_tables_give_medians_spreads_ratios_and_their_geometric_mean():
     def outcome(batch, peer_seconds):
-        turns = [Turn([0.4, 0.5], 1.0, 200_000_000), Turn([0.1, 0.6, 9.0], 3.0, 300_000_000)]
+        turns = [Turn([0.4, 0.6], 1.0, 200_000_000), Turn([0.1, 0.5, 9.0], 3.0, 300_000_000)]
         measured = {"fei-session": Measurement("", "", turns)}
         if peer_seconds:
             measured["MXNet"] = Measurement("", "", [Turn([peer_seconds] * 3, 5.0, None)])

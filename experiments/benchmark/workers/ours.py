@@ -1,6 +1,7 @@
 """This library, as a user's program would call it."""
 
 import statistics
+import time
 from collections.abc import Callable
 from dataclasses import asdict
 from importlib import metadata
@@ -36,6 +37,18 @@ def training_step(session: Session, batch: Batch) -> Callable[[], Any]:
     return step
 
 
+def time_update(session: Session, batch: Batch) -> float:
+    """The seconds of the optimizer's part of a step, which `plan()` does not list as a kernel."""
+    wait = device_barrier(session)
+    session.forward_train(batch)
+    session.backward()
+    wait()
+    start = time.perf_counter()
+    session.update(_OPTIMIZER)
+    wait()
+    return time.perf_counter() - start
+
+
 def version() -> str:
     try:
         return metadata.version("fei-session")
@@ -58,6 +71,9 @@ def main(job: harness.Job) -> None:
         seconds = result["step_seconds"]
         result["median_step_seconds"] = statistics.median(seconds)
         result["kernels"] = [asdict(each) for each in time_kernels(session, batch, len(seconds))]
+        if job.training:
+            updates = [time_update(session, batch) for _ in range(harness.FEWEST_STEPS)]
+            result["update_seconds"] = statistics.median(updates)
     harness.hand_in(result, version())
 
 
