@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from session.backends.base import REFERENCE, Backend, Executable, Memory, Stretch
+from session.collector import collector_paused
 from session.compiler.compile import compile_program
 from session.compiler.cost import elements_moved, flops
 from session.compiler.layout import Array
@@ -305,8 +306,9 @@ class Replica:
     def _compile(self, request: Request) -> _Compiled:
         compiled = self._compiled.pop(request, None)
         if compiled is None:
-            program = compile_program(self._graph, self._table, request, self._backend)
-            compiled = _Compiled(program, self._backend.prepare(program))
+            with collector_paused():
+                program = compile_program(self._graph, self._table, request, self._backend)
+                compiled = _Compiled(program, self._backend.prepare(program))
         self._compiled[request] = compiled
         if len(self._compiled) > _MAX_PROGRAMS:
             del self._compiled[next(iter(self._compiled))]

@@ -57,3 +57,14 @@ def test_a_thousand_steps_keep_nothing(allocated):
             session.fit_and_eval(SGD, batch)
         after.append(allocated())
     assert after[1] - after[0] < 8 * 1000  # one pointer a step
+
+
+@pytest.mark.parametrize("switch", [gc.disable, gc.enable])
+def test_a_first_step_leaves_the_collector_as_it_was(switch):
+    session, batch = session_and_batch(1)
+    switch()
+    try:
+        session.fit_and_eval(SGD, batch)
+        assert gc.isenabled() == (switch is gc.enable)
+    finally:
+        gc.enable()

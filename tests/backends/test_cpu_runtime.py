@@ -180,6 +180,15 @@ def test_a_fork_waits_until_another_thread_has_its_kernels(load_afresh, tmp_path
     assert os.waitpid(child, 0)[1] == 0
 
 
+def test_cached_kernels_run_without_numbas_implementations():
+    compilation.load_kernels()
+    program = (
+        "import sys; from session.profiling import arithmetic_ceiling; "
+        "assert arithmetic_ceiling(1) > 0 and 'numba.np.linalg' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
+
+
 def test_a_damaged_cache_mends_itself(load_afresh, tmp_path):
     load_afresh(tmp_path)
     (code,) = tmp_path.rglob("*.nbc")

@@ -21,6 +21,7 @@ from typing import Any
 import filelock
 import numba
 from llvmlite import binding
+from numba.core.ccallback import CFunc
 
 from session.backends.cpu.host import tile_heights
 from session.backends.cpu.native.primitives import OPTIONS
@@ -49,12 +50,23 @@ class Kernel:
 
     def _build(self, folder: Path | None) -> None:
         *arguments, result = map(numba_type, typing.get_type_hints(self._function).values())
-        build = numba.cfunc(result(*arguments), cache=folder is not None, **OPTIONS)
-        users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
-        try:
-            self._compiled = build(self._function)
-        finally:
-            numba.config.CACHE_DIR = users_folder
+        signature = tuple(arguments), result
+        compiled = CFunc(self._function, signature, locals={}, options=dict(OPTIONS))
+        if folder is not None:
+            _keep_in(folder, compiled)
+        compiled.compile()
+        self._compiled = compiled
+
+
+def _keep_in(folder: Path, kernel: Any) -> None:
+    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    try:
+        kernel.enable_caching()
+    finally:
+        numba.config.CACHE_DIR = users_folder
+    # The public method first imports all of Numba's implementations, a third of a second that only
+    # compiling needs. This one is private, which is one reason for the cap on Numba's version.
+    kernel._cache.load_overload = kernel._cache._load_overload
 
 
 def load_kernels() -> None:
