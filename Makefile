@@ -17,10 +17,10 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# A start for `python -m experiments.cifar10 -m resnext -p weights.params`: Fei's ResNeXt after a
-# short run on the built-in sample. A weights.params that is already there is left alone.
+# A start for `python -m experiments.cifar10 -m resnext -p weights.params`: Fei's ResNeXt, trained
+# on CIFAR-10. A weights.params that is already there is left alone.
 weights.params: | $(VENV)/installed
-	$(BIN)/python -m experiments.cifar10 -m resnext --data sample --epochs 5 --save $@
+	cp zoo/trained/resnext164.params $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -49,7 +49,8 @@ def test_every_file_of_the_packages_is_installed(site):
 
 def test_the_main_job_runs(fei, tmp_path):
     short = "-m resnext --data sample --limit 10"
-    for flags in ("--epochs 0 --save weights.params", "--epochs 1 -p weights.params --out run"):
+    saving = "--epochs 0 -p zoo:resnext164 --save weights.params"
+    for flags in (saving, "--epochs 1 -p weights.params --out run"):
         ran = fei("cifar10", *short.split(), *flags.split())
         assert ran.returncode == 0, ran.stderr
     assert (tmp_path / "run" / "last.params").exists()

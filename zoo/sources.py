@@ -19,6 +19,8 @@ _PICKLES = (".pth", ".pt", ".bin", ".ckpt", ".pkl")
 _FILE_SUFFIXES = (*_READABLE, *_PICKLES, ".npz", ".json", ".onnx", ".h5", ".tar", ".gz", ".zip")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?", re.ASCII)
 _HUB_SCHEME = re.compile(r"^hf([-_]hub)?:(//)?")
+_OWN_SCHEME = "zoo:"
+_OWN_WEIGHTS = Path(__file__).with_name("trained")
 _PREFERRED = ("best.params", "last.params", hub.WEIGHTS)
 
 
@@ -53,6 +55,8 @@ def check_source(source: PathLike) -> Path | str:
         is_path = path.suffix.lower() in _FILE_SUFFIXES or path.parent.is_dir()
     except OSError as error:
         raise WeightsError(f"{text}: cannot be read. {error.strerror or error}.") from error
+    if text.startswith(_OWN_SCHEME):
+        return _shipped(text)
     if is_path or not _HUB_NAME.fullmatch(text):
         raise MissingWeightsError(path)
     return text
@@ -61,7 +65,22 @@ def check_source(source: PathLike) -> Path | str:
 def locate(source: PathLike) -> tuple[Path, str]:
     """The weights file, downloaded if need be, and what messages call it."""
     found = check_source(source)
-    return (found, str(found)) if isinstance(found, Path) else (hub.download(found), found)
+    if not isinstance(found, Path):
+        return hub.download(found), found
+    return found, str(source if is_shipped(source) else found)
+
+
+def is_shipped(source: PathLike) -> bool:
+    """Whether it is a name of the zoo's own weights, which holds wherever the package lies."""
+    has_scheme = os.fspath(source).startswith(_OWN_SCHEME)
+    return has_scheme and Path(check_source(source)).parent == _OWN_WEIGHTS
+
+
+def _shipped(name: str) -> Path:
+    files = {_OWN_SCHEME + path.stem: path for path in sorted(_OWN_WEIGHTS.glob("*.params"))}
+    if name.lower() not in files:
+        raise WeightsError(f"{name}: the zoo has no such weights. It has {some_of(files)}.")
+    return files[name.lower()]
 
 
 def _weights_in(folder: Path) -> Path:

@@ -69,7 +69,8 @@ class Experiment(ModelSettings):
     preset: Preset = "finetune"
     pretrained: Source | None = flag(
         None,
-        "weights to start from: a .params or .safetensors file, a folder, or a hub name",
+        "weights to start from: a .params or .safetensors file, a folder, a hub name, or "
+        "zoo:resnext164",
         "WEIGHTS",
         short="-p",
     )

@@ -29,6 +29,7 @@ from zoo.pretrained import (
     check_source,
     open_weights,
 )
+from zoo.sources import is_shipped
 
 DATA_FOLDER = Path("data")
 
@@ -51,7 +52,7 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
     data = experiment.data or _data_on_disk(experiment)
     check_context(experiment.context, experiment.dtype)
 
-    weights = open_weights(source) if source and Path(source).exists() else None
+    weights = open_weights(source) if source and isinstance(check_source(source), Path) else None
     if weights and experiment.load_epoch is not None and not checkpoint:
         model = model or weights.name  # for the zoo's names, as the run that wrote them had
     needs_hub, needs_idx = bool(source and not weights), mxnet_example.may_download(experiment)
@@ -112,9 +113,9 @@ def located(source: str) -> str:
 
 
 def weights_named(source: str) -> str:
-    """The very file that `-p` stands for, or the hub name."""
+    """The very file that `-p` stands for, or the name that holds on any machine."""
     found = check_source(source)
-    return str(found) if isinstance(found, Path) else source
+    return str(found) if isinstance(found, Path) and not is_shipped(source) else source
 
 
 def fixed_by(rules: tuple[str, ...], graph: Graph) -> tuple[str, ...]:
@@ -163,8 +164,8 @@ def _starting_weights(experiment: Experiment) -> str | None:
         return weights_named(experiment.pretrained)
     except MissingWeightsError as error:
         raise WeightsError(
-            f"{error} In the project's folder, `make weights.params` makes a file of CIFAR-10 "
-            "weights for -m resnext."
+            f"{error} In the project's folder, `make weights.params` writes CIFAR-10 weights for "
+            "-m resnext; -p zoo:resnext164 takes the same ones anywhere."
         ) from None
 
 
