@@ -129,7 +129,7 @@ def test_the_tiles_of_other_processors_pass_the_convolution_tests():
         settings = {**os.environ, "FEI_CPU_TILES": tiles, "OPENBLAS_NUM_THREADS": "1"}
         return subprocess.run(command, cwd=ROOT, env=settings, capture_output=True, text=True)
 
-    others = [n for n in ("avx2", "avx512", "neon") if host._TILE_HEIGHTS[n] != host.tile_heights()]
+    others = [n for n in ("avx2", "avx512", "neon") if host._TILE_SIZES[n] != host.tile_sizes()]
     with ThreadPoolExecutor(2) as threads:
         for finished in threads.map(run, others):
             assert finished.returncode == 0 and "5 passed" in finished.stdout, finished.stdout
@@ -227,4 +227,4 @@ def test_a_wrong_thread_count_is_named(monkeypatch):
 def test_unknown_tiles_are_named(monkeypatch):
     monkeypatch.setenv("FEI_CPU_TILES", "avx3")
     with pytest.raises(ConfigError, match="FEI_CPU_TILES is 'avx3'; use one of avx2, "):
-        host.tile_heights.__wrapped__()
+        host.tile_sizes.__wrapped__()

@@ -4,6 +4,7 @@ import functools
 import math
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 from llvmlite import binding
 
@@ -12,17 +13,32 @@ from session.errors import ConfigError
 #: Floats in a vector on every processor: two AVX2 registers, four of NEON or one of AVX-512.
 LANES = 16
 
-#: The two heights of register tile. The taller one's sums fill most of the vector registers.
-_TILE_HEIGHTS = {"avx2": (6, 4), "avx512": (10, 6), "neon": (5, 3), "sse": (3, 2)}
+
+class TileSizes(NamedTuple):
+    """A register tile's two heights in rows, and its greatest width in vectors."""
+
+    tall: int
+    short: int
+    wide: int
+
+
+#: The largest tile's sums fill most of the vector registers. With AVX-512, a tile one vector wide
+#: needs a load for every multiplication, and the processor would wait for the loads.
+_TILE_SIZES = {
+    "avx2": TileSizes(6, 4, 1),
+    "avx512": TileSizes(10, 6, 2),
+    "neon": TileSizes(5, 3, 1),
+    "sse": TileSizes(3, 2, 1),
+}
 
 
 @functools.cache
-def tile_heights() -> tuple[int, int]:
-    """The tile heights for this processor, or for the one that FEI_CPU_TILES names."""
+def tile_sizes() -> TileSizes:
+    """The tile sizes for this processor, or for the one that FEI_CPU_TILES names."""
     name = os.environ.get("FEI_CPU_TILES") or _instruction_set()
-    if name not in _TILE_HEIGHTS:
-        raise ConfigError(f"FEI_CPU_TILES is {name!r}; use one of {', '.join(_TILE_HEIGHTS)}.")
-    return _TILE_HEIGHTS[name]
+    if name not in _TILE_SIZES:
+        raise ConfigError(f"FEI_CPU_TILES is {name!r}; use one of {', '.join(_TILE_SIZES)}.")
+    return _TILE_SIZES[name]
 
 
 def is_x86() -> bool:

@@ -5,6 +5,7 @@
 Each b[...] and c[...] is a vector of `LANES` output channels, a *panel*. Tables give the rows and
 the runs of k, so the product knows nothing of strides, padding or which gradient it computes.
 A tile keeps the sums of a few rows in registers, and loads each vector of b once for all of them.
+Where there are registers enough, it spans `WIDE` panels, which share each load of a.
 
 Narrow groups are *lanewise*: a[...] is a vector too, and lane i of copy m of a pixel is its channel
 i ^ m. A group of `spread` channels is then `spread` depthwise products, and no lane is wasted.
@@ -12,7 +13,7 @@ i ^ m. A group of `spread` channels is then `spread` depthwise products, and no 
 
 from collections.abc import Callable
 
-from session.backends.cpu.host import LANES, tile_heights
+from session.backends.cpu.host import LANES, tile_sizes
 from session.backends.cpu.kernels.prefetch import clear, fetch, fetch_some
 from session.backends.cpu.native.compilation import Kernel
 from session.backends.cpu.native.primitives import compiled, inlined, named
@@ -32,7 +33,7 @@ from session.backends.cpu.native.simd import (
 )
 from session.backends.cpu.native.structs import Floats, Ints, Longs, Struct
 
-TALL, SHORT = tile_heights()
+TALL, SHORT, WIDE = tile_sizes()
 #: The columns of a tile's entry. Its rows of a, then of c, follow, with room for `TALL` of each.
 HEIGHT, FIRST_RUN, LAST_RUN, CONTINUES, A_ROWS = range(5)
 C_ROWS = A_ROWS + TALL
@@ -60,22 +61,29 @@ class Product(Struct):
     spread_scratch: int = 0
 
 
-_Panel = Callable[[Product, Floats, Floats, Floats, bool, Longs], None]
-_Tile = Callable[[Product, Ints, Floats, Floats, Floats, bool], None]
+#: From one panel of a wide tile to the next, in b and in c.
+_Gaps = tuple[int, int]
+_Panel = Callable[[Product, Floats, Floats, Floats, _Gaps, bool, Longs], None]
+_Tile = Callable[[Product, Ints, Floats, Floats, Floats, _Gaps, bool], None]
 
 
-def _tile(height: int, is_lanewise: bool, is_half: bool) -> _Tile:
-    """The height is a constant of the code, so that LLVM unrolls the rows into registers."""
+def _tile(height: int, width: int, is_lanewise: bool, is_half: bool) -> _Tile:
+    """The size is a constant of the code, so that LLVM unrolls the sums into registers."""
     add_product = fma_low if is_half else fma
 
-    def tile(product: Product, entry: Ints, a: Floats, b: Floats, c: Floats, adds: bool) -> None:
+    def tile(
+        product: Product, entry: Ints, a: Floats, b: Floats, c: Floats, gaps: _Gaps, adds: bool
+    ) -> None:
         sums, runs, a_step, b_step = local_vectors(), product.runs, product.a_step, product.b_step
+        b_gap, c_gap = gaps
         if adds or entry[CONTINUES]:
             for row in range(height):
-                store(sums, row * LANES, load(c, entry[C_ROWS + row]))
+                for panel in range(width):
+                    earlier = load(c + panel * c_gap, entry[C_ROWS + row])
+                    store(sums, (row * width + panel) * LANES, earlier)
         else:
-            for row in range(height):
-                store(sums, row * LANES, splat(0))
+            for index in range(height * width):
+                store(sums, index * LANES, splat(0))
         rows = as_longs(local_vectors())
         for row in range(height):
             rows[row] = entry[A_ROWS + row]
@@ -83,35 +91,42 @@ def _tile(height: int, is_lanewise: bool, is_half: bool) -> _Tile:
             i, j, stop = 1 * runs[3 * run], 1 * runs[3 * run + 1], 1 * runs[3 * run + 2]
             # With no count to go by, LLVM does not unroll this loop, which would spill registers.
             while True:
-                factor = load(b, j)
                 for row in range(height):
                     value = load(a + rows[row], i) if is_lanewise else splat_at(a + rows[row], i)
-                    store(sums, row * LANES, add_product(value, factor, load(sums, row * LANES)))
+                    for panel in range(width):
+                        at, factor = (row * width + panel) * LANES, load(b + panel * b_gap, j)
+                        store(sums, at, add_product(value, factor, load(sums, at)))
                 i += a_step
                 j += b_step
                 if j == stop:
                     break
         for row in range(height):
-            store(c, entry[C_ROWS + row], load(sums, row * LANES))
+            for panel in range(width):
+                total = load(sums, (row * width + panel) * LANES)
+                store(c + panel * c_gap, entry[C_ROWS + row], total)
 
-    return inlined(named(tile, height, is_lanewise, is_half))
+    return inlined(named(tile, height, width, is_lanewise, is_half))
 
 
-def _panel(*, is_lanewise: bool = False, is_half: bool = False) -> _Panel:
-    tall, short = _tile(TALL, is_lanewise, is_half), _tile(SHORT, is_lanewise, is_half)
+def _panel(width: int = 1, *, is_lanewise: bool = False, is_half: bool = False) -> _Panel:
+    tall, short = (_tile(height, width, is_lanewise, is_half) for height in (TALL, SHORT))
 
-    def panel(product: Product, a: Floats, b: Floats, c: Floats, adds: bool, wanted: Longs) -> None:
-        next_filters = (c if product.makes_filters else b) + product.filter_pitch
+    def panel(
+        product: Product, a: Floats, b: Floats, c: Floats, gaps: _Gaps, adds: bool, wanted: Longs
+    ) -> None:
+        next_filters = (c if product.makes_filters else b) + width * product.filter_pitch
+        fetched = width * product.fetched_floats
         for index in range(product.tile_count):
-            fetch_some(wanted)
-            fetch(next_filters + index * product.fetched_floats, product.fetched_floats)
+            for _ in range(width):
+                fetch_some(wanted)
+            fetch(next_filters + index * fetched, fetched)
             entry = product.tiles + index * ENTRY
             if entry[HEIGHT] == TALL:
-                tall(product, entry, a, b, c, adds)
+                tall(product, entry, a, b, c, gaps, adds)
             else:
-                short(product, entry, a, b, c, adds)
+                short(product, entry, a, b, c, gaps, adds)
 
-    return compiled(named(panel, is_lanewise, is_half))
+    return compiled(named(panel, width, is_lanewise, is_half))
 
 
 _whole_panel, _half_panel, _lanewise_panel = (
@@ -119,6 +134,7 @@ _whole_panel, _half_panel, _lanewise_panel = (
     _panel(is_half=True),
     _panel(is_lanewise=True),
 )
+_wide_panel = _panel(WIDE) if WIDE > 1 else _whole_panel
 
 
 @inlined
@@ -151,17 +167,23 @@ def multiply(
     scratch: Floats,
 ) -> None:
     """Computes a range of panels, adding to what c holds if `adds`."""
-    wanted = as_longs(scratch)
-    for panel in range(panels[0], panels[1]):
-        offsets = product.panels + 4 * panel
+    wanted, (panel, stop) = as_longs(scratch), panels
+    while panel < stop:
+        offsets, width = product.panels + 4 * panel, 1
+        a_at, b_at, c_at = a + offsets[0], b + offsets[1], c + offsets[2]
         if product.spread:
             copies = scratch + product.spread_scratch
-            _spread(product, a + offsets[0], copies)
-            _lanewise_panel(product, copies, b + offsets[1], c + offsets[2], adds, wanted)
+            _spread(product, a_at, copies)
+            _lanewise_panel(product, copies, b_at, c_at, (0, 0), adds, wanted)
+        # Only the panels of one group read the same a, and so can share a tile.
+        elif WIDE > 1 and panel + WIDE <= stop and offsets[4 * (WIDE - 1)] == offsets[0]:
+            gaps, width = (offsets[5] - offsets[1], offsets[6] - offsets[2]), WIDE
+            _wide_panel(product, a_at, b_at, c_at, gaps, adds, wanted)
         elif offsets[3] <= LANES // 2:
-            _half_panel(product, a + offsets[0], b + offsets[1], c + offsets[2], adds, wanted)
+            _half_panel(product, a_at, b_at, c_at, (0, 0), adds, wanted)
         else:
-            _whole_panel(product, a + offsets[0], b + offsets[1], c + offsets[2], adds, wanted)
+            _whole_panel(product, a_at, b_at, c_at, (0, 0), adds, wanted)
+        panel += width
 
 
 class RepeatJob(Struct):
@@ -171,7 +193,7 @@ class RepeatJob(Struct):
 
 @Kernel
 def repeat_product(job: RepeatJob, task: int, scratch: Floats) -> None:
-    """One panel over and over, all within scratch memory, to measure the processor."""
+    """The widest tile over and over, all within scratch memory, to measure the processor."""
     clear(as_longs(scratch))
     for _ in range(job.repeats):
-        multiply(job.product, scratch, scratch, scratch, (0, 1), False, scratch)
+        multiply(job.product, scratch, scratch, scratch, (0, WIDE), False, scratch)

@@ -23,7 +23,7 @@ import numba
 from llvmlite import binding
 from numba.core.ccallback import CFunc
 
-from session.backends.cpu.host import tile_heights
+from session.backends.cpu.host import tile_sizes
 from session.backends.cpu.native.primitives import OPTIONS
 from session.backends.cpu.native.structs import numba_type
 from session.cache_folder import cache_folder
@@ -118,7 +118,7 @@ def _kernel_folder() -> Path | None:
     package = Path(__file__).parent.parent
     sources = [*sorted(package.glob("kernels/*.py")), *sorted(package.glob("native/*.py"))]
     compilers = (sys.implementation.cache_tag, numba.__version__)
-    settings = (tile_heights(), *compilers, binding.get_host_cpu_name(), str(package))
+    settings = (tile_sizes(), *compilers, binding.get_host_cpu_name(), str(package))
     version = _digest([repr(settings).encode(), *(path.read_bytes() for path in sources)])
     folder = cache_folder() / "kernels" / version
     try:
