@@ -3,11 +3,11 @@
 import sys
 from typing import TYPE_CHECKING, Any
 
-from experiments.installation import require_dependencies
+from experiments.cli.installation import require_dependencies
 
 if TYPE_CHECKING:
+    from experiments.runner import Result, run
     from experiments.settings.experiment import Experiment
-    from experiments.training.runner import Result, run
 
 __all__ = ["Experiment", "Result", "run"]
 
@@ -23,7 +23,7 @@ def __getattr__(name: str) -> Any:
 
         return experiment.Experiment
     if name in __all__:
-        from experiments.training import runner
+        from experiments import runner
 
         return getattr(runner, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

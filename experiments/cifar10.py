@@ -8,7 +8,7 @@ Without --data it looks under data/, and downloads the set if it is not there.
 
 from collections.abc import Sequence
 
-from experiments.training.command import train_from_flags
+from experiments.cli.training import train_from_flags
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -5,7 +5,7 @@ python -m experiments.compare runs/*
 
 from collections.abc import Sequence
 
-from experiments.command import exit_status
+from experiments.cli.command import exit_status
 from experiments.settings.flags import read_flags, validated
 from experiments.settings.uses import Comparison
 

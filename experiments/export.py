@@ -7,7 +7,7 @@ python -m experiments.export tuned.params --out model-0000.params    # for MXNet
 
 from collections.abc import Sequence
 
-from experiments.command import exit_status
+from experiments.cli.command import exit_status
 from experiments.settings.flags import read_flags, validated
 from experiments.settings.uses import Export
 

@@ -8,7 +8,7 @@ a CSV or .lst list, a .rec file, arrays, or an archive or URL of any of these.
 
 from collections.abc import Sequence
 
-from experiments.training.command import train_from_flags
+from experiments.cli.training import train_from_flags
 
 
 def main(argv: Sequence[str] | None = None) -> int:

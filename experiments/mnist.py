@@ -9,8 +9,8 @@ Without --data-dir it looks in mnist/, and downloads the set if it is not there.
 
 from collections.abc import Sequence
 
+from experiments.cli.training import train_from_flags
 from experiments.settings.mnist import MnistFlags
-from experiments.training.command import train_from_flags
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -7,7 +7,7 @@ python -m experiments.predict tuned.params pictures/ --embeddings --out features
 
 from collections.abc import Sequence
 
-from experiments.command import exit_status
+from experiments.cli.command import exit_status
 from experiments.settings.flags import read_flags, validated
 from experiments.settings.uses import Prediction
 

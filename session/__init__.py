@@ -1,19 +1,19 @@
 """Declarative, typed training of convolutional networks."""
 
 from session import callbacks, data, errors, init, layers, metrics, optim, parallel, schedules
-from session.chain import Chain
 from session.config import Config
+from session.diagnostics.plot import NetworkPlot, plot_network
 from session.errors import SessionError
-from session.evaluation import evaluate
 from session.formats.symbol_json import load_symbol, save_symbol
 from session.graph.symbol import Symbol
-from session.info import ModelInfo
-from session.loading import LoadReport
-from session.loop import fit
-from session.plan import Plan
-from session.plot import NetworkPlot, plot_network
-from session.session import Session
-from session.stage import Stage
+from session.models.chain import Chain
+from session.models.session import Session
+from session.models.stage import Stage
+from session.runtime.plan import Plan
+from session.training.evaluation import evaluate
+from session.training.loop import fit
+from session.weights.info import ModelInfo
+from session.weights.matching import LoadReport
 
 __all__ = [
     "Chain",

@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from session.arguments import names_in, whole_number
-from session.arrays import Array, Batch, as_array
+from session.base.arrays import Array, Batch, as_array
+from session.base.checks import names_in, whole_number
+from session.diagnostics.probing import Watched, first_broken_node, root_mean_square
 from session.errors import ConfigError, did_you_mean
-from session.probing import Watched, first_broken_node, root_mean_square
-from session.stored import Count
+from session.weights.stored import Count
 
 __all__ = ["Callback", "EarlyStopping", "Monitor", "Progress"]
 

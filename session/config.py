@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
+from session.base.values import Value
 from session.init import He, Initializer
-from session.values import Value
 
 
 def _check_context(context: str) -> str:

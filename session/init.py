@@ -11,9 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, PositiveFloat, Tag
 
-from session.choices import by_form
+from session.base.values import Value, by_form
 from session.errors import ConfigError
-from session.values import Value
 
 __all__ = ["Constant", "He", "Initializer", "Normal", "Ones", "Uniform", "Xavier", "Zeros"]
 

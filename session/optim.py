@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
+from session.base.values import Value
 from session.schedules import Schedule
-from session.values import Value
 
 __all__ = ["SGD", "Adam", "AdamW", "Group", "Optimizer"]
 

@@ -13,8 +13,7 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, Tag, model_validator
 
-from session.choices import by_form
-from session.values import Value
+from session.base.values import Value, by_form
 
 __all__ = ["Cosine", "Factor", "MultiFactor", "OneCycle", "Poly", "Schedule", "Warmup"]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from experiments.console import COMMANDS
+from experiments.cli.console import COMMANDS
 
 ROOT = Path(__file__).parents[1]
 

@@ -1,7 +1,7 @@
 """Ready-made networks, their published weights, and presets for fine-tuning them."""
 
 from zoo.catalog import build, names
-from zoo.freezing import freeze
-from zoo.loading import load_weights
+from zoo.structure.freezing import freeze
+from zoo.weights.loading import load_weights
 
 __all__ = ["build", "freeze", "load_weights", "names"]

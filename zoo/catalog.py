@@ -4,8 +4,8 @@ from session.errors import ConfigError, did_you_mean
 from session.graph.op import Shape
 from session.graph.symbol import Symbol
 from session.layers import dense
-from zoo.resnets import RESNETS
-from zoo.small import SMALL
+from zoo.families.resnets.networks import RESNETS
+from zoo.families.small import SMALL
 
 #: The member that a family's name stands for when no weights pick another.
 FAMILIES = {"resnet": "resnet50_v2", "resnext": "resnext164"}

@@ -12,7 +12,7 @@ peer's outputs are not ours; a peer that is not installed is only reported.
 from collections.abc import Sequence
 
 from experiments.benchmark.settings import Benchmark
-from experiments.command import exit_status
+from experiments.cli.command import exit_status
 from experiments.settings.flags import read_flags, validated
 
 

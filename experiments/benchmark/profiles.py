@@ -8,7 +8,7 @@ from experiments.benchmark.programs import OURS
 from experiments.benchmark.tables import Table, figure
 from experiments.benchmark.workloads import Workload
 from experiments.terminal.text import by
-from session.profiling import KernelTime
+from session.diagnostics.profiling import KernelTime
 
 _SLOWEST = 20
 _COLUMNS = ("ms", "Share", "GFLOP/s", "GB/s")

@@ -13,10 +13,10 @@ from experiments.benchmark.report import Report
 from experiments.benchmark.settings import Benchmark
 from experiments.benchmark.tables import figure
 from experiments.benchmark.workloads import Workload, select_workloads
-from experiments.models import check_context
+from experiments.runs.folder import check_writable
 from experiments.terminal.screen import Screen
-from experiments.training.folder import check_writable
-from session.profiling import arithmetic_ceiling, default_threads
+from experiments.training.models import check_context
+from session.diagnostics.profiling import arithmetic_ceiling, default_threads
 
 _QUIET_CORES = 0.5
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from experiments.inference.trained import Trained, open_trained
+from experiments.runs.folder import check_writable
 from experiments.settings.uses import Export
 from experiments.terminal.screen import Screen
 from experiments.terminal.text import by, input_text
-from experiments.training.folder import check_writable
 from session import layers
 from session.errors import ConfigError, SessionError
 from session.formats.atomic import atomic_write
@@ -21,8 +21,8 @@ from session.formats.symbol_json import encode_symbol
 from session.formats.text import read_text
 from session.graph.ops.activation import Softmax
 from session.graph.symbol import Graph, Symbol
-from zoo.export import to_timm
-from zoo.sources import own_synset
+from zoo.weights.export import to_timm
+from zoo.weights.sources import own_synset
 
 _MXNET_INPUT = "data"
 

@@ -9,17 +9,17 @@ from rich.progress import track
 
 from experiments.inference.sheets import write_csv
 from experiments.inference.trained import Trained, open_trained
-from experiments.models import check_context, contexts
+from experiments.runs.folder import check_writable
 from experiments.settings.uses import Prediction
 from experiments.terminal.screen import Screen
 from experiments.terminal.text import counted
-from experiments.training.folder import check_writable
+from experiments.training.models import check_context, contexts
 from session import Config, Session
 from session.data import Dataset, Loader
 from session.data.pictures import load_pictures
 from session.errors import ConfigError, WeightsError
 from session.formats.atomic import atomic_write
-from session.loading import load_arrays
+from session.weights.matching import load_arrays
 
 _Rows = Iterator[tuple[str, NDArray[np.float32]]]
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from experiments.models import check_size, input_shape, notes_that_hold, with_overrides
 from experiments.settings.uses import TrainedModel
 from experiments.terminal.screen import Screen
+from experiments.training.models import check_size, input_shape, notes_that_hold, with_overrides
 from session.data import Preprocessing
 from session.errors import WeightsError
-from zoo.pretrained import Assembly, assemble, check_model, open_weights
+from zoo.assembly import Assembly, assemble, check_model, open_weights
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""What finished runs are judged by: `report.html`, and comparisons."""
+"""All that is shown of a run: on the terminal, in `report.html` and in comparisons."""

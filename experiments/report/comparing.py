@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from experiments.runs.folder import RunFolder
 from experiments.settings.config_file import read_experiment, stored_settings
 from experiments.settings.uses import Comparison
 from experiments.terminal.screen import Screen
 from experiments.terminal.text import duration, result_text, setting_text
-from experiments.training.folder import RunFolder
 from session.callbacks import improves
 from session.errors import ConfigError
 

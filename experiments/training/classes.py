@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from session.data.labels import is_number, numbered
 from session.data.splits import Splits
-from zoo.pretrained import Assembly, Pretrained, assemble
+from zoo.assembly import Assembly, Pretrained, assemble
 
 
 def match_classes(

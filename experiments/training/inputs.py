@@ -2,12 +2,12 @@
 
 from statistics import median_low
 
-from experiments.models import with_overrides
 from experiments.settings.experiment import Experiment
+from experiments.training.models import with_overrides
 from experiments.training.mxnet_example import follows_example
 from session.data import Dataset, Preprocessing
-from zoo.inputs import IMAGENET
-from zoo.pretrained import Assembly
+from zoo.assembly import Assembly
+from zoo.weights.inputs import IMAGENET
 
 _THUMBNAIL_SIDE = 64
 _SIDE_STEP = 32  # ImageNet networks halve an image five times

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from experiments.models import check_size, contexts, input_shape, notes_that_hold
 from experiments.settings.experiment import Experiment
 from experiments.training import mxnet_example
-from experiments.training.first_values import feis_initializers, usual_initializers
+from experiments.training.initialization import feis_initializers, usual_initializers
 from experiments.training.inputs import choose_preprocessing
+from experiments.training.models import check_size, contexts, input_shape, notes_that_hold
 from experiments.training.mxnet_checkpoints import restore_momentum
 from experiments.training.optimizers import make_optimizer
 from experiments.training.recipes import Recipe, Start, choose_recipe
@@ -19,8 +19,8 @@ from session import Config, ModelInfo, Session, layers, optim
 from session.data import Dataset, Loader, Preprocessing
 from session.data.augment import training_transforms
 from session.graph.symbol import Graph, Symbol
-from session.loading import LoadReport, load_arrays
-from zoo.pretrained import Assembly
+from session.weights.matching import LoadReport, load_arrays
+from zoo.assembly import Assembly
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ import numpy as np
 from experiments.settings.experiment import Experiment
 from experiments.training.recording import is_sound
 from session import Session, save_symbol
+from session.base.patterns import some_of
 from session.callbacks import Callback, Progress
 from session.errors import WeightsError
 from session.graph.symbol import Graph
 from session.parallel import ranks
-from session.rules import some_of
-from session.stored import read_weights, write_weights
-from zoo.namings import EXAMPLE_LAYERS
+from session.weights.stored import read_weights, write_weights
+from zoo.families.resnets.namings import EXAMPLE_LAYERS
 
 # The example binds a checkpoint's arrays to its own graph by name.
 _LAYERS = {network: EXAMPLE_LAYERS[network] for network in ("mlp", "lenet")}

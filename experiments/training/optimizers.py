@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Mapping
 
 from experiments.training.recipes import Recipe
 from session import optim, schedules
+from session.base.patterns import match_rules
 from session.graph.symbol import Graph
-from session.rules import match_rules
 
 FEI_STEPS = (100, 200, 300)
 _FEI_FACTOR = 0.75

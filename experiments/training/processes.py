@@ -26,7 +26,7 @@ def run_on_new_ranks(experiment: Experiment, count: int, screen: Screen) -> Any:
         variables |= {"FORCE_COLOR": "1", "COLUMNS": str(screen.console.width)}
     with TemporaryDirectory(prefix="fei-ranks-") as folder:  # which only this user can write to
         Path(folder, JOB).write_bytes(pickle.dumps(experiment))
-        arguments = ["-P", "-m", "experiments.training.rank", folder, *sys.argv[:1]]
+        arguments = ["-P", "-m", "experiments.cli.rank", folder, *sys.argv[:1]]
         status = launch(count, arguments, variables)
         paths = (outcome_file(Path(folder), rank) for rank in range(count))
         outcomes = [pickle.loads(path.read_bytes()) for path in paths if path.exists()]

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
+from experiments.runs.fingerprint import Fingerprint, lasting_settings, require_unedited
+from experiments.runs.folder import RunFolder, link_file
 from experiments.settings.experiment import Experiment
-from experiments.training.fingerprint import Fingerprint, lasting_settings, require_unedited
-from experiments.training.folder import RunFolder, link_file
 from session import Session, evaluate, metrics
 from session.callbacks import Callback, Progress, improves
 from session.data import Loader

@@ -4,23 +4,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import zoo
-from experiments.models import check_context, check_size, with_overrides
 from experiments.settings.experiment import Experiment
 from experiments.terminal.screen import Screen
 from experiments.training import mxnet_example
 from experiments.training.classes import match_classes
+from experiments.training.models import check_context, check_size, with_overrides
 from experiments.training.mxnet_checkpoints import weights_to_load
 from experiments.training.optimizers import rate_scales
+from session.base.patterns import match_rules, some_of
 from session.data import Preprocessing
 from session.data.cifar10 import default_source, find_source
 from session.data.splits import VAL_FRACTION, Splits, load_splits
 from session.errors import ConfigError, DataError, WeightsError
 from session.formats.cifar import CIFAR10_CLASSES
 from session.graph.symbol import Graph
-from session.rules import match_rules, some_of
-from zoo.catalog import FAMILIES
-from zoo.freezing import POLICIES
-from zoo.pretrained import (
+from zoo.assembly import (
     Assembly,
     MissingWeightsError,
     Pretrained,
@@ -29,7 +27,9 @@ from zoo.pretrained import (
     check_source,
     open_weights,
 )
-from zoo.sources import is_shipped
+from zoo.catalog import FAMILIES
+from zoo.structure.freezing import POLICIES
+from zoo.weights.sources import is_shipped
 
 DATA_FOLDER = Path("data")
 

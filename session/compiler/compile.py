@@ -1,13 +1,13 @@
 """Runs the passes in order."""
 
-from session.compiler.fold import fold
 from session.compiler.fuse import fuse
 from session.compiler.layout import Target
+from session.compiler.lower import Request, Step, trace
 from session.compiler.memory import plan_memory
 from session.compiler.parameters import ParameterTable
 from session.compiler.program import Phase, Place, Program, Space
 from session.compiler.prune import prune
-from session.compiler.trace import Request, Step, trace
+from session.compiler.subexpressions import fold
 from session.graph.op import Given, Term
 from session.graph.ops.arithmetic import Copy
 from session.graph.ops.linear import ConvolveWeightGradient

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from session.arguments import whole_number
+from session.base.checks import whole_number
 from session.data.draws import Purpose, permutation
 from session.data.labels import Labels, checked_classes, listed, numbered, numbers_among
 from session.data.stores import ArrayStore, RecordStore, Store

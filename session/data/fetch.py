@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from session.cache_folder import cache_folder
+from session.base.cache_folder import cache_folder
 from session.errors import DataError
 from session.formats.archive import unpack
 from session.formats.atomic import atomic_write, write_error

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from session.base.patterns import some_of
 from session.errors import DataError
-from session.rules import some_of
 
 MAX_CLASSES = 1_000_000
 

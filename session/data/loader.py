@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from session.arguments import whole_number
+from session.base.checks import whole_number
 from session.data.dataset import Dataset
 from session.data.draws import Purpose, permutation
 from session.data.pipeline import Pipeline

@@ -4,6 +4,7 @@ from typing import Self
 
 from pydantic import Field, PositiveInt, model_validator
 
+from session.base.values import Value
 from session.data.resample import Interpolation
 from session.data.transforms import (
     Channels,
@@ -15,7 +16,6 @@ from session.data.transforms import (
     Size,
     Transform,
 )
-from session.values import Value
 
 
 class Preprocessing(Value):

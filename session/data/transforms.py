@@ -14,9 +14,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, model_validator
 
+from session.base.values import Value
 from session.data.resample import Box, Interpolation, resize_batch, resize_image
 from session.errors import DataError
-from session.values import Value
 
 Images = NDArray[Any]
 Draws = NDArray[np.float64]

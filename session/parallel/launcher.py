@@ -8,9 +8,9 @@ import sysconfig
 import threading
 from collections.abc import Mapping, Sequence
 
+from session.base.signals import catching_stops
 from session.errors import DeviceError
 from session.parallel.job import INSTALL_MPI, require_mpi
-from session.signals import catching_stops
 
 _LAUNCHED = "FEI_LAUNCHED"
 

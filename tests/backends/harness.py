@@ -5,7 +5,7 @@ import numpy as np
 from session.backends.reference.backend import ReferenceBackend
 from session.graph.ops.loss import Loss, SoftmaxOutput
 from session.graph.symbol import Graph
-from session.replica import Replica
+from session.runtime.replica import Replica
 
 
 class Trial:

@@ -183,7 +183,7 @@ def test_a_fork_waits_until_another_thread_has_its_kernels(load_afresh, tmp_path
 def test_cached_kernels_run_without_numbas_implementations():
     compilation.load_kernels()
     program = (
-        "import sys; from session.profiling import arithmetic_ceiling; "
+        "import sys; from session.diagnostics.profiling import arithmetic_ceiling; "
         "assert arithmetic_ceiling(1) > 0 and 'numba.np.linalg' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)

@@ -8,8 +8,8 @@ from session.backends.cpu.backend import CpuBackend
 from session.backends.reference.backend import ReferenceBackend
 from session.compiler.compile import compile_program
 from session.compiler.layout import ChannelsLast
+from session.compiler.lower import Request
 from session.compiler.parameters import ParameterTable
-from session.compiler.trace import Request
 from session.graph.symbol import Graph
 from tests.backends.harness import Trial, assert_close
 

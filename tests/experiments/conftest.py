@@ -15,7 +15,7 @@ def _elsewhere(tmp_path, monkeypatch):
 
     monkeypatch.setattr("session.data.cifar10.download", refuse)
     monkeypatch.setattr("session.data.mnist.download", refuse)
-    monkeypatch.setattr("zoo.hub.download", refuse)
+    monkeypatch.setattr("zoo.weights.hub.download", refuse)
 
 
 @pytest.fixture(scope="session")

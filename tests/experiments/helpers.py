@@ -12,7 +12,7 @@ from PIL import Image
 
 from session import layers, save_symbol
 from session.formats.recordio import write_records
-from session.stored import read_weights
+from session.weights.stored import read_weights
 
 COLOURS = {"blue": (30, 30, 220), "green": (30, 220, 30), "red": (220, 30, 30)}
 

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from experiments import finetune
-from experiments.terminal.progress import ProgressDisplay
-from session.replica import Replica
+from experiments.report.progress import ProgressDisplay
+from session.runtime.replica import Replica
 from tests.experiments.helpers import changed, command, metrics_of, refusal, succeeds
 
 

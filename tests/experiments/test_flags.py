@@ -9,8 +9,8 @@ from typing import get_args
 import pytest
 
 import experiments
-from experiments import installation
-from experiments.installation import DEPENDENCIES
+from experiments.cli import installation
+from experiments.cli.installation import DEPENDENCIES
 from experiments.settings.experiment import Augmentation
 from session.data.augment import PRESETS
 from tests.experiments.helpers import refusal, succeeds

@@ -11,7 +11,7 @@ from experiments import Experiment, run
 from session import Session
 from session.data import fetch
 from session.formats.container import read_file, write_file
-from session.stored import read_weights
+from session.weights.stored import read_weights
 from tests.data.conftest import server as server
 from tests.data.making import idx_files, save_files
 from tests.data.test_mnist import mirror as mirror

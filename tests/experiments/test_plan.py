@@ -11,7 +11,7 @@ import pytest
 import zoo
 from experiments import Experiment
 from experiments.terminal.screen import Screen
-from experiments.training.first_values import usual_initializers
+from experiments.training.initialization import usual_initializers
 from experiments.training.inputs import choose_preprocessing
 from experiments.training.optimizers import make_optimizer
 from experiments.training.recipes import Start, choose_recipe
@@ -19,7 +19,7 @@ from session import layers
 from session.data import from_arrays
 from session.graph.symbol import Graph
 from tests.experiments.helpers import succeeds
-from zoo.pretrained import assemble
+from zoo.assembly import assemble
 
 
 def images(count, side, channels=3):
@@ -107,7 +107,7 @@ def test_a_dry_run_warns_of_a_1x1_map_and_of_a_schedule_that_ends_at_once(networ
 
 
 def test_a_log_gets_plain_lines_of_progress(tiny, monkeypatch):
-    monkeypatch.setattr("experiments.terminal.progress._SECONDS_BETWEEN_PLAIN_LINES", 0)
+    monkeypatch.setattr("experiments.report.progress._SECONDS_BETWEEN_PLAIN_LINES", 0)
     out = succeeds("finetune", *tiny, "--epochs", 1).out
     assert re.search(r"Epoch 1 +batch 3/4, ce [\d.]+, acc .*%, rate .*, .* images/s, .* left", out)
     assert not re.search(r"[\x1b\r]", out)

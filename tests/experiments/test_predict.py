@@ -9,7 +9,7 @@ from PIL import Image
 from session import ModelInfo, Session, layers
 from session.data import Preprocessing
 from session.graph.symbol import Graph
-from session.stored import write_weights
+from session.weights.stored import write_weights
 from tests.experiments.helpers import (
     COLOURS,
     metrics_of,

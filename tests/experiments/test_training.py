@@ -11,7 +11,7 @@ from filelock import FileLock
 import experiments
 from session import Session
 from session.errors import DataError
-from session.stored import read_weights
+from session.weights.stored import read_weights
 from tests.experiments.helpers import (
     COLOURS,
     changed,

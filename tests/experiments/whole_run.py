@@ -15,7 +15,7 @@ from unittest.mock import patch
 import numpy as np
 from rich.live import Live
 
-from session.loop import _Loop
+from session.training.loop import _Loop
 
 #: While bare steps run, the loader gets ahead. The first real steps after them are not timed.
 SETTLING_STEPS = 4

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
+from experiments.runs.folder import RunFolder
 from experiments.settings.config_file import read_experiment
-from experiments.training.folder import RunFolder
 from session import Config, Session, data, fit, layers, metrics, optim
 from session.callbacks import EarlyStopping
 from session.formats import params
@@ -28,8 +28,8 @@ from session.formats.safetensors import write_safetensors
 from session.formats.symbol_json import read_graph
 from tests.experiments.helpers import write_pictures
 from tests.formats.test_archive import write_archive
-from zoo.model_cards import read_card
-from zoo.opening import open_weights
+from zoo.weights.model_cards import read_card
+from zoo.weights.opening import open_weights
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 MXNET = FIXTURES / "mxnet"

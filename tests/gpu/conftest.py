@@ -10,7 +10,7 @@ import pytest
 
 from session.backends import select
 from session.backends.gpu import libraries
-from session.backends.gpu.card import open_card
+from session.backends.gpu.device import open_card
 from session.errors import DeviceError
 from tests.gpu.standin import cudnn, cupy, nccl
 from tests.gpu.standin.machine import machine

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from session import optim
 from session.backends.gpu import libraries, sources, verdicts
-from session.backends.gpu.card import open_card
+from session.backends.gpu.device import open_card
 from session.backends.gpu.nccl import nccl_sum
 from session.backends.select import select_backend
 from session.errors import ConfigError, DeviceError

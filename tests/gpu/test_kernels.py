@@ -7,7 +7,7 @@ from session import layers
 from session.backends.base import REFERENCE, Stretch
 from session.backends.gpu import plans
 from session.backends.gpu.backend import GpuBackend, GpuReferenceBackend
-from session.backends.gpu.card import open_card
+from session.backends.gpu.device import open_card
 from session.backends.gpu.launch import Launch
 from session.backends.gpu.layouts import Bfloat16Images
 from session.backends.gpu.sources import FOLDER, Module

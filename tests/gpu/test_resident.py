@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from session import data, layers, resident
+from session import data, layers
 from session.backends.gather import Gather
 from session.data.augment import training_transforms
 from session.data.transforms import Channels
+from session.training import resident
 from tests.gpu import nets
 
 PREPROCESSING = data.Preprocessing(size=(8, 8), mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.1), bgr=True)

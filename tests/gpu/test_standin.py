@@ -11,7 +11,7 @@ import pytest
 
 from session import metrics, optim
 from session.backends.gpu.backend import GpuBackend, GpuReferenceBackend
-from session.backends.gpu.card import open_card
+from session.backends.gpu.device import open_card
 from session.backends.gpu.trial import findings
 from tests.backends.harness import Trial
 from tests.gpu import nets

@@ -8,7 +8,7 @@ from session.callbacks import Callback
 from session.errors import ConfigError, DataError, DivergenceError, WeightsError
 from session.formats.container import read_file
 from session.formats.symbol_json import decode_symbol
-from session.stored import read_weights
+from session.weights.stored import read_weights
 from tests.library import nets
 from tests.library.test_trajectories import optimizer_for
 from tests.parallel import jobs

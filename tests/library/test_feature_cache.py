@@ -54,7 +54,7 @@ def test_each_image_is_read_once(config):
 
 
 def test_large_features_that_save_little_work_are_not_kept(monkeypatch):
-    monkeypatch.setattr("session.feature_cache._SMALL", 0)
+    monkeypatch.setattr("session.training.feature_cache._SMALL", 0)
     assert images_read(lambda: nets.conv_session(fixed_params=["body.conv.*"])) == (54, 21)
 
 

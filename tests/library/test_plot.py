@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from session import Config, Session, layers
+from session.diagnostics.plot import plot_network
 from session.errors import ConfigError, FormatError
-from session.plot import plot_network
 
 needs_graphviz = pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is not installed")
 DATA = {"x": (4, 1, 8, 8)}

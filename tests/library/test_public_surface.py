@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from session.plan import PlannedKernel, PlannedLayer, PlannedParameter
+from session.runtime.plan import PlannedKernel, PlannedLayer, PlannedParameter
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 PARTS = [

@@ -9,7 +9,7 @@ from session import Config, ModelInfo, Session, data, load_symbol, optim
 from session.errors import ConfigError, DivergenceError, FormatError, WeightsError
 from session.formats.container import read_file, write_file
 from session.formats.safetensors import write_safetensors
-from session.stored import read_weights, write_weights
+from session.weights.stored import read_weights, write_weights
 from tests.library import nets
 
 INFO = ModelInfo(

@@ -9,7 +9,7 @@ import pytest
 from filelock import FileLock
 
 from session.formats.container import read_file
-from session.stored import read_weights
+from session.weights.stored import read_weights
 from tests.data.making import idx_files, save_files
 from tests.experiments.helpers import (
     changed,

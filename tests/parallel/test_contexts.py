@@ -9,7 +9,7 @@ import pytest
 from session import Config, Session, layers, optim
 from session.errors import DeviceError, DivergenceError
 from session.formats.container import read_file
-from session.replica import Replica
+from session.runtime.replica import Replica
 from tests.library import nets
 from tests.parallel import jobs
 

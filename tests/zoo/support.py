@@ -9,10 +9,10 @@ from session import Config, Session, layers
 from session.formats.container import write_file
 from session.formats.safetensors import write_safetensors
 from session.graph.symbol import Graph
-from session.loading import load_arrays
-from session.stored import write_weights
+from session.weights.matching import load_arrays
+from session.weights.stored import write_weights
 from tests.fixtures.zoo import formula
-from zoo.pretrained import assemble, open_weights
+from zoo.assembly import assemble, open_weights
 
 
 def _recorded(library):

@@ -25,7 +25,7 @@ from tests.zoo.support import (
     write_case,
     write_own,
 )
-from zoo.pretrained import assemble, open_weights
+from zoo.assembly import assemble, open_weights
 
 NETS = ["convnet", "gluon_export", "lenet", "mlp", "resnet_v1", "resnet_v2", "resnext"]
 TEN = [str(number) for number in range(10)]

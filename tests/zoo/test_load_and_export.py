@@ -22,8 +22,8 @@ from tests.zoo.support import (
     write_case,
     write_own,
 )
-from zoo import resnets
-from zoo.export import to_timm
+from zoo.families.resnets import networks as resnets
+from zoo.weights.export import to_timm
 
 IMAGES = formula.images()
 RESNET20 = "gluon_cifar_resnet20_v1"

@@ -10,7 +10,7 @@ from session.graph.symbol import Graph
 from tests.fixtures.zoo.formula import digest
 from tests.zoo.support import GLUON, TORCH, build, formula_weights
 from zoo.catalog import native_shape
-from zoo.identity import eps_values
+from zoo.structure.identity import eps_values
 
 # From the same graphs in MXNet 1.9.1: input, parameters, their arrays, statistics, MACs.
 FEI = {

@@ -24,8 +24,8 @@ from tests.zoo.support import (
     softmax,
     write_case,
 )
-from zoo.identity import eps_values
-from zoo.pretrained import open_weights
+from zoo.assembly import open_weights
+from zoo.structure.identity import eps_values
 
 TIMM_CONFIG = {
     "architecture": "resnet18",

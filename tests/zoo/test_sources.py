@@ -13,7 +13,7 @@ import pytest
 from session.errors import FormatError, WeightsError
 from tests.fixtures.zoo import formula
 from tests.zoo.support import TORCH, assembled, assert_close, outputs, write_case
-from zoo.pretrained import MissingWeightsError, check_source, open_weights
+from zoo.assembly import MissingWeightsError, check_source, open_weights
 
 
 @pytest.fixture
@@ -103,7 +103,7 @@ class Hub(BaseHTTPRequestHandler):
 OPEN_EACH = """
 import json, sys
 from session.errors import WeightsError
-from zoo.pretrained import open_weights
+from zoo.assembly import open_weights
 
 def attempt(name):
     try:

@@ -9,8 +9,8 @@ from typing import Any
 
 from experiments.benchmark.workloads import Workload
 from session import Session, metrics, optim
-from session.arrays import Batch
-from session.profiling import device_barrier, time_kernels
+from session.base.arrays import Batch
+from session.diagnostics.profiling import device_barrier, time_kernels
 
 from . import harness
 

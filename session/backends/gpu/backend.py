@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from session.backends.base import Backend, Executable, Memory, Stretch
 from session.backends.gather import Gather, Stock
-from session.backends.gpu.card import Card
 from session.backends.gpu.convolution import Precision
+from session.backends.gpu.device import Card
 from session.backends.gpu.executable import GpuExecutable, stored
+from session.backends.gpu.finite_check import GpuLookout
 from session.backends.gpu.launch import MOST_ELEMENTS, THREADS, Launch
 from session.backends.gpu.layouts import Bfloat16Images
-from session.backends.gpu.lookout import GpuLookout
 from session.backends.gpu.nccl import nccl_sum
 from session.backends.gpu.plans import converted
 from session.backends.gpu.sources import Module

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from session.backends.base import REFERENCE, Executable, Memory
-from session.backends.gpu.card import Card
+from session.backends.gpu.device import Card
 from session.backends.gpu.launch import Launch
 from session.backends.gpu.layouts import is_bfloat16
 from session.backends.gpu.plans import HALTED, Convolution, Planner, Rounded, Scratch, converted

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from session.backends.gpu.card import Card
+from session.backends.gpu.device import Card
 from session.backends.gpu.sources import Module, Parameter
 
 #: The threads of a block, which is MOST_THREADS in the sources.

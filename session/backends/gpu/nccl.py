@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from session.backends.gpu import libraries
-from session.backends.gpu.card import Card
+from session.backends.gpu.device import Card
 from session.compiler.layout import Array
 from session.errors import DeviceError
 

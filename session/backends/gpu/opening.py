@@ -1,8 +1,8 @@
 """From a context and a type to a backend on a card that is known to work."""
 
 from session.backends.gpu.backend import GpuBackend, GpuReferenceBackend
-from session.backends.gpu.card import open_card
 from session.backends.gpu.convolution import Precision
+from session.backends.gpu.device import open_card
 from session.backends.gpu.libraries import INSTALL
 from session.backends.gpu.verdicts import require_sound
 from session.errors import DeviceError

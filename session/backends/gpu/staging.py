@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from session.backends.gpu.card import Card
+from session.backends.gpu.device import Card
 from session.compiler.layout import Array
 
 #: How many steps the host may be ahead of the card.

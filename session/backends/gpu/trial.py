@@ -17,9 +17,9 @@ from session.backends.gpu.backend import GpuBackend
 from session.backends.reference.backend import ReferenceBackend
 from session.backends.reference.interpreter import interpret
 from session.compiler.compile import compile_program
+from session.compiler.lower import Request
 from session.compiler.parameters import ParameterTable
 from session.compiler.program import PHASES, Space
-from session.compiler.trace import Request
 from session.graph.op import Shape, Variable
 from session.graph.ops.activation import Relu
 from session.graph.ops.dropout import Dropout

@@ -5,10 +5,10 @@ import logging
 from pathlib import Path
 
 from session.backends.gpu.backend import GpuBackend
-from session.backends.gpu.card import Card
 from session.backends.gpu.convolution import Precision
+from session.backends.gpu.device import Card
 from session.backends.gpu.trial import findings
-from session.cache_folder import cache_folder
+from session.base.cache_folder import cache_folder
 from session.errors import DeviceError
 
 _log = logging.getLogger("session.backends")

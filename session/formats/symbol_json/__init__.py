@@ -8,7 +8,7 @@ import logging
 import os
 from collections.abc import Sequence
 
-from session.arguments import require_path
+from session.base.checks import require_path
 from session.errors import FormatError
 from session.formats.atomic import atomic_write
 from session.formats.binary import open_binary, size_of

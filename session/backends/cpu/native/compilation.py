@@ -26,7 +26,7 @@ from numba.core.ccallback import CFunc
 from session.backends.cpu.host import tile_sizes
 from session.backends.cpu.native.primitives import OPTIONS
 from session.backends.cpu.native.structs import numba_type
-from session.cache_folder import cache_folder
+from session.base.cache_folder import cache_folder
 
 _log = logging.getLogger("session.backends")
 _lock = threading.Lock()

@@ -1,0 +1,1 @@
+"""Flags go in, and an exit status comes out."""

@@ -1,0 +1,127 @@
+"""The lines before and after the table of epochs."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from experiments.runs.folder import RunFolder
+from experiments.settings.experiment import Experiment
+from experiments.terminal.screen import Screen
+from experiments.terminal.text import (
+    by,
+    counted,
+    duration,
+    input_text,
+    result_text,
+    setting_text,
+)
+from experiments.training.job import Job
+from experiments.training.mxnet_example import FallingRate
+from experiments.training.optimizers import FEI_STEPS
+from experiments.training.recording import Recorder
+from session.base.patterns import some_of
+from session.callbacks import improves
+from session.graph.ops.linear import Conv
+from session.weights.matching import LoadReport
+
+
+def show_job(screen: Screen, job: Job) -> None:
+    """What is about to run, what was assumed, and what looks unwise."""
+    experiment, recipe, train = job.experiment, job.recipe, job.train.dataset
+    shapes = job.graph.infer_shapes(job.session.config.data)
+    sizes = {
+        name: math.prod(shapes[name])
+        for name, use in job.graph.parameters.items()
+        if not use.is_statistic
+    }
+    to_train = f"{len(train):,} to train on, " if recipe.epochs else ""
+    amounts = (
+        f"{to_train}{len(job.val.dataset):,} to validate, {counted(len(train.classes), 'class')}"
+    )
+    screen.say("Data", f"{_nearby(str(experiment.data))}: {amounts}")
+    screen.say("Model", f"{job.network.title}, {counted(sum(sizes.values()), 'weight')}")
+    screen.say("Input", input_text(job.preprocessing))
+    if job.loaded:
+        _show_load(screen, job.loaded)
+    if recipe.epochs:
+        fixed = [name for name in job.session.config.fixed_params if name in sizes]
+        share = f"{len(fixed)} of {len(sizes)} parameters, {sum(map(sizes.__getitem__, fixed)):,}"
+        screen.say("Fixed", f"{setting_text(recipe.freeze)}: {share} weights" if fixed else "none")
+        screen.say("Training", ", ".join(_training(job)))
+    for note in job.notes:
+        screen.note(note)
+    for warning in _warnings(job, shapes):
+        screen.warn(warning)
+
+
+def show_outcome(
+    screen: Screen, experiment: Experiment, folder: RunFolder, recorder: Recorder
+) -> None:
+    best, score = recorder.best, recorder.score
+    assert best is not None
+    screen.console.print()
+    figure = f"{score} {result_text(score, best.results[score])}"
+    if best.epoch:
+        seconds = duration(sum(row["seconds"] for row in recorder.history))
+        start = recorder.start[score] if recorder.start else None
+        since = "" if start is None else f", from {result_text(score, start)} at the start"
+        screen.say("Best", f"{figure} in epoch {best.epoch}{since}; {seconds} in all")
+        if start is not None and not improves(best.results[score], start, score):
+            screen.warn("No epoch beat the starting weights. Try more data or a lower --lr.")
+    else:
+        screen.say("Score", figure)
+    screen.say("Weights", str(folder.best))
+    if experiment.save:
+        screen.say("Saved", f"{experiment.save}, the weights of the last epoch")
+    screen.say("Report", str(folder.report))
+
+
+def _nearby(source: str) -> str:
+    """A path inside the working folder, without that folder."""
+    return source.removeprefix(f"{Path.cwd()}{os.sep}")
+
+
+def _show_load(screen: Screen, report: LoadReport) -> None:
+    others = {"skipped": report.skipped, "fresh": report.fresh, "unused": report.unused}
+    counts = ", ".join(f"{len(names)} {what}" for what, names in others.items())
+    screen.say("Start", f"{_nearby(report.source)}: {len(report.loaded)} loaded, {counts}")
+    for what in ("fresh", "unused"):
+        if others[what]:
+            screen.say("", f"{what}: {some_of(others[what])}")
+
+
+def _training(job: Job) -> Iterator[str]:
+    experiment, recipe = job.experiment, job.recipe
+    head_first = f" ({experiment.head_epochs} for the head alone)" if experiment.head_epochs else ""
+    yield counted(recipe.epochs, "epoch") + head_first
+    times = f" x {experiment.accumulate}" if experiment.accumulate > 1 else ""
+    yield f"batch {recipe.batch_size}{times}"
+    course: str = recipe.schedule
+    if isinstance(rate := job.optimizer.lr, FallingRate):
+        course = f"x {rate.schedule.factor:g} every {counted(rate.schedule.step, 'update')}"
+    yield f"{recipe.optimizer} at {recipe.lr:g} ({course})"
+    yield f"augment {recipe.augment}"
+
+
+def _warnings(job: Job, shapes: dict[str, tuple[int, ...]]) -> Iterator[str]:
+    experiment, recipe = job.experiment, job.recipe
+    if not recipe.epochs:
+        if not job.starts_trained:
+            yield "The score is mere chance, as no -p gives a trained head for these classes."
+        return
+    for node in job.graph.nodes:
+        # A padded kernel is meant to slide, unlike one that stands in for a dense layer.
+        if isinstance(node.op, Conv) and max(node.op.padding) and shapes[node.name][2:] == (1, 1):
+            yield (
+                f"The network shrinks a {by(job.preprocessing.size)} image to 1x1 by {node.name}, "
+                "so its later layers see no layout. A larger --image-size learns more."
+            )
+            break
+    if recipe.schedule == "fei" and recipe.epochs > 1 and FEI_STEPS[-1] <= job.updates_an_epoch:
+        yield (
+            f"The schedule ends in the first epoch, at update {FEI_STEPS[-1]} of "
+            f"{job.updates_an_epoch:,}. --schedule linear spreads it over the run."
+        )
+    if job.session.config.fixed_params and not experiment.pretrained:
+        yield "--freeze fixes parameters that are random, as no -p names weights for them."

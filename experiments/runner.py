@@ -1,0 +1,187 @@
+"""Running an experiment from start to end."""
+
+import shlex
+from contextlib import ExitStack, closing, nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import zoo
+from experiments.report.page import write_report
+from experiments.report.plan import show_plan
+from experiments.report.progress import ProgressDisplay
+from experiments.report.summary import show_job, show_outcome
+from experiments.runs.folder import RunFolder, check_writable, copy_file, new_folder
+from experiments.runs.resuming import resumed
+from experiments.settings.experiment import Experiment
+from experiments.terminal.invocation import as_typed
+from experiments.terminal.screen import Screen
+from experiments.training.job import Job, prepare
+from experiments.training.mxnet_checkpoints import MxnetCheckpoints, symbol_file
+from experiments.training.processes import counting_ranks, on_every_rank, run_on_new_ranks
+from experiments.training.recording import Recorder, is_sound
+from experiments.training.sources import gather
+from experiments.training.steering import (
+    HeadFirst,
+    Interruption,
+    TensorBoard,
+    require_tensorboard,
+)
+from session import fit
+from session.base.signals import catching_stops
+from session.callbacks import Callback, EarlyStopping
+from session.errors import ConfigError, DivergenceError, SessionError
+from session.parallel import ranks
+
+
+@dataclass(frozen=True)
+class Result:
+    """What `run` did.
+
+    Attributes:
+        experiment: The settings, with every choice filled in.
+        folder: The run folder; None after a dry run.
+        history: The lines of `metrics.jsonl`.
+    """
+
+    experiment: Experiment
+    folder: Path | None
+    history: list[dict[str, Any]]
+
+
+def run(experiment: Experiment) -> Result:
+    """Does what the training commands do, display included.
+
+    A mistake raises a `SessionError`. Ctrl-C writes a checkpoint, then raises `KeyboardInterrupt`.
+    """
+    is_first = ranks().rank == 0
+    # Ctrl-C also ends `| tee log`, and the checkpoint must still be written.
+    screen = Screen(is_silent=not is_first, is_dispensable=True)
+    folder = RunFolder(experiment.out) if experiment.out else None
+    asked = counting_ranks(experiment)
+    experiment = ranks().on_first(partial(_settled, asked, folder), "checking the run folder")
+    if experiment.processes > ranks().size:
+        result: Result = run_on_new_ranks(asked, experiment.processes, screen)
+        return result
+    with screen.relaying_logs():
+        earlier = folder.checkpoint if folder and experiment.resume else None
+        with on_every_rank(earlier) as checkpoint:
+            job = prepare(gather(experiment, checkpoint, screen), has_checkpoint=bool(checkpoint))
+        if experiment.dry_run:
+            show_plan(screen, job)
+            return Result(job.experiment, None, [])
+        model = job.experiment.model or job.network.name
+        folder = folder or ranks().on_first(partial(new_folder, model), "making a folder")
+        with folder.running(job.experiment) if is_first else nullcontext():
+            show_job(screen, job)
+            screen.say("Folder", str(folder.path))
+            return Result(job.experiment, folder.path, _carry_out(job, folder, screen))
+
+
+def _settled(experiment: Experiment, folder: RunFolder | None) -> Experiment:
+    if folder and experiment.resume:
+        experiment = resumed(experiment, folder)
+    _check_outputs(experiment, folder)
+    return experiment
+
+
+def _check_outputs(experiment: Experiment, folder: RunFolder | None) -> None:
+    if folder:
+        check_writable("--out", folder.path, is_folder=True)
+        if not experiment.resume:
+            folder.require_no_run()
+    if save := experiment.save:
+        check_writable("--save", save)
+        taken = [folder.path, folder.settings, *folder.results] if folder else []
+        if save.resolve() in (path.resolve() for path in taken):
+            raise ConfigError(f"--save {save} is a name that the run itself uses. Give another.")
+        if save.suffix.lower() in (".onnx", ".safetensors"):
+            raise ConfigError(
+                f"--save writes a .params file, not {save.suffix}. Convert that afterwards with "
+                "python -m experiments.export."
+            )
+    if experiment.model_prefix and experiment.epochs != 0:
+        check_writable("--model-prefix", symbol_file(experiment.model_prefix))
+    if experiment.tensorboard:
+        require_tensorboard()
+
+
+def _carry_out(job: Job, folder: RunFolder, screen: Screen) -> list[dict[str, Any]]:
+    experiment = job.experiment
+    recorder = Recorder(folder, experiment, job.train, job.val)
+    display = ProgressDisplay(screen, recorder, len(job.train.dataset), len(job.val.dataset))
+    try:
+        with display.live():
+            if job.starts_trained or not job.recipe.epochs:
+                display.show_row(recorder.evaluate_start(job.session))
+            if job.recipe.epochs:
+                _train(job, folder, recorder, display, screen)
+            else:
+                recorder.keep_start(job.session)
+    except BaseException as error:
+        with suppress(SessionError, OSError):  # on a full disk, say, the first fault is the news
+            _report(job, folder, recorder)
+        if isinstance(error, DivergenceError):
+            raise _diverged(str(error), recorder, folder) from None
+        raise
+    _report(job, folder, recorder)
+    if not is_sound(last := recorder.history[-1]):
+        problem = f"Epoch {last['epoch']}: validation gave outputs that are not finite. Lower --lr."
+        raise _diverged(problem, recorder, folder)
+    if ranks().rank == 0:
+        if experiment.save:
+            copy_file(folder.last, experiment.save)
+        show_outcome(screen, experiment, folder, recorder)
+    return recorder.history
+
+
+def _report(job: Job, folder: RunFolder, recorder: Recorder) -> None:
+    if recorder.best and recorder.history and ranks().rank == 0:
+        start = [recorder.start] if recorder.start and job.recipe.epochs else []
+        rows = [*start, *recorder.history]
+        write_report(folder.report, job.experiment, rows, job.val.dataset, recorder.best)
+
+
+def _train(
+    job: Job, folder: RunFolder, recorder: Recorder, display: ProgressDisplay, screen: Screen
+) -> None:
+    experiment, interruption = job.experiment, Interruption()
+    callbacks: list[Callback] = [recorder, display, interruption]
+    if experiment.head_epochs:
+        body, fixed = zoo.freeze(job.graph, "body"), job.session.config.fixed_params
+        callbacks.append(HeadFirst(experiment.head_epochs, body, fixed))
+    if experiment.model_prefix:
+        callbacks.append(MxnetCheckpoints(experiment.model_prefix, job.graph, job.network.name))
+    if experiment.patience:
+        callbacks.append(EarlyStopping(experiment.best_by, patience=experiment.patience))
+    with ExitStack() as stack:
+        if experiment.tensorboard and ranks().rank == 0:
+            callbacks.append(stack.enter_context(closing(TensorBoard(folder.path / "tensorboard"))))
+        stack.enter_context(catching_stops(interruption.ask))
+        recorder.history = fit(
+            job.session,
+            job.train,
+            job.val,
+            optimizer=job.optimizer,
+            epochs=job.recipe.epochs,
+            begin_epoch=experiment.load_epoch or 0,
+            metric=recorder.metric,
+            callbacks=callbacks,
+            checkpoint=folder.checkpoint,
+            checkpoint_seconds=experiment.checkpoint_seconds,
+            resume=experiment.resume,
+            accumulate=experiment.accumulate,
+        )
+    if any(ranks().gather(interruption.has_stopped, "ending training")):
+        save = ["--save", str(experiment.save)] if experiment.save else []
+        flags = shlex.join(["--resume", "--out", str(folder.path), *save])
+        command = as_typed(f"python -m experiments.{experiment.preset}")
+        screen.say("Stopped", f"To go on: {command} {flags}")
+        raise KeyboardInterrupt
+
+
+def _diverged(problem: str, recorder: Recorder, folder: RunFolder) -> DivergenceError:
+    best = recorder.best
+    kept = f" {folder.best} holds the weights of epoch {best.epoch}." if best else ""
+    return DivergenceError(problem + kept)

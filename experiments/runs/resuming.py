@@ -1,0 +1,63 @@
+"""The settings of a run that goes on: its own, with at most more epochs."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from experiments.runs.folder import RunFolder
+from experiments.settings.config_file import read_experiment
+from experiments.settings.experiment import UNSTORED, Experiment
+from experiments.settings.flags import flag_name
+from experiments.terminal.text import setting_text
+from experiments.training.sources import weights_named
+from session.errors import ConfigError, WeightsError
+from zoo.catalog import FAMILIES
+
+
+def resumed(asked: Experiment, folder: RunFolder) -> Experiment:
+    """The stored experiment. `asked` may repeat its settings, as the first command typed them."""
+    folder.require_run()
+    # One epoch's results are there before the first checkpoint is.
+    if not folder.checkpoint.exists() and (epochs := len(folder.read_metrics())) > 1:
+        raise ConfigError(
+            f"--resume: {folder.checkpoint} is gone, and starting again would overwrite the "
+            f"results of {epochs} epochs. Put it back, or start a new run with -p {folder.last}."
+        )
+    stored = read_experiment(folder.settings)
+    given = asked.model_dump(exclude_unset=True, exclude_none=True, exclude={"preset", *UNSTORED})
+    changes = [
+        f"{flag_name(name)} is {setting_text(value)}, and the run has "
+        + setting_text(getattr(stored, name))
+        for name, value in given.items()
+        if not _agrees(name, value, getattr(stored, name))
+    ]
+    if changes:
+        raise ConfigError(
+            f"--resume goes on with the run's own settings, and only --epochs may grow: "
+            f"{'; '.join(changes)}. For other settings, start a new run with -p {folder.last}."
+        )
+    once = {name: getattr(asked, name) for name in UNSTORED}
+    return stored.model_copy(update=once | {"epochs": given.get("epochs", stored.epochs)})
+
+
+def _agrees(name: str, given: Any, stored: Any) -> bool:
+    if given == stored or stored is None:
+        return bool(given == stored)
+    match name:
+        case "epochs":
+            return bool(given > stored)
+        case "model" if given.lower() in FAMILIES:
+            return bool(stored.startswith(given.lower()))
+        case "model":
+            return stored == given.lower() or _same_source(given, stored)
+        case "pretrained":
+            with suppress(WeightsError):  # the file may be gone, and a checkpoint does without it
+                given = weights_named(given)
+            return _same_source(given, stored)
+        case "data":
+            return _same_source(given, stored)
+    return False
+
+
+def _same_source(given: str, stored: str) -> bool:
+    return Path(given).resolve() == Path(stored).resolve()

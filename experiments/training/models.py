@@ -1,0 +1,74 @@
+"""From the flags that name a model to its input and device, for every command."""
+
+from experiments.settings.model import Dtype, ModelSettings
+from experiments.terminal.text import by
+from session import Config, Session, layers
+from session.data import Preprocessing
+from session.errors import ConfigError
+from session.graph.symbol import Graph
+from zoo.assembly import Assembly
+from zoo.weights.inputs import misfit
+
+
+def with_overrides(base: Preprocessing, settings: ModelSettings) -> Preprocessing:
+    """`base`, changed where the flags say so."""
+    raw_pixels = settings.raw_pixels
+    if raw_pixels is None:
+        raw_pixels = base.raw_pixels and not (settings.mean or settings.std)
+    # A mean of pixels / 255 is no use on raw pixels, nor the other way round.
+    mean, std = (base.mean, base.std) if raw_pixels == base.raw_pixels else ((0.0,), (1.0,))
+    for name, values, own in (("--mean", settings.mean, mean), ("--std", settings.std, std)):
+        if values and len(values) not in (1, base.channels):
+            raise ConfigError(
+                f"{name} has {len(values)} values, and the model's input has {base.channels} "
+                "channel(s). Give one value."
+            )
+        if values and values != own and not raw_pixels and max(values) > 1:
+            raise ConfigError(
+                f"{name} is of pixels / 255, so {max(values):g} is too large. Divide it by 255, or "
+                "add --raw-pixels."
+            )
+    changes = {
+        "size": settings.image_size or base.size,
+        "mean": settings.mean or mean,
+        "std": settings.std or std,
+        "raw_pixels": raw_pixels,
+        "bgr": base.bgr if settings.bgr is None else settings.bgr,
+    }
+    return Preprocessing.model_validate(base.model_dump() | changes)
+
+
+def notes_that_hold(network: Assembly, settings: ModelSettings) -> tuple[str, ...]:
+    """What was found out about the weights, less the guesses that flags have made needless."""
+    needless = [network.size_note] if settings.image_size else []
+    if settings.mean or settings.std or settings.raw_pixels is not None:
+        needless.append(network.pixel_note)
+    return tuple(note for note in network.notes if note not in needless)
+
+
+def input_shape(preprocessing: Preprocessing) -> tuple[int, int, int]:
+    return (preprocessing.channels, *preprocessing.size)
+
+
+def check_size(network: Assembly, preprocessing: Preprocessing) -> None:
+    """Refuses an input that the network, or the shapes of its weights, cannot take."""
+    kept = {
+        name: array
+        for name, array in network.arrays.items()
+        if network.head_kept or name not in network.head
+    }
+    if reason := misfit(Graph.of(network.logits), kept, input_shape(preprocessing)):
+        raise ConfigError(
+            f"{network.title} cannot take images of {by(preprocessing.size)}. {reason} Give "
+            f"--image-size {by(network.input_shape[-2:])}."
+        )
+
+
+def contexts(setting: str) -> str | tuple[str, ...]:
+    return tuple(setting.split(",")) if "," in setting else setting
+
+
+def check_context(setting: str, dtype: Dtype = "float32") -> None:
+    """Tries the device with a network of one weight, which compiles nothing."""
+    net = layers.dense(layers.variable("x"), 1)
+    Session(net, Config(data={"x": (1, 1)}, context=contexts(setting), dtype=dtype))

@@ -1,0 +1,136 @@
+"""The running totals behind metrics."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from session.backends.base import Counting, Lookout
+from session.base.arrays import Array, Batch
+from session.errors import ConfigError, DataError
+from session.graph.ops.loss import SoftmaxOutput
+from session.metrics.definitions import Metric, parts_of
+from session.metrics.outputs import Objective, pick_output
+from session.metrics.predictions import Prediction
+
+Results: TypeAlias = dict[str, Any]
+_Totals: TypeAlias = dict[str, tuple[Array, float]]
+
+
+class Meter:
+    """Adds up a metric over batches, as float64 sums and counts, so every sample counts once.
+
+    Results are named `PREFIX_NAME`, or `NAME` without a prefix. They are NaN while nothing has
+    been counted.
+    """
+
+    def __init__(self, metric: Metric, prefix: str | None = None) -> None:
+        start = f"{prefix}_" if prefix else ""
+        self._metrics = {start + part._key: part for part in parts_of(metric)}
+        self._totals: _Totals = {}
+        # What devices have counted besides, by the device and the names of the results.
+        self._on_devices: dict[tuple[Lookout, tuple[str, ...]], Counting] = {}
+
+    def update(self, batch: Batch, outputs: Sequence[Any]) -> None:
+        """Counts one batch. If any metric refuses it, none counts it."""
+        if not isinstance(batch, Mapping):
+            raise DataError(f"update takes a batch, a dict by name, not a {type(batch).__name__}.")
+        self._add(self._tally(batch, outputs))
+
+    def results(self) -> Results:
+        """Each metric's value over all that was counted since the last `reset`."""
+        return self._results(wait=True)
+
+    def reset(self) -> None:
+        """Forgets what was counted."""
+        self._totals, self._on_devices = {}, {}
+
+    def _results(self, *, wait: bool) -> Results:
+        """Without `wait`, a device's last few batches may be missing."""
+        results = dict.fromkeys(self._metrics, float("nan"))
+        for key, (amount, count) in self._all_totals(wait).items():
+            if count and not np.isnan(amount).any():
+                results[key] = self._metrics[key]._result(amount, count)
+        return results
+
+    def _all_totals(self, wait: bool) -> _Totals:
+        totals = self._totals
+        for (_, keys), counting in self._on_devices.items():
+            counts = counting.read(wait=wait)
+            amounts = {key: np.asarray(self._metrics[key]._from_counts(counts)) for key in keys}
+            totals = _sum(totals, {key: (amounts[key], counts.samples) for key in keys})
+        return totals
+
+    def _by_classifier(
+        self, outputs: Sequence[str], objectives: Mapping[str, Objective]
+    ) -> dict[str, tuple[str, ...]] | None:
+        """The names of the results for each softmax output, if a device can count them all."""
+        groups: dict[str, tuple[str, ...]] = {}
+        numbered: dict[int | str, str] = dict(enumerate(outputs))
+        for key, metric in self._metrics.items():
+            name = numbered.get(metric.output, str(metric.output))
+            objective = objectives.get(name) if name in outputs else None
+            if not (objective and isinstance(objective.loss, SoftmaxOutput) and metric._is_counted):
+                return None
+            if metric.label not in (None, objective.label):
+                return None
+            groups[name] = (*groups.get(name, ()), key)
+        return groups
+
+    def _counting(
+        self, lookout: Lookout, objective: Objective, classes: int, keys: tuple[str, ...]
+    ) -> Counting:
+        if (lookout, keys) not in self._on_devices:
+            assert isinstance(objective.loss, SoftmaxOutput)
+            confusion = any(self._metrics[key].kind == "confusion" for key in keys)
+            counting = lookout.start_counting(objective.loss, classes, confusion=confusion)
+            self._on_devices[lookout, keys] = counting
+        return self._on_devices[lookout, keys]
+
+    def _tally(self, batch: Batch, outputs: Sequence[Any]) -> _Totals:
+        tallies = {}
+        for key, metric in self._metrics.items():
+            output, loss, label = pick_output(outputs, metric.output, key)
+            prediction = Prediction(key, output, loss, batch, metric.label or label)
+            amount, count = metric._tally(prediction)
+            tallies[key] = np.asarray(amount, np.float64), count
+        return tallies
+
+    def _add(self, tallies: _Totals) -> None:
+        self._totals = _sum(self._totals, tallies)
+
+    def _nodes(self) -> list[str]:
+        """The nodes that the metrics ask for by name."""
+        return [part.output for part in self._metrics.values() if isinstance(part.output, str)]
+
+    def _reads(self, inputs: Collection[str]) -> list[str]:
+        """Those nodes, and any of the network's `inputs` that serves a metric as its label."""
+        labels = (part.label for part in self._metrics.values())
+        return [*self._nodes(), *(name for name in labels if name and name in inputs)]
+
+    def _state(self) -> dict[str, Any]:
+        return {key: [amount, count] for key, (amount, count) in self._all_totals(True).items()}
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        if state and state.keys() != self._metrics.keys():
+            raise ConfigError(
+                f"The run stopped in mid-epoch while counting {list(state)}, so it cannot go on "
+                f"with {list(self._metrics)}. Resume it with the same metric."
+            )
+        self.reset()
+        self._totals = {
+            key: (np.asarray(amount, np.float64), count) for key, (amount, count) in state.items()
+        }
+
+
+def _sum(earlier: _Totals, tallies: _Totals) -> _Totals:
+    totals = dict(earlier)
+    for key, (amount, count) in tallies.items():
+        earlier_amount, earlier_count = totals.get(key, (0.0, 0.0))
+        if np.ndim(earlier_amount) and amount.ndim and np.shape(earlier_amount) != amount.shape:
+            raise DataError(
+                f"{key}: this batch's sums have shape {amount.shape} and earlier ones "
+                f"{np.shape(earlier_amount)}. Use another Meter for another number of classes."
+            )
+        totals[key] = (earlier_amount + amount, earlier_count + count)
+    return totals

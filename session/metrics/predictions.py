@@ -1,0 +1,130 @@
+"""One output beside its label, in the forms that metrics read."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from session.base.arrays import (
+    Array,
+    Batch,
+    as_array,
+    check_class_ids,
+    check_probabilities,
+    refuse_any,
+)
+from session.errors import ConfigError, DataError
+from session.graph.ops.loss import Loss, SigmoidOutput, SoftmaxOutput
+
+_ROUNDING = 1e-3
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What the metric called `metric` sees of one batch."""
+
+    metric: str
+    output: Array
+    loss: Loss | None
+    batch: Batch
+    label_name: str | None
+
+    @property
+    def label(self) -> Array:
+        if self.label_name is None:
+            raise ConfigError(
+                f"{self.metric}: the network has several labels. Pick one with label=."
+            )
+        if self.label_name not in self.batch:
+            raise DataError(
+                f"{self.metric} needs the label {self.label_name!r}, but the batch has "
+                f"{list(self.batch)}. Add it, or pick another with label=."
+            )
+        label = as_array(self.batch[self.label_name], self._where)
+        if label.shape[:1] != self.output.shape[:1]:
+            raise self._misfit(label)
+        return label
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether each element is a yes or no of its own, and not one class among several."""
+        if isinstance(self.loss, SoftmaxOutput | SigmoidOutput):
+            return isinstance(self.loss, SigmoidOutput)
+        if self.label.size != self.output.size:
+            return False
+        rows = self.rows
+        return rows.shape[1] == 1 or bool((np.abs(rows.sum(axis=1) - 1) > _ROUNDING).any())
+
+    @property
+    def rows(self) -> Array:
+        """The output in float64, one row a sample."""
+        return self.output.reshape(len(self.output), -1).astype(np.float64)
+
+    def targets(self) -> Array:
+        """A label with a value for each element of the output, laid out like `rows`."""
+        label = self.label
+        if np.squeeze(label).shape != np.squeeze(self.output).shape:
+            raise self._misfit(label)
+        return label.reshape(len(label), -1).astype(np.float64)
+
+    def classified(self) -> tuple[Array, Array]:
+        """Scores (M, K) and true classes (M,), without the samples that the loss ignores."""
+        scores, label = self.rows, self.label
+        if self.is_binary:
+            yes = scores.ravel()
+            return np.stack([1 - yes, yes], axis=1), (self._shares().ravel() > 0.5).astype(np.intp)
+        if label.size != len(scores):
+            return scores, self._shares().argmax(axis=1)
+        ids = label.ravel()
+        ignored = self.loss.ignore_label if isinstance(self.loss, SoftmaxOutput) else None
+        check_class_ids(ids, scores.shape[1], self._where, ignored)
+        counted = np.ones(len(ids), bool) if ignored is None else ids != ignored
+        return scores[counted], ids[counted].astype(np.intp)
+
+    def surprises(self) -> Array:
+        """The cross-entropy of each sample; if `is_binary`, of each element."""
+        rows = self.rows
+        expected = "cross-entropy needs probabilities. Pick a softmax or sigmoid output"
+        refuse_any((rows < 0) | (rows > 1 + _ROUNDING), rows, f"{self.metric}, output", expected)
+        if self.is_binary:
+            shares = self._shares()
+            return np.ravel(shares * surprise(rows) + (1 - shares) * surprise(1 - rows))
+        if self.label.size != len(rows):
+            return np.asarray((self._shares() * surprise(rows)).sum(axis=1))
+        scores, ids = self.classified()
+        return surprise(scores[np.arange(len(ids)), ids])
+
+    def losses(self) -> Array:
+        """The terms whose mean is the loss; for an output that no loss made, its elements."""
+        loss = self.loss
+        if loss is None:
+            return self.rows
+        if isinstance(loss, SigmoidOutput):
+            return loss.weight * self.surprises()
+        if not isinstance(loss, SoftmaxOutput):
+            return np.asarray(loss.weight * np.square(self.rows - self.targets()) / 2)
+        scores, ids = self.classified()
+        classes = scores.shape[1]
+        shares = np.full(scores.shape, loss.smoothing / max(classes - 1, 1))
+        shares[np.arange(len(ids)), ids] = 1 - loss.smoothing
+        weights = np.asarray(loss.class_weights)[ids] if loss.class_weights else 1.0
+        return np.asarray(loss.weight * weights * (shares * surprise(scores)).sum(axis=1))
+
+    @property
+    def _where(self) -> str:
+        return f"label {self.label_name!r}"
+
+    def _shares(self) -> Array:
+        shares = self.targets()
+        check_probabilities(shares, self._where)
+        return shares
+
+    def _misfit(self, label: Array) -> DataError:
+        return DataError(
+            f"{self.metric}: {self._where} of shape {label.shape} does not fit an output of shape "
+            f"{self.output.shape}."
+        )
+
+
+def surprise(probabilities: Array) -> Array:
+    """-ln p, kept finite at 0 in MXNet's way."""
+    return np.asarray(-np.log(np.maximum(probabilities, 0) + 1e-12))

@@ -1,0 +1,1 @@
+"""One bound network that runs steps, on all of its devices."""

@@ -1,0 +1,218 @@
+"""A network on all of a job's devices, behind the calls of one."""
+
+import zlib
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from session.backends.base import Memory
+from session.backends.select import select_backend
+from session.errors import ConfigError, DeviceError
+from session.graph.ops.update import UpdateRule
+from session.parallel.base import Ranks, T, cut
+from session.runtime.binding import Binding
+from session.runtime.replica import Arrays, Replica
+from session.runtime.statistics import Statistics
+
+
+class Replicas:
+    """Cuts this rank's samples among its devices, and joins their results.
+
+    Every replica applies the same summed gradient, so all keep the same bits. A rank without
+    samples passes no arrays and gets none, but makes the same calls as the others.
+    """
+
+    def __init__(self, local: Sequence[Replica], ranks: Ranks, adapting: Collection[str]) -> None:
+        self.first = local[0]
+        self.trainable = self.first.trainable
+        self.count = len(local) * ranks.size
+        self.statistics = Statistics(local, ranks, adapting)
+        self._local = local
+        self._ranks = ranks
+        self._lengths: list[dict[str, int]] = []  # of the outputs, for each replica with samples
+        self._is_summed = False
+
+    def read(self, names: Iterable[str] | None = None) -> Arrays:
+        self.statistics.use_average()
+        return self.first.read(names)
+
+    def write(self, values: Arrays) -> None:
+        """Gives every replica rank 0's `values`."""
+        values = self._ranks.broadcast(values, "setting parameters")
+        for replica in self._local:
+            replica.write(values)
+        self.statistics.note_written(values)
+
+    def infer(self, inputs: Arrays, nodes: Sequence[str]) -> Arrays:
+        self.statistics.use_average()
+        calls = [partial(replica.infer, part, nodes) for replica, part in self._deal(inputs)]
+        return join([dict(zip(nodes, arrays, strict=True)) for arrays in self._run(calls)])
+
+    def forward(self, inputs: Arrays, nodes: Sequence[str], noise_key: tuple[int, ...]) -> Arrays:
+        self.statistics.use_own()
+        numbered = enumerate(self._deal(inputs), self._ranks.rank * len(self._local))
+        calls = [
+            partial(replica.forward, part, noise_key=(*noise_key, number), outputs=nodes)
+            for number, (replica, part) in numbered
+        ]
+        results = [dict(zip(nodes, arrays, strict=True)) for arrays in self._run(calls)]
+        self._lengths = [{name: len(array) for name, array in part.items()} for part in results]
+        return join(results)
+
+    def start_forward(
+        self, inputs: Arrays, nodes: Sequence[str], noise_key: tuple[int, ...]
+    ) -> Memory:
+        """`forward` for a lone replica, leaving the outputs on its device."""
+        assert self.count == 1
+        self._lengths = [{}]
+        return self.first.start_forward(inputs, noise_key=(*noise_key, 0), outputs=nodes)
+
+    def commit_statistics(self) -> None:
+        for index, replica in enumerate(self._local[: len(self._lengths)]):
+            replica.commit_statistics()
+            self.statistics.note_moved(index)
+
+    def backward(self, output_grads: Arrays, *, accumulate: bool) -> Arrays:
+        self._is_summed = False
+        calls, rest = [], dict(output_grads)
+        for replica, lengths in zip(self._local, self._lengths, strict=False):
+            own = {name: array[: lengths[name]] for name, array in rest.items()}
+            rest = {name: array[lengths[name] :] for name, array in rest.items()}
+            calls.append(partial(replica.backward, own, accumulate=accumulate))
+        if not accumulate:
+            for idle in self._local[len(calls) :]:
+                idle.clear_gradients()
+        return join(self._run(calls))
+
+    def read_gradients(self) -> Arrays:
+        """The sum over all replicas. Looking leaves their buffers, and so the run, as they are."""
+        total = self.first.read_gradients()
+        if not self._is_summed:
+            for replica in self._local[1:]:
+                for name, gradient in replica.read_gradients().items():
+                    total[name] += gradient
+            for gradient in total.values():
+                self._ranks.add_up(gradient, "reading gradients")
+        return total
+
+    def update(
+        self,
+        rule: UpdateRule,
+        rates: Mapping[str, tuple[float, float]],
+        *,
+        scale: float,
+        clip_norm: float | None,
+    ) -> None:
+        if self.count > 1 and self.trainable:
+            self._sum_gradients()
+        self._is_summed = True
+        for replica in self._local:
+            replica.update(rule, rates, scale=scale, clip_norm=clip_norm)
+
+    def write_state(self, state: Mapping[str, Mapping[str, NDArray[Any]]]) -> None:
+        for replica in self._local:
+            replica.write_state(state)
+
+    @cached_property
+    def _sum_gradients(self) -> Callable[[], None]:
+        gather = partial(self._ranks.gather, purpose="connecting devices")
+        if (direct := self.first.direct_sum(self._local, self._ranks.rank, gather)) is None:
+            return self._sum_on_host
+
+        def sum_directly() -> None:
+            gather(None)  # devices would wait for ever for a rank that has left
+            direct()
+
+        return sum_directly
+
+    def _sum_on_host(self) -> None:
+        with ExitStack() as stack:
+            total, *others = (stack.enter_context(r.gradients_on_host()) for r in self._local)
+            for other in others:
+                total += other
+            self._ranks.add_up(total, "summing gradients")
+            for other in others:
+                other[...] = total
+
+    def _deal(self, inputs: Arrays) -> list[tuple[Replica, Arrays]]:
+        """The replicas that get samples, which are the first ones, each with its slice."""
+        count = len(next(iter(inputs.values()), ()))
+        return [
+            (replica, {name: array[rows] for name, array in inputs.items()})
+            for replica, rows in zip(
+                self._local[:count], cut(count, len(self._local)), strict=False
+            )
+        ]
+
+    def _run(self, calls: Sequence[Callable[[], T]]) -> list[T]:
+        if len(calls) < 2 or not self.first.runs_apart:
+            return [call() for call in calls]
+        with ThreadPoolExecutor(len(calls), thread_name_prefix="session-device") as pool:
+            return [running.result() for running in [pool.submit(call) for call in calls]]
+
+
+def join(parts: Iterable[Arrays]) -> Arrays:
+    """Consecutive slices of the same named arrays, as one. Empty parts are passed over."""
+    filled = [part for part in parts if part]
+    if len(filled) < 2:
+        return filled[0] if filled else {}
+    return {name: np.concatenate([part[name] for part in filled]) for name in filled[0]}
+
+
+def place(binding: Binding, ranks: Ranks) -> Replicas:
+    """The engine for `binding`, with its parameters still to be written."""
+    config = binding.config
+    contexts = (config.context,) if isinstance(config.context, str) else config.context
+    _check_list(contexts)
+    if len(contexts) * ranks.size > 1:
+        binding.require_separable()
+    local = [
+        Replica(
+            binding.graph,
+            binding.parameter_shapes,
+            fixed=binding.fixed,
+            input_grads=config.input_grads,
+            backend=select_backend(
+                context,
+                config.backend,
+                config.dtype,
+                tf32=config.tf32,
+                cuda_graph=config.cuda_graph,
+                local_rank=ranks.local_rank,
+            ),
+        )
+        for context in contexts
+    ]
+    traits = {
+        "number of contexts": len(contexts),
+        "dtype": config.dtype,
+        "network": zlib.crc32(repr(binding.parameter_shapes).encode()),
+        "fixed_params": sorted(binding.fixed),
+        "kind of device": zlib.crc32(local[0].gradient_layout().encode()),
+    }
+    everyones = ranks.gather(traits, "setting up a session")
+    for trait in traits:
+        if odd := [rank for rank, its in enumerate(everyones) if its[trait] != everyones[0][trait]]:
+            raise ConfigError(
+                f"Ranks 0 and {odd[0]} differ in their {trait}. The ranks of a job train one "
+                "model together, so give them all the same."
+            )
+    return Replicas(local, ranks, binding.adapting)
+
+
+def _check_list(contexts: tuple[str, ...]) -> None:
+    kinds = {context.partition(":")[0] for context in contexts}
+    if len(contexts) > 1 and (len(kinds) > 1 or "auto" in kinds):
+        raise DeviceError(
+            f"context: the devices of a list must be all 'cpu:N' or all 'gpu:N', not "
+            f"{list(contexts)}."
+        )
+    numbered = Counter(name if ":" in name else f"{name}:0" for name in contexts)
+    if repeated := [name for name, uses in numbered.items() if uses > 1]:
+        raise DeviceError(f"context: lists {repeated[0]!r} twice. Give each device its own number.")

@@ -1,0 +1,37 @@
+"""Scoring a model on a data set."""
+
+from collections.abc import Iterable, Mapping
+
+from session.base.arrays import Batch
+from session.data import Dataset, Loader
+from session.errors import ConfigError, DataError
+from session.metrics import Metric
+from session.metrics.meter import Meter, Results
+from session.models.model import Model
+from session.parallel.sharding import load_epoch
+
+
+def evaluate(
+    model: Model, loader: Iterable[Batch], metric: Metric, *, prefix: str | None = None
+) -> Results:
+    """The metric over all batches of `loader`, in inference mode. The model does not change."""
+    if not isinstance(model, Model):
+        raise ConfigError(f"evaluate takes a Session or a Chain, not a {type(model).__name__}.")
+    if isinstance(loader, Dataset | Mapping | str) or not isinstance(loader, Iterable):
+        raise DataError(
+            f"evaluate takes a data.Loader or a list of batches, not a {type(loader).__name__}."
+        )
+    meter = Meter(metric, prefix)
+    if isinstance(loader, Loader) and model._ranks.size > 1:
+        loader._next_epoch += 1  # as iterating it would
+        loader = load_epoch(loader, loader._next_epoch - 1, 0, model._ranks)
+    score(model, loader, meter)
+    return meter.results()
+
+
+def score(model: Model, batches: Iterable[Batch], meter: Meter) -> bool:
+    """Counts every batch in `meter`, and tells whether all outputs were finite."""
+    finite = [model._score(batch, meter) for batch in batches]
+    if not finite:
+        raise DataError("There is nothing to evaluate: the data gave no batches.")
+    return all(finite)

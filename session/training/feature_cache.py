@@ -1,0 +1,136 @@
+"""Doing frozen work once: the outputs of the frozen layers, kept by sample."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from session.base.arrays import Array, Batch
+from session.data import Loader
+from session.metrics.meter import Meter
+from session.models.model import Model
+from session.models.session import Session
+from session.parallel.sharding import load_epoch, load_parts
+from session.runtime.batches import CachedBatch
+from session.training.frozen import frozen_edge, products_up_to
+
+logger = logging.getLogger(__name__)
+
+#: Beyond this many bytes, each value that is kept must save this many multiplications. A frozen
+#: first convolution alone saves too few for the memory that its output takes.
+_SMALL, _LEAST_PRODUCTS = 64 << 20, 256
+_NOTEWORTHY = 10 << 20
+
+
+class FeatureCache:
+    """Holds a whole data set or none of it, for as many loaders as fit in `limit` bytes.
+
+    Shuffling takes any sample to any rank, so every rank holds all features. A chain has none kept.
+    """
+
+    def __init__(self, model: Model, meter: Meter, limit: int) -> None:
+        self._model = model
+        self._meter = meter
+        self._limit = limit
+        self._generation = self._current_generation()
+        self._tables: dict[Loader, _Table | None] = {}
+
+    def epoch(self, loader: Loader, epoch: int, start: int) -> Iterator[Batch]:
+        """`loader.epoch(epoch, start)`, with features in place of images where that is sound."""
+        if table := self._table(loader):
+            for batch in table.epoch(epoch, start):
+                yield batch
+                start += 1
+                # The next epoch starts a new table. Starting one now could cost a pass over the
+                # data for each batch, under a callback that sets parameters as often.
+                if self.is_stale:
+                    break
+        yield from load_epoch(loader, epoch, start, self._model._ranks)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether parameters were set, loaded, fixed or freed since the features were computed."""
+        return self._generation != self._current_generation()
+
+    def _current_generation(self) -> int:
+        return sum(session._generation for session in self._model._sessions.values())
+
+    def _table(self, loader: Loader) -> "_Table | None":
+        if self.is_stale:
+            self._generation, self._tables = self._current_generation(), {}
+        if loader not in self._tables:
+            self._tables[loader] = self._new_table(loader)
+        return self._tables[loader]
+
+    def _new_table(self, loader: Loader) -> "_Table | None":
+        session = self._model
+        if loader._is_random or not self._limit or not isinstance(session, Session):
+            return None
+        binding = session._binding
+        kept = self._meter._reads(binding.graph.inputs)
+        edge = frozen_edge(binding, session._replicas.trainable, kept)
+        if not edge:
+            return None
+        dtype = np.dtype(binding.host_dtype)
+        shapes = {name: (len(loader.dataset), *binding.shapes[name][1:]) for name in edge}
+        size = sum(map(math.prod, shapes.values())) * dtype.itemsize
+        room = self._limit - sum(table.size for table in self._tables.values() if table)
+        what = f"{', '.join(edge)} for {len(loader.dataset):,} samples ({size / 1e6:,.0f} MB)"
+        values = sum(math.prod(shape[1:]) for shape in shapes.values())
+        if size > _SMALL and products_up_to(binding, edge) < _LEAST_PRODUCTS * values:
+            logger.debug("Not keeping %s, which is nearly as quick to compute again", what)
+            return None
+        if size > room:
+            logger.info("Not keeping %s: cache_bytes leaves %.0f MB", what, room / 1e6)
+            return None
+        level = logging.INFO if size > _NOTEWORTHY else logging.DEBUG
+        logger.log(level, "Keeping %s, as the layers up to there are frozen", what)
+        return _Table(session, loader, {n: np.empty(s, dtype) for n, s in shapes.items()})
+
+
+class _Table:
+    """One data set's features, computed when they are first needed.
+
+    A sample's rounding can depend on its place in a batch. So features are always computed in the
+    batches of epoch 0, called blocks here, and a resumed run gets the bits of an unbroken one.
+    """
+
+    def __init__(self, model: Session, loader: Loader, features: dict[str, Array]) -> None:
+        self.size = sum(array.nbytes for array in features.values())
+        self._model = model
+        self._loader = loader
+        self._features = features
+        self._blocks = loader._index_batches(0)
+        self._block_of = np.argsort(np.concatenate(self._blocks)) // loader.batch_size
+        self._is_filled = np.zeros(len(self._blocks), bool)
+
+    def epoch(self, epoch: int, start: int) -> Iterator[Batch]:
+        loader = self._loader
+        batches = loader._index_batches(epoch, start)
+        needs = self._first_needs(batches)
+        unseen = [self._blocks[block] for blocks in needs for block in blocks]
+        images = load_parts(loader, 0, unseen, self._model._ranks)
+        for indices, blocks in zip(batches, needs, strict=True):
+            for block in blocks:
+                self._fill(block, next(images))
+            is_labelled = loader.dataset._labels is not None
+            yield CachedBatch(
+                {name: array[indices] for name, array in self._features.items()},
+                {loader.names[1]: loader._labels_of(indices)} if is_labelled else {},
+            )
+
+    def _first_needs(self, batches: Sequence[Array]) -> list[Array]:
+        """For each batch, the empty blocks that no earlier batch will have filled."""
+        is_known, needs = self._is_filled.copy(), []
+        for indices in batches:
+            blocks = self._block_of[indices]
+            needs.append(np.unique(blocks[~is_known[blocks]]))
+            is_known[blocks] = True
+        return needs
+
+    def _fill(self, block: int, batch: Batch) -> None:
+        _, own = self._model._infer_part(batch, tuple(self._features))
+        for name, value in self._model._whole(own).items():
+            self._features[name][self._blocks[block]] = value
+        self._is_filled[block] = True

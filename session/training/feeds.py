@@ -1,0 +1,86 @@
+"""The data of `fit`: a `Loader` or any other batches, behind one way to go through an epoch."""
+
+import zlib
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sized
+from itertools import islice
+from typing import Any
+
+from session.base.arrays import Batch
+from session.data import Dataset, Loader
+from session.errors import DataError
+from session.models.model import Model
+from session.parallel.sharding import load_epoch
+from session.runtime.batches import CachedBatch, check_input, check_names
+from session.training.feature_cache import FeatureCache
+from session.training.resident import ResidentLoader
+
+
+class Feed:
+    """Checks at once what can be checked without reading a batch."""
+
+    def __init__(
+        self, role: str, data: Iterable[Batch], model: Model, cache: FeatureCache, epochs: int
+    ) -> None:
+        if isinstance(data, Dataset | Mapping | str) or not isinstance(data, Iterable):
+            raise DataError(
+                f"fit: {role} must be a data.Loader or a list of batches, not a "
+                f"{type(data).__name__}."
+            )
+        if isinstance(data, Iterator) and epochs > 1:
+            raise DataError(
+                f"fit: {role} is an iterator, which the first epoch would use up. Give the Loader "
+                "itself, a list, or an object whose __iter__ starts again."
+            )
+        is_on_gpu = all(session._replica.lookout for session in model._sessions.values())
+        self._data = ResidentLoader(data) if is_on_gpu and type(data) is Loader else data
+        self._cache = cache
+        self._ranks = model._ranks
+        self.length = len(data) if isinstance(data, Sized) else None
+        if self.length == 0:
+            raise DataError(f"fit: {role} has no batches.")
+        if isinstance(data, Loader):
+            _check_loader(role, data, model)
+
+    @property
+    def order(self) -> dict[str, Any]:
+        """What decides which samples a batch has, as far as that can be seen."""
+        data = self._data
+        if not isinstance(data, Loader):
+            return {"batches": self.length}
+        return {
+            "samples": len(data.dataset),
+            "batch_size": data.batch_size,
+            "shuffle": bool(data._shuffle),
+            "seed": data._pipeline.seed,
+            "labels_checksum": zlib.crc32(data.dataset.labels.tobytes()),
+            "images_checksum": data.dataset._checksum(),
+        }
+
+    def epoch(self, n: int, start: int) -> Generator[Batch, None, None]:
+        """The batches of epoch `n`, from batch `start` on. Both count from 0."""
+        if isinstance(self._data, Loader):
+            yield from self._cache.epoch(self._data, n, start)
+        else:
+            yield from islice(self._data, start, None)
+
+    def refreshed(self, batch: Batch, n: int, index: int) -> Batch:
+        """`batch`, or its images if a callback has made its features stale since it was given."""
+        return self.uncached(batch, n, index) if self._cache.is_stale else batch
+
+    def uncached(self, batch: Batch, n: int, index: int) -> Batch:
+        """`batch`, which is number `index` of epoch `n`, with images in place of any features."""
+        if isinstance(batch, CachedBatch):
+            assert isinstance(self._data, Loader)
+            return next(load_epoch(self._data, n, index, self._ranks))
+        return batch
+
+
+def _check_loader(role: str, loader: Loader, model: Model) -> None:
+    labels = loader.dataset._labels
+    try:
+        check_names(model._input_names, loader.names)
+        for session in model._sessions.values():
+            if labels is not None and loader.names[1] in session._binding.graph.labels:
+                check_input(session._binding, loader.names[1], labels)
+    except DataError as error:
+        raise DataError(f"fit: in the {role} data set: {error}") from None

@@ -1,0 +1,162 @@
+"""The checkpoint of a run of `fit`: the model's state, and the loop's on top of it."""
+
+import logging
+import os
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from session.callbacks import Callback, Progress
+from session.errors import ConfigError, FormatError
+from session.formats.container import StoredFile
+from session.metrics.meter import Meter
+from session.models.model import Model
+from session.optim import Optimizer
+from session.training.feeds import Feed
+from session.training.packing import pack, unpack
+from session.weights.stored import Count, checking_trailer, parse_record, read_shared
+
+logger = logging.getLogger(__name__)
+
+
+class _LoopState(BaseModel):
+    history: list[dict[str, Any]]
+    batch: Count
+    samples: Count
+    order: dict[str, Any]
+    meter: dict[str, tuple[Any, float]]
+    callbacks: dict[str, dict[str, Any]]
+    fixed_at_start: list[str]
+    fixed_params: list[str]
+    begin_epoch: Count = 0
+    optimizer: dict[str, Any] = {}
+
+
+class RunFile:
+    """Saves a run's position, and moves a new run to it."""
+
+    def __init__(
+        self,
+        path: Path,
+        interval: float,
+        progress: Progress,
+        feed: Feed,
+        meter: Meter,
+        callbacks: Sequence[Callback],
+        optimizer: Optimizer | None,
+        accumulate: int,
+    ) -> None:
+        self._path = path
+        self._interval = interval
+        self._saved_at = time.monotonic()
+        self._progress = progress
+        self._model: Model = progress.model
+        self._order = feed.order | {"accumulate": accumulate}
+        self._meter = meter
+        self._optimizer = _described(optimizer)
+        self._callbacks = _by_name(callbacks)
+        self._fixed_at_start = self._model._fixed_names
+        self._model._ranks.on_first(lambda: _check_writable(path), "starting to fit")
+
+    def is_due(self) -> bool:
+        """Whether the interval has passed on any rank's clock, for all of them must save."""
+        is_late = time.monotonic() - self._saved_at >= self._interval
+        return any(self._model._ranks.gather(is_late, "looking at the clock"))
+
+    def save(self) -> None:
+        progress = self._progress
+        state = _LoopState.model_construct(
+            history=progress.history,
+            batch=progress.batch,
+            samples=progress.samples,
+            order=self._order,
+            optimizer=self._optimizer,
+            meter=self._meter._state(),
+            callbacks={name: callback.get_state() for name, callback in self._callbacks.items()},
+            fixed_at_start=self._fixed_at_start,
+            fixed_params=self._model._fixed_rules,
+            begin_epoch=progress._begin_epoch,
+        )
+        stored = self._model._checkpoint()
+        trailer = {**(stored.metadata or {}), "loop": pack(dict(state), stored.arrays, "fit")}
+        self._model._write_checkpoint(self._path, StoredFile(stored.arrays, trailer))
+        self._saved_at = time.monotonic()
+
+    def resume(self) -> None:
+        source, progress, model = str(self._path), self._progress, self._model
+        if not model._ranks.on_first(self._path.exists, "resuming"):
+            logger.warning("%s does not exist yet, so the run starts from the beginning.", source)
+            return
+        stored = read_shared(self._path, model._ranks)
+        if (loop := (stored.metadata or {}).get("loop")) is None:
+            raise ConfigError(
+                f"{source}: was not written by fit, so it has no position in the data. Read it "
+                "with load_checkpoint or load_state, and call fit without resume."
+            )
+        state = parse_record(_LoopState, unpack(loop, stored.arrays, source), source)
+        model._ranks.on_first(lambda: self._name_changes(state), "resuming")
+        self._meter._restore(state.meter)
+
+        # A session set up as the run began takes over what the run's callbacks fixed or freed.
+        is_as_it_began = self._fixed_at_start == state.fixed_at_start
+        model._restore(stored, source, state.fixed_params if is_as_it_began else None)
+        if model._fixed_rules == state.fixed_params:
+            self._fixed_at_start = state.fixed_at_start
+        for name in self._callbacks.keys() & state.callbacks.keys():
+            with checking_trailer(source):
+                self._callbacks[name].set_state(state.callbacks[name])
+        progress.history, progress._begin_epoch = state.history, state.begin_epoch
+        progress.batch, progress.samples = state.batch, state.samples
+        logger.info("Resuming after %d epochs and %d batches", progress._epochs_done, state.batch)
+
+    def _name_changes(self, state: _LoopState) -> None:
+        """Half an epoch cannot go on in another order. Any other change may well be meant."""
+        reordered = _changes(state.order, self._order)
+        if reordered and state.batch:
+            raise ConfigError(
+                f"{self._path}: the run stopped in mid-epoch with {'; '.join(reordered)}. Resume "
+                "it with the same data."
+            )
+        if changes := reordered + _changes(state.optimizer, self._optimizer):
+            logger.warning("%s: the run had %s.", self._path, "; ".join(changes))
+
+
+def _changes(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return [
+        f"{key}={earlier[key]}, and now has {key}={value}"
+        for key, value in now.items()
+        if earlier.get(key, value) != value
+    ]
+
+
+def _described(optimizer: Optimizer | None) -> dict[str, Any]:
+    """A schedule goes by its class alone, since more epochs stretch it."""
+    if optimizer is None:
+        return {}
+    plain = int | float | str | None
+    settings = {name: x if isinstance(x, plain) else type(x).__name__ for name, x in optimizer}
+    return {"optimizer": settings.pop("kind"), **settings}
+
+
+def _by_name(callbacks: Sequence[Callback]) -> dict[str, Callback]:
+    """Keys that stay the same when callbacks of other classes are added or left out."""
+    seen: Counter[str] = Counter()
+    named = {}
+    for callback in callbacks:
+        kind = type(callback).__name__
+        named[f"{kind}.{seen[kind]}"] = callback
+        seen[kind] += 1
+    return named
+
+
+def _check_writable(path: Path) -> None:
+    """Finds the usual faults before an epoch's work is spent."""
+    nearest = next(folder for folder in path.absolute().parents if os.access(folder, os.F_OK))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise FormatError(f"{path}: cannot be written, as {nearest} is no writable folder.")
+    if path.is_dir():
+        raise FormatError(f"{path}: is a folder. Give checkpoint= the name of a file.")

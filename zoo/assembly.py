@@ -1,0 +1,240 @@
+"""Putting a model's name, opened weights and a set of classes together into one network."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from session.base.arrays import Array
+from session.base.patterns import some_of
+from session.data.labels import numbered
+from session.data.preprocessing import Preprocessing
+from session.errors import ConfigError, WeightsError
+from session.formats.symbol_json import read_graph
+from session.graph.op import Shape
+from session.graph.symbol import Graph, Symbol
+from session.layers import dense, flatten, global_avg_pool, variable
+from zoo import catalog
+from zoo.structure.heads import Ending, Head, add_head, ending_of, find_head, logits_of
+from zoo.structure.identity import body_of, eps_values, family_of, zoo_names
+from zoo.structure.matching import same_network, shared_parameters
+from zoo.weights import inputs
+from zoo.weights.opening import Pretrained as Pretrained
+from zoo.weights.opening import open_weights as open_weights
+from zoo.weights.opening import single_output, with_graph
+from zoo.weights.sources import MissingWeightsError as MissingWeightsError
+from zoo.weights.sources import check_source as check_source
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """A network that is ready for a loss, and the weights to start it from.
+
+    Attributes:
+        name: Its name in the zoo, if it has one.
+        title: What to call it on the screen.
+        logits: (N, classes); or the embedding, for a network that has no head and was given none.
+        arrays: By the graph's names. A replaced head is still among them, to be skipped.
+        head: The names of the head's parameters.
+        classes: The name of each output.
+        ending: What the weights' own network makes of its logits.
+        embedding: The node that the head reads. It may be a map, (N, C, H, W).
+        input_shape: The shape of a sample that the network was designed or trained for.
+        any_size: Whether images of other sizes fit too.
+        notes: What was found out or assumed, as sentences to show to the user.
+        size_note: The one of them on the input's size, which a size from the user makes void.
+        pixel_note: The same for the pixels' scale.
+    """
+
+    name: str | None
+    title: str
+    logits: Symbol
+    input_name: str
+    arrays: dict[str, Array] = field(repr=False)
+    head: tuple[str, ...]
+    head_kept: bool
+    classes: tuple[str, ...]
+    ending: Ending
+    embedding: str
+    input_shape: Shape
+    any_size: bool
+    preprocessing: Preprocessing | None
+    notes: tuple[str, ...]
+    size_note: str | None
+    pixel_note: str | None
+
+
+def check_model(model: str) -> Graph | str:
+    """The graph in the symbol file `model`, or the zoo's or family's name in lower case."""
+    if model.lower().endswith(".json"):
+        return single_output(read_graph(Path(model)), model)
+    if model.lower().endswith((".params", ".safetensors")) or "/" in model:
+        raise ConfigError(
+            f"{model} is not a zoo name or a symbol JSON. If it holds weights, give it with -p."
+        )
+    catalog.member_named(model)
+    return model.lower()
+
+
+def assemble(
+    model: str | None,
+    pretrained: Pretrained | None,
+    *,
+    classes: Sequence[str] | None,
+    named_classes: bool = False,
+    new_head: bool = False,
+) -> Assembly:
+    """The network `model`, or else the one that the weights belong to, with a head for `classes`.
+
+    `model` is a zoo name, a family or a symbol file. The weights' head is kept where both sides
+    have the same class names or, if either has none, the same number of classes. `named_classes`
+    says whether `classes` are names or just numbers; with `classes=None` nothing is replaced.
+    `new_head` replaces even a head that fits.
+    """
+    weights = _untrained(model, classes) if pretrained is None else _fitted(model, pretrained)
+    graph, sample = weights.known_graph(), weights.input_shape
+    assert sample is not None
+    logits, head = logits_of(graph.outputs[0]), find_head(graph.outputs[0])
+    own = weights.classes or numbered(head.class_count if head else 0)
+    wanted = own if classes is None else tuple(classes)
+    by_name = named_classes and bool(weights.classes)
+    fits = sorted(own) == sorted(wanted) if by_name else len(own) == len(wanted)
+    kept = pretrained is not None and fits and not new_head
+
+    arrays, notes = weights.arrays, list(weights.notes)
+    if not kept and wanted:
+        logits = head.resized(len(wanted)) if head else _headed(logits, sample, len(wanted))
+        if pretrained:
+            notes.append("The head is replaced, as asked." if fits else _why_replaced(own, wanted))
+    elif head and by_name and own != wanted:
+        arrays = _reordered(arrays, head, [own.index(name) for name in wanted])
+        notes.append("The head is kept, with its classes put in the data's order.")
+    elif not named_classes:
+        wanted = weights.classes or wanted
+    elif not weights.classes:
+        notes.append(
+            "The weights name no classes, so their outputs are assumed to be the data's, in this "
+            f"order: {some_of(wanted, 3)}. If not, list them in a synset.txt beside the weights, "
+            "or train with --new-head."
+        )
+    if wanted and len(_shape_of(logits, sample)) > 2:
+        logits = flatten(logits)
+
+    (logits,) = Graph.of(logits).outputs
+    # A norm on the logits counts as part of the head only under a softmax, which is gone by now.
+    head = head or (find_head(logits) if wanted else None)
+    # A zoo name in `model` gives a graph that stops at the logits, wherever the weights' own did.
+    source = pretrained.graph if pretrained and pretrained.graph else graph
+    return Assembly(
+        name=weights.name,
+        title=weights.name or model or weights.title,
+        logits=logits,
+        input_name=graph.inputs[0],
+        arrays=arrays,
+        head=head.parameters if head else (),
+        head_kept=kept,
+        classes=wanted,
+        ending=ending_of(graph.outputs[0]) or ending_of(source.outputs[0]) or "softmax",
+        embedding=(head.features if head else logits).name,
+        input_shape=sample,
+        any_size=inputs.takes_any_size(graph, weights.arrays, sample),
+        preprocessing=weights.preprocessing,
+        notes=tuple(notes),
+        size_note=weights.size_note,
+        pixel_note=weights.pixel_note,
+    )
+
+
+def _untrained(model: str | None, classes: Sequence[str] | None) -> Pretrained:
+    if model is None:
+        raise ConfigError("There is no network to build. Name a model, or give weights.")
+    graph = check_model(model)
+    if isinstance(graph, Graph):
+        names, sample = zoo_names(graph.outputs[0]), inputs.native_shape(graph, {}, model)
+    elif classes is None:
+        raise ConfigError(f"{model}: without weights, the classes must be given.")
+    else:
+        names, sample = (catalog.member_named(graph),), catalog.native_shape(graph)
+        graph = Graph.of(catalog.build(graph, variable(catalog.INPUT), num_classes=len(classes)))
+    return Pretrained(model, {}, {}, graph, names=names, input_shape=sample)
+
+
+def _fitted(model: str | None, weights: Pretrained) -> Pretrained:
+    """`weights` in the graph that `model` asks for."""
+    wanted = None if model is None else check_model(model)
+    if isinstance(wanted, Graph):
+        return _in_graph(weights, wanted, str(model))
+    graph = weights.known_graph()
+    if wanted in weights.names:
+        weights = _in_zoo(weights, str(wanted))
+    elif wanted is not None and wanted != family_of(graph):
+        advice = f"-m {weights.name}" if weights.name else "no -m"
+        raise WeightsError(
+            f"{weights.source}: does not fit {model}; it holds {weights.title}. "
+            f"Give {advice}, or other weights."
+        )
+    elif wanted is not None and weights.name:
+        weights = _in_zoo(weights, weights.name)
+    return replace(weights, notes=(f"{weights.source} holds {weights.title}.", *weights.notes))
+
+
+def _in_graph(weights: Pretrained, graph: Graph, graph_source: str) -> Pretrained:
+    """A symbol file's network takes arrays of its own names, or else those of the same layers."""
+    # What was assumed for another graph need not hold for this one.
+    by_name = replace(
+        weights,
+        arrays=weights.stored,
+        input_shape=None if weights.size_note else weights.input_shape,
+        preprocessing=None if weights.pixel_note else weights.preprocessing,
+        notes=(),
+    )
+    try:
+        return with_graph(by_name, graph, graph_source)
+    except WeightsError:
+        keys = shared_parameters(graph, weights.graph) if weights.graph else {}
+        if keys.keys() != graph.parameters.keys():
+            raise
+    arrays = {name: weights.arrays[key] for name, key in keys.items()}
+    return with_graph(replace(weights, arrays=arrays), graph, graph_source)
+
+
+def _in_zoo(weights: Pretrained, name: str) -> Pretrained:
+    """The same network under the zoo's parameter names, with the source's eps."""
+    graph = weights.known_graph()
+    if len(eps := eps_values(graph)) > 1:
+        return replace(weights, names=(name,))  # Only its own graph has an eps for each norm.
+    net = catalog.features(name, variable(catalog.INPUT), next(iter(eps), None))
+    keys = same_network(net, body_of(graph.outputs[0]))
+    assert keys is not None
+    if head := find_head(graph.outputs[0]):
+        net = dense(net, head.class_count, bias=len(head.parameters) > 1, name=catalog.HEAD)
+        keys |= zip(
+            (f"{catalog.HEAD}.weight", f"{catalog.HEAD}.bias"), head.parameters, strict=False
+        )
+    spare = {key: array for key, array in weights.arrays.items() if key not in graph.parameters}
+    arrays = spare | {ours: weights.arrays[theirs] for ours, theirs in keys.items()}
+    return replace(weights, graph=Graph.of(net), arrays=arrays, names=(name,))
+
+
+def _shape_of(node: Symbol, sample: Shape) -> Shape:
+    graph = Graph.of(node)
+    return graph.infer_shapes({graph.inputs[0]: (1, *sample)})[graph.outputs[0].name]
+
+
+def _headed(embedding: Symbol, sample: Shape, class_count: int) -> Symbol:
+    shape = _shape_of(embedding, sample)
+    if len(shape) == 4 and math.prod(shape[2:]) > 1:
+        embedding = global_avg_pool(embedding)
+    return add_head(embedding, class_count)
+
+
+def _reordered(arrays: dict[str, Array], head: Head, order: list[int]) -> dict[str, Array]:
+    return arrays | {name: arrays[name][order] for name in head.parameters}
+
+
+def _why_replaced(own: tuple[str, ...], wanted: tuple[str, ...]) -> str:
+    if not own:
+        return f"The weights have no head, so one for {len(wanted)} classes is added."
+    if len(own) != len(wanted):
+        return f"The head for {len(own)} classes is replaced by one for {len(wanted)}."
+    return f"The head is replaced, because its classes ({some_of(own, 3)}) are not the data's."

@@ -1,0 +1,1 @@
+"""The architectures, one module or folder a family."""

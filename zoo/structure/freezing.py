@@ -1,0 +1,74 @@
+"""Presets for `fixed_params`, found from a graph's structure and never from its names."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+from session.errors import ConfigError
+from session.graph.ops.arithmetic import Add
+from session.graph.ops.linear import Conv, Dense
+from session.graph.ops.pool import GlobalPool, Pool
+from session.graph.ops.shape import Concat
+from session.graph.symbol import Graph, Symbol
+from zoo.structure.heads import find_head
+
+Policy = Literal["fei", "stem", "body", "none"]
+POLICIES: tuple[str, ...] = get_args(Policy)
+
+
+def freeze(net: Symbol | Sequence[Symbol] | Graph, policy: str) -> tuple[str, ...]:
+    """The names to give as `fixed_params`. They never include the head's, and may be none.
+
+    - `fei`: the weights up to the end of the first stage, and every gamma and beta. All running
+      statistics go on adapting.
+    - `stem`: everything up to the end of the first stage, running statistics too.
+    - `body`: everything but the head, running statistics too.
+    - `none`: nothing.
+    """
+    if policy not in POLICIES:
+        raise ConfigError(f"freeze: {policy!r} is not a preset. Use one of {', '.join(POLICIES)}.")
+    graph = Graph.of(net)
+    heads = filter(None, map(find_head, graph.outputs))
+    free = {name for head in heads for name in head.parameters}
+    early = {node.name for node in graph.needed_for(_first_stage_ends(graph))}
+    return tuple(
+        name
+        for name, parameter in graph.parameters.items()
+        if name not in free
+        and {
+            "fei": parameter.role in ("gamma", "beta")
+            or (name in early and not parameter.is_statistic),
+            "stem": name in early,
+            "body": True,
+            "none": False,
+        }[policy]
+    )
+
+
+def strides(graph: Graph) -> dict[str, float]:
+    """How many times lower than the image each node's map is: infinite once no map is left."""
+    found: dict[str, float] = {}
+    for node in graph.nodes:
+        # A gate of pooled channels is broadcast back over its map, so the finest input counts.
+        data = node.inputs[:1] if node.op.roles else node.inputs
+        stride = min((found[source.name] for source in data), default=1.0)
+        if isinstance(node.op, Conv | Pool):
+            stride *= node.op.stride[0]
+        found[node.name] = math.inf if isinstance(node.op, Dense | GlobalPool) else stride
+    return found
+
+
+def _first_stage_ends(graph: Graph) -> list[str]:
+    """The nodes whose ancestors are the stem and the first stage.
+
+    Where branches join, the stage ends with the last join on a map as large as the first join's.
+    In a plain stack, it ends where the first convolution's map shrinks.
+    """
+    stride = strides(graph)
+    maps = [node for node in graph.nodes if math.isfinite(stride[node.name])]
+    convolutions = [node for node in maps if isinstance(node.op, Conv)]
+    if not convolutions:
+        return []
+    later = maps[maps.index(convolutions[0]) :]
+    ends = [node for node in later if isinstance(node.op, Add | Concat)] or later
+    return [node.name for node in ends if node.inputs and stride[node.name] == stride[ends[0].name]]

@@ -1,0 +1,53 @@
+"""Loading anyone's weights into a session."""
+
+import logging
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from session.base.patterns import match_rules, some_of
+from session.errors import WeightsError
+from session.weights.matching import LoadReport, load_arrays
+from session.weights.stored import PathLike
+from zoo.structure.identity import eps_values
+from zoo.structure.matching import shared_parameters
+from zoo.weights.opening import open_weights
+
+if TYPE_CHECKING:
+    from session.models.session import Session
+
+logger = logging.getLogger(__name__)
+
+
+def load_weights(session: "Session", source: PathLike, skip: Iterable[str] = ()) -> LoadReport:
+    """Loads a file, a folder or a hub name, whichever library named its parameters.
+
+    Layers are paired by their place in the two networks, so weights that only look alike are
+    refused. `skip` has name rules, in the session's names, for what is to stay as it is: a head for
+    other classes, say. Either everything else loads, or nothing changes.
+    """
+    weights = open_weights(source)
+    graph = session._binding.graph
+    rules = [skip] if isinstance(skip, str) else list(skip)
+    if weights.graph is None and weights.stored.keys() <= graph.parameters.keys():
+        return load_arrays(session, weights.stored, skip=rules, source=weights.source)
+    theirs = weights.known_graph()
+    keys = shared_parameters(graph, theirs)
+    used = set(keys.values())
+    spare = {k: a for k, a in weights.arrays.items() if k not in used and k not in graph.parameters}
+    arrays = {name: weights.arrays[key] for name, key in keys.items()} | spare
+    left_out = match_rules("skip", rules, dict.fromkeys([*graph.parameters, *arrays]))
+    if unmatched := [n for n in graph.parameters if n not in keys and n not in left_out]:
+        raise WeightsError(
+            f"{weights.source}: holds {weights.title}, which has no layers wired like those of "
+            f"{some_of(unmatched)}. Build that network, or name these parameters in skip."
+        )
+    report = load_arrays(session, arrays, skip=rules, source=weights.source)
+    for note in weights.notes:
+        logger.info("%s", note)
+    if lost := eps_values(theirs) - eps_values(graph):
+        logger.warning(
+            "%s: its batch norms have eps %g, and the session's do not. Give zoo.build that eps.",
+            weights.source,
+            max(lost),
+        )
+    return report

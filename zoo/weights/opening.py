@@ -1,0 +1,254 @@
+"""Opening anyone's weights: their arrays, their network, and what it expects of its input."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from session.base.arrays import Array
+from session.base.patterns import some_of
+from session.data.labels import numbered
+from session.data.preprocessing import Preprocessing
+from session.errors import GraphError, SessionError, WeightsError
+from session.formats.container import read_file
+from session.formats.symbol_json import read_graph
+from session.graph.op import Shape
+from session.graph.symbol import Graph
+from session.weights.info import ModelInfo
+from session.weights.stored import PathLike, weights_of
+from zoo.families.resnets.namings import GLUON, Library
+from zoo.families.resnets.networks import FEI_RESNET, GLUON_V2, ResNet
+from zoo.families.resnets.recognition import Fit, recognise
+from zoo.structure.heads import find_head, main_output
+from zoo.structure.identity import family_of, zoo_names
+from zoo.weights import inputs
+from zoo.weights.model_cards import read_card
+from zoo.weights.sources import find_symbol, locate, synset_beside
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """Opened weights.
+
+    Attributes:
+        source: The file or hub name, for messages.
+        stored: The arrays under the file's own names.
+        arrays: The arrays under the graph's names.
+        graph: The network, with one output. None if it is unknown; `problem` then says why.
+        info: What one of our own files says of itself.
+        names: The zoo's names for this network, if it has any.
+        classes: Empty unless the source names its classes.
+        class_count: None for a network that gives an embedding.
+        input_shape: That of one sample in training.
+        notes: What was found out or assumed, as sentences to show to the user.
+        size_note: The one of them on the input's size, if there is one.
+        pixel_note: The same for the pixels' scale.
+    """
+
+    source: str
+    stored: dict[str, Array] = field(repr=False)
+    arrays: dict[str, Array] = field(repr=False)
+    graph: Graph | None = None
+    problem: SessionError | None = None
+    info: ModelInfo | None = None
+    names: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    class_count: int | None = None
+    input_shape: Shape | None = None
+    preprocessing: Preprocessing | None = None
+    notes: tuple[str, ...] = ()
+    size_note: str | None = None
+    pixel_note: str | None = None
+
+    @property
+    def name(self) -> str | None:
+        return self.names[0] if self.names else None
+
+    @property
+    def title(self) -> str:
+        """The network, in a few words."""
+        if self.name or self.graph is None:
+            return self.name or "an unknown network"
+        return f"a {family_of(self.graph) or 'network'} that is not in the zoo"
+
+    def known_graph(self) -> Graph:
+        if self.graph is None:
+            raise self.problem or WeightsError(f"{self.source}: its network is unknown.")
+        return self.graph
+
+    def noting(self, *notes: str) -> "Pretrained":
+        return replace(self, notes=(*self.notes, *notes))
+
+
+def open_weights(source: PathLike) -> Pretrained:
+    """Opens a `.params` or `.safetensors` file, a folder that has one, or a hub name.
+
+    Weights whose network stays unknown still open, so that a symbol file can be given for them.
+    """
+    path, label = locate(source)
+    file = read_file(path)
+    weights = weights_of(file, label)
+    stored = {
+        key: array if array.dtype == np.float64 else array.astype(np.float32, copy=False)
+        for key, array in weights.arrays.items()
+        if not key.endswith("num_batches_tracked")
+    }
+    if not stored:
+        raise WeightsError(f"{label}: holds no arrays.")
+    info = weights.info or ModelInfo()
+    sample = info.input_shape or next((shape[1:] for shape in weights.inputs.values()), None)
+    opened = Pretrained(
+        label,
+        stored,
+        stored,
+        info=weights.info,
+        classes=info.classes,
+        input_shape=sample,
+        preprocessing=info.preprocessing,
+    )
+    try:
+        if weights.graph is not None:
+            opened = with_graph(opened, weights.graph, label)
+        elif symbol := find_symbol(path, stored):
+            opened = opened.noting(f"The network is read from {symbol}.")
+            opened = with_graph(opened, read_graph(symbol), str(symbol))
+        else:
+            by_fei = any(key.endswith("__grad") for key in file.arrays)
+            opened = _recognised(opened, path, by_fei=by_fei)
+    except SessionError as problem:
+        return replace(opened, problem=problem, notes=())
+    if opened.class_count and not opened.classes and weights.graph is None:
+        opened = replace(opened, classes=synset_beside(path, opened.class_count))
+    return opened
+
+
+def with_graph(
+    weights: Pretrained, graph: Graph, graph_source: str, library: Library | None = None
+) -> Pretrained:
+    """`weights` as those of `graph`, whose names their arrays have but for a prefix."""
+    graph = single_output(graph, graph_source)
+    arrays, notes = _renamed_for(graph, weights, graph_source)
+    library = library or _library_of(graph)
+    sample, preprocessing = weights.input_shape, weights.preprocessing
+    size_note, pixel_note = weights.size_note, weights.pixel_note
+    if sample is None and preprocessing:
+        sample = (preprocessing.channels, *preprocessing.size)
+    if sample is None or inputs.misfit(graph, arrays, sample):
+        sample = inputs.native_shape(graph, arrays, weights.source)
+        size_note = f"Assumed that it was trained on inputs of {'x'.join(map(str, sample))}."
+        notes.append(size_note)
+    if preprocessing is None and len(sample) == 3:
+        preprocessing, pixel_note = inputs.guess_preprocessing(graph, arrays, sample, library)
+        notes.append(pixel_note)
+
+    head = find_head(graph.outputs[0])
+    count = head.class_count if head else None
+    are_numbers = weights.classes == numbered(len(weights.classes))
+    stated = weights.info.name if weights.info else None
+    names = sorted(
+        zoo_names(graph.outputs[0]),
+        key=lambda name: (name != stated, name.endswith("_v1") == (library == "torch")),
+    )
+    return replace(
+        weights.noting(*notes),
+        arrays=arrays,
+        graph=graph,
+        problem=None,
+        names=tuple(names),
+        classes=weights.classes if len(weights.classes) == count and not are_numbers else (),
+        class_count=count,
+        input_shape=sample,
+        preprocessing=preprocessing,
+        size_note=size_note,
+        pixel_note=pixel_note,
+    )
+
+
+def single_output(graph: Graph, source: str) -> Graph:
+    """The part of `graph` that classifies images."""
+    graph = Graph.of(main_output(graph, source))
+    if len(graph.inputs) != 1 or not graph.parameters:
+        raise GraphError(
+            f"{source}: the network has {len(graph.parameters)} parameters and the inputs "
+            f"{some_of(graph.inputs)}. An image classifier has one input, and weights."
+        )
+    return graph
+
+
+def _library_of(graph: Graph) -> Library:
+    is_gluon = any("." in node.name or node.name.endswith("_fwd") for node in graph.nodes)
+    return "gluon" if is_gluon else "module"
+
+
+def _renamed_for(
+    graph: Graph, weights: Pretrained, graph_source: str
+) -> tuple[dict[str, Array], list[str]]:
+    arrays, wanted = weights.arrays, list(graph.parameters)
+    # Either side may have the prefix: Gluon's save_params leaves out that of its graphs.
+    prefixes = [
+        ("", ""),
+        *((key.removesuffix(wanted[0]), "") for key in arrays if key.endswith(wanted[0])),
+        *(("", wanted[0].removesuffix(key)) for key in arrays if wanted[0].endswith(key)),
+    ]
+    readings = [{name: add + name.removeprefix(drop) for name in wanted} for add, drop in prefixes]
+    keys = max(readings, key=lambda reading: len(arrays.keys() & reading.values()))
+    if missing := [name for name in wanted if keys[name] not in arrays]:
+        raise WeightsError(
+            f"{weights.source}: lacks {len(missing)} of the {len(wanted)} parameters of "
+            f"{graph_source}: {some_of(missing)}. It has {some_of(arrays)}. "
+            "Give the symbol file that it was saved with."
+        )
+    used = set(keys.values())
+    spare = {k: array for k, array in arrays.items() if k not in used and k not in keys}
+    notes = []
+    if keys[wanted[0]] != wanted[0]:
+        notes.append(f"The names differ by a prefix: {keys[wanted[0]]} is read as {wanted[0]}.")
+    if spare:
+        notes.append(f"The network has no use for {some_of(spare)}.")
+    return {name: arrays[key] for name, key in keys.items()} | spare, notes
+
+
+def _recognised(weights: Pretrained, path: Path, *, by_fei: bool) -> Pretrained:
+    stored = weights.stored
+    # The settings come first, because they say more plainly what a network has that we lack.
+    card = None
+    if path.suffix != ".params":
+        card = read_card(path, _channels(stored), weights.source)
+    fit = recognise(stored, weights.source)
+    notes = [f"The names are those of {fit.naming.title}."]
+    if fit.prefix:
+        notes.append(f"The prefix {fit.prefix!r} is taken off them.")
+    network = fit.network
+    if isinstance(network, str):
+        notes.append(f"Assumed the activations of {network}, which the shapes do not show.")
+    elif fit.naming.library != "torch":
+        network = _with_eps(fit, network, stored, by_fei=by_fei)
+        notes.append(f"Assumed that its batch norms have eps {network.style.eps:g}.")
+    elif card and card.describes(network):
+        network = card.applied_to(network)
+        weights = replace(weights, classes=card.classes, preprocessing=card.preprocessing)
+    else:
+        notes.append(
+            "No config.json describes it, so it is assumed to be wired as in torchvision, "
+            "with ReLU and eps 1e-05."
+        )
+    arrays = {name: stored[key] for name, key in fit.keys.items()}
+    arrays |= {key: stored[key] for key in fit.unused if key not in arrays}
+    weights = replace(weights.noting(*notes), arrays=arrays)
+    graph = replace(fit, network=network).graph(stored)
+    return with_graph(weights, graph, weights.source, fit.naming.library)
+
+
+def _channels(arrays: Mapping[str, Array]) -> int:
+    stems = (array for array in arrays.values() if array.shape[2:] == (7, 7))
+    return next((int(stem.shape[1]) for stem in stems), 3)
+
+
+def _with_eps(fit: Fit, resnet: ResNet, arrays: Mapping[str, Array], *, by_fei: bool) -> ResNet:
+    """Fei and Gluon share version 2's names, but Fei saves gradients and feeds raw pixels."""
+    if fit.naming is GLUON and resnet.style == GLUON_V2:
+        input_mean = arrays[fit.keys["features.0.running_mean"]].mean()
+        if by_fei or input_mean > inputs.RAW_MEAN_ABOVE:
+            return replace(resnet, style=replace(GLUON_V2, eps=FEI_RESNET.eps))
+    return resnet
