@@ -8,10 +8,14 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import AbstractContextManager
 from numbers import Real
-from typing import Any, TypeGuard
+from typing import Any, TypeGuard, get_args
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from session.base.arrays import as_array
 from session.errors import GraphError
-from session.graph.op import Pair, Variable
+from session.graph.op import Constant, Pair, Parameter, Role, Variable
 from session.graph.ops.activation import Activation, Relu
 from session.graph.ops.dropout import Dropout
 from session.graph.ops.linear import Conv, Dense
@@ -25,6 +29,7 @@ __all__ = [
     "avg_pool",
     "batch_norm",
     "concat",
+    "constant",
     "conv2d",
     "dense",
     "dropout",
@@ -32,6 +37,7 @@ __all__ = [
     "global_avg_pool",
     "leaky_relu",
     "max_pool",
+    "parameter",
     "relu",
     "reshape",
     "scope",
@@ -44,11 +50,40 @@ __all__ = [
 ]
 
 Size = int | tuple[int, int]
+_MOST_CONSTANTS = 65_536
 
 
 def variable(name: str) -> Symbol:
     """An input or a label. Scopes leave its name alone, because batches use it."""
     return Symbol(Variable(), name=_text("variable", name))
+
+
+def parameter(
+    name: str, shape: Sequence[int], *, role: Role | None = None, initial: float | None = None
+) -> Symbol:
+    """An array that is learnt and saved, for use in arithmetic.
+
+    Its `role` decides how it starts, unless `initial` is given: a "weight" by the default
+    initializer, a "bias" at 0, a "norm" at 1 and an "embedding" at small normal values. Without a
+    role, a vector is a bias and anything else a weight.
+    """
+    sizes = tuple(_whole("shape", size) for size in _listed("shape", shape))
+    role = role or ("bias" if len(sizes) == 1 else "weight")
+    if role not in get_args(Role):
+        raise GraphError(f"{name}: role is one of {', '.join(get_args(Role))}, not {role!r}.")
+    start = None if initial is None else _real("initial", initial)
+    return layer(Parameter(role, sizes, start), name=_text("parameter", name))
+
+
+def constant(values: ArrayLike, *, name: str | None = None) -> Symbol:
+    """A small array that is part of the network, for use in arithmetic. It is never learnt."""
+    array = np.atleast_1d(as_array(values, "constant", GraphError)).astype(float)
+    if array.size > _MOST_CONSTANTS:
+        raise GraphError(
+            f"constant: has {array.size:,} values; the limit is {_MOST_CONSTANTS:,}. Use a "
+            "parameter, named in fixed_params."
+        )
+    return layer(Constant(array.shape, tuple(array.ravel().tolist())), name=name)
 
 
 def scope(name: str) -> AbstractContextManager[None]:

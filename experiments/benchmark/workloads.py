@@ -64,7 +64,7 @@ class Workload:
         net = self.net()
         # With betas of 0, an untrained deep network magnifies float32's rounding a thousandfold,
         # and no two programs agree on its outputs.
-        betas = [name for name, each in Graph.of(net).parameters.items() if each.role == "beta"]
+        betas = [name for name, each in Graph.of(net).parameters.items() if each.slot == "beta"]
         initializers = dict.fromkeys(betas, init.Constant(1))
         fields = {"data": {"x": self.shape}, "labels": labels, "initializers": initializers}
         return Session(net, Config.model_validate(fields | settings))

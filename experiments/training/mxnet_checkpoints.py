@@ -82,5 +82,5 @@ def _mxnet_names(graph: Graph, network: str | None) -> dict[str, str]:
     if network in _LAYERS:
         own = dict.fromkeys(use.layer.name for use in graph.parameters.values())
         names |= zip(own, _LAYERS[network], strict=True)
-        names |= {n: f"{names[use.layer.name]}_{use.role}" for n, use in graph.parameters.items()}
+        names |= {n: f"{names[use.layer.name]}_{use.slot}" for n, use in graph.parameters.items()}
     return {old: new for old, new in names.items() if new not in graph}

@@ -39,7 +39,7 @@ class Memory:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Segment:
     """Elements of the flat buffers that an update treats alike."""
 
     start: int
@@ -151,7 +151,7 @@ class Backend(ABC):
         weights: Array,
         gradients: Array,
         state: Sequence[Array],
-        stretches: Sequence[Stretch],
+        segments: Sequence[Segment],
         scale: float,
     ) -> None:
         """One optimizer step in place. `state` has a buffer for each of the rule's slots."""
@@ -163,13 +163,13 @@ class Backend(ABC):
         weights: Array,
         gradients: Array,
         state: Sequence[Array],
-        stretches: Sequence[Stretch],
+        segments: Sequence[Segment],
         scale: float,
     ) -> None:
         """`update`, with the scaled gradient shrunk to a norm of at most `limit`."""
         if (norm := scale * self.norm(gradients)) > limit:
             scale *= limit / norm
-        self.update(rule, weights, gradients, state, stretches, scale)
+        self.update(rule, weights, gradients, state, segments, scale)
 
     def direct_sum(
         self,

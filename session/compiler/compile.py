@@ -2,13 +2,13 @@
 
 from session.compiler.fuse import fuse
 from session.compiler.layout import Target
-from session.compiler.lower import Request, Step, trace
+from session.compiler.lower import Request, Step, lower
 from session.compiler.memory import plan_memory
 from session.compiler.parameters import ParameterTable
 from session.compiler.program import Phase, Place, Program, Space
 from session.compiler.prune import prune
-from session.compiler.subexpressions import fold
-from session.graph.op import Given, Term
+from session.compiler.subexpressions import merge_common_subexpressions
+from session.graph.op import Constant, Given, Term
 from session.graph.ops.arithmetic import Copy
 from session.graph.ops.linear import ConvolveWeightGradient
 from session.graph.symbol import Graph
@@ -17,7 +17,7 @@ from session.graph.symbol import Graph
 def compile_program(
     graph: Graph, parameters: ParameterTable, request: Request, target: Target
 ) -> Program:
-    step = fold(trace(graph, parameters, request, reorders=target.fuses))
+    step = merge_common_subexpressions(lower(graph, parameters, request, reorders=target.fuses))
 
     def place(space: Space, name: str) -> Place:
         return Place(space, parameters.slots[name].offset, parameters.slots[name].layout)
@@ -55,6 +55,7 @@ def compile_program(
         places=places,
         arena_size=arena_size,
         inputs=given("input"),
+        constants={term: term.op.values for term in read if isinstance(term.op, Constant)},
         noise_key=next(iter(given("noise").values()), None),
         output_gradients=given("output_grad"),
         outputs=tuple(step.outputs),
@@ -64,6 +65,6 @@ def compile_program(
 
 def _copied(step: Step, term: Term) -> Term:
     """A copy that runs straight after `term`, and can be placed where `term` itself cannot."""
-    copy = Term(Copy(), (term,), term.shape, term.birth + 0.5)
+    copy = Term(Copy(), (term,), term.shape, term.order + 0.5)
     step.layers[copy] = step.layers[term]
     return copy

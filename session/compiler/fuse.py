@@ -105,7 +105,7 @@ def _attach_epilogues(listing: _Listing, readers: dict[Term, list[Term | None]])
             if isinstance(part.tensor.op, _TAKE_EPILOGUE) and readers[part.tensor] == [term]
         ]
         if candidates:
-            last = max(candidates, key=lambda part: part.tensor.birth)
+            last = max(candidates, key=lambda part: part.tensor.order)
             others = tuple(part for part in blend.parts if part is not last)
             epilogue = replace(blend, parts=(last, *others))
             listing[term] = replace(listing.pop(last.tensor), output=term, epilogue=epilogue)

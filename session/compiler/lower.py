@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from session.compiler.parameters import ParameterTable
 from session.compiler.reorder import pooled_first
 from session.graph.autodiff import Applied, differentiate
-from session.graph.op import Given, Op, Shape, Term, Variable
+from session.graph.op import Constant, Given, Op, Shape, Term, Variable
 from session.graph.ops.dropout import Dropout
 from session.graph.ops.loss import Loss
 from session.graph.ops.norm import BatchNorm, values_per_channel
@@ -46,7 +46,7 @@ class Step:
                 pending += term.inputs
 
 
-def trace(
+def lower(
     graph: Graph, parameters: ParameterTable, request: Request, reorders: bool = False
 ) -> Step:
     given = dict(request.inputs)
@@ -64,7 +64,9 @@ def trace(
     applied: list[Applied] = []
     for node in nodes:
         name = node.name
-        if name in given or isinstance(node.op, Variable):
+        if isinstance(node.op, Constant):
+            values[name] = node.op()
+        elif name in given or isinstance(node.op, Variable):
             values[name] = Given(shapes[name], name, "parameter" if name in stored else "input")()
         else:
             sources = tuple(source.name for source in node.inputs)

@@ -9,12 +9,12 @@ from session.compiler.program import aligned
 from session.graph.op import Shape
 from session.graph.ops.linear import Conv
 from session.graph.ops.norm import BatchNorm
-from session.graph.symbol import Graph, Parameter
+from session.graph.symbol import Graph, Use
 
 
 @dataclass(frozen=True)
-class Slot:
-    """One parameter's stretch of the buffer."""
+class Entry:
+    """One parameter's segment of the buffer."""
 
     shape: Shape
     layout: Layout
@@ -38,22 +38,22 @@ class ParameterTable:
             if name not in self.fixed and can_learn(parameter)
         )
         uses = Counter(source.name for node in graph.nodes for source in node.inputs)
-        self.slots: dict[str, Slot] = {}
+        self.slots: dict[str, Entry] = {}
         self.size = 0
         for name in dict.fromkeys([*self.trainable, *graph.parameters]):
             parameter, layout = graph.parameters[name], Layout()
-            if parameter.role == "weight" and uses[name] == 1:
+            if parameter.slot == "weight" and uses[name] == 1:
                 op = parameter.layer.op
                 layout = target.filter_layout(
                     shapes[name], op.groups if isinstance(op, Conv) else 1
                 )
-            self.slots[name] = Slot(shapes[name], layout, self.size)
+            self.slots[name] = Entry(shapes[name], layout, self.size)
             self.size = aligned(self.slots[name].stop)
         self.trainable_size = aligned(self.slots[self.trainable[-1]].stop) if self.trainable else 0
 
 
-def can_learn(parameter: Parameter) -> bool:
+def can_learn(parameter: Use) -> bool:
     """Whether a gradient can change this parameter."""
     op = parameter.layer.op
-    unused = parameter.role == "gamma" and isinstance(op, BatchNorm) and op.fix_gamma
+    unused = parameter.slot == "gamma" and isinstance(op, BatchNorm) and op.fix_gamma
     return not (parameter.is_statistic or unused)

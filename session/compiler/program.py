@@ -113,6 +113,7 @@ class Program:
     places: Mapping[Term, Place]
     arena_size: int
     inputs: Mapping[str, Term]
+    constants: Mapping[Term, tuple[float, ...]]
     noise_key: Term | None
     output_gradients: Mapping[str, Term]
     outputs: tuple[Term, ...]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from session.compiler.program import Blend, Instruction, Phase
-from session.graph.op import Given, Term
+from session.graph.op import Term
 
 
 def prune(results: Mapping[Phase, Iterable[Term]], layers: Mapping[Term, str]) -> list[Instruction]:
@@ -19,7 +19,7 @@ def prune(results: Mapping[Phase, Iterable[Term]], layers: Mapping[Term, str]) -
                 pending += term.inputs
         instructions += [
             Instruction(layers[term], phase, term.op, tuple(map(Blend.of, term.inputs)), term)
-            for term in sorted(needed, key=lambda term: term.birth)
-            if not isinstance(term.op, Given)
+            for term in sorted(needed, key=lambda term: term.order)
+            if term.inputs
         ]
     return instructions

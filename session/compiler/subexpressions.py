@@ -10,11 +10,11 @@ from session.compiler.lower import Step
 from session.graph.op import Op, Term
 
 
-def fold(step: Step) -> Step:
+def merge_common_subexpressions(step: Step) -> Step:
     first: dict[tuple[Op, tuple[Term, ...]], Term] = {}
     merged: dict[Term, Term] = {}
     layers: dict[Term, str] = {}
-    for term in sorted(step.layers, key=lambda term: term.birth):
+    for term in sorted(step.layers, key=lambda term: term.order):
         inputs = tuple(merged[source] for source in term.inputs)
         merged[term] = first.setdefault((term.op, inputs), replace(term, inputs=inputs))
         layers.setdefault(merged[term], step.layers[term])

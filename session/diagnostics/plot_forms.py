@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from session.graph.op import Op, Shape, Variable
+from session.graph.op import Constant, Op, Shape, Variable
 from session.graph.ops.activation import Activation, Prelu, Relu
 from session.graph.ops.dropout import Dropout
 from session.graph.ops.linear import Conv, Dense
@@ -51,9 +51,10 @@ def boxes_of(graph: Graph, shapes: Mapping[str, Shape], fixed: Collection[str]) 
 
 def _box(graph: Graph, node: Symbol, shapes: Mapping[str, Shape], fixed: Collection[str]) -> Box:
     own = {x.name: graph.parameters[x.name] for x in node.inputs if x.name in graph.parameters}
-    roles = [use.role for name, use in own.items() if name in fixed]
+    roles = [use.slot or use.role for name, use in own.items() if name in fixed]
     learnt = [name for name, use in own.items() if not use.is_statistic and name in shapes]
     variable = "input" if node.name in graph.inputs else "label"
+    variable = "constant" if isinstance(node.op, Constant) else variable
     return Box(
         name=node.name,
         op=node.op,

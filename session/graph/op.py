@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
+from session.errors import GraphError
+
 Shape = tuple[int, ...]
 Pair = tuple[int, int]
-Role = Literal[
-    "data", "label", "weight", "bias", "gamma", "beta", "slope", "running_mean", "running_var"
-]
-STATISTICS: tuple[Role, ...] = ("running_mean", "running_var")
+#: What a parameter is for. Decay, initial values and the presets of freezing go by this.
+Role = Literal["weight", "bias", "norm", "embedding", "statistic"]
+#: What follows the data among a layer's inputs. It ends the name of a parameter made for it.
+Slot = Literal["label", "weight", "bias", "gamma", "beta", "slope", "running_mean", "running_var"]
 
-_births = itertools.count()
+_order = itertools.count()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,7 +30,7 @@ class Term:
     op: Op
     inputs: tuple[Term, ...]
     shape: Shape
-    birth: float = field(default_factory=lambda: next(_births))
+    order: float = field(default_factory=lambda: next(_order))
 
     def __repr__(self) -> str:
         return f"<{self.op.kind} {self.shape}>"
@@ -46,18 +49,20 @@ class Op:
 
     #: Whether the result lies inside its input's memory, where the layouts allow it.
     is_view: ClassVar[bool] = False
+    #: How many inputs a layer takes before its slots. None is any number from one.
+    arity: ClassVar[int | None] = 1
 
     @property
     def kind(self) -> str:
         """The stem of automatic names, and the word for this operator in plans and errors."""
         return re.sub(r"(?<!^)(?=[A-Z])", "_", type(self).__name__).lower()
 
-    def implied(self, x: Shape, /) -> dict[Role, Shape]:
+    def implied(self, x: Shape, /) -> dict[Slot, Shape]:
         """The shapes of the parameters or label, given that of the data."""
         return {}
 
     @property
-    def roles(self) -> tuple[Role, ...]:
+    def slots(self) -> tuple[Slot, ...]:
         """What follows the data among the inputs, in order."""
         return ()
 
@@ -93,7 +98,54 @@ class Sized(Op):
 
 @dataclass(frozen=True)
 class Variable(Op):
-    """An input, label or parameter of a network. The operators that use it say which."""
+    """A node with no inputs. As it stands, an input or a label: the layers that read it decide."""
+
+    arity: ClassVar[int | None] = 0
+
+
+@dataclass(frozen=True)
+class Parameter(Variable):
+    """An array that is stored with the network.
+
+    In a layer's slot it needs no `size`. It starts at `initial` unless an initializer is asked.
+    """
+
+    role: Role
+    size: Shape | None = None
+    initial: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.size is not None and not (self.size and min(self.size) > 0):
+            raise GraphError(f"parameter: a shape has axes of 1 or more, unlike {self.size}.")
+
+
+@dataclass(frozen=True)
+class Constant(Variable):
+    """An array that is part of the graph, with its `values` in row order."""
+
+    size: Shape
+    values: tuple[float, ...] = field(repr=False)
+
+    def __post_init__(self) -> None:
+        if min(self.size, default=0) < 1 or math.prod(self.size) != len(self.values):
+            raise GraphError(f"constant: {len(self.values)} values do not fill {self.size}.")
+        if not all(map(math.isfinite, self.values)):
+            raise GraphError("constant: holds NaN or infinity.")
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return self.size
+
+
+#: The parameter that each slot takes.
+SLOT_PARAMETERS: dict[Slot, Parameter] = {
+    "weight": Parameter("weight"),
+    "bias": Parameter("bias"),
+    "gamma": Parameter("norm"),
+    "beta": Parameter("norm", initial=0.0),
+    "slope": Parameter("bias", initial=0.25),
+    "running_mean": Parameter("statistic"),
+    "running_var": Parameter("statistic", initial=1.0),
+}
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from numbers import Real
 
 from session.errors import GraphError, did_you_mean
-from session.graph.op import STATISTICS, Op, Role, Shape, Variable
+from session.graph.op import SLOT_PARAMETERS, Constant, Op, Parameter, Role, Shape, Slot, Variable
 from session.graph.ops.arithmetic import Add, Multiply, ScalarAffine
 
 _scope: ContextVar[str] = ContextVar("scope", default="")
@@ -77,8 +77,8 @@ class Symbol:
 def _operand(sign: str, value: object) -> float:
     if not (isinstance(value, Real) and math.isfinite(value)):
         raise GraphError(
-            f"{sign} takes a symbol or a finite number, not {value!r:.40}. A network holds no "
-            "arrays, so give one as an input, with layers.variable."
+            f"{sign} takes a symbol or a finite number, not {value!r:.40}. Give an array as "
+            "an input, with layers.variable, or make it part of the network with layers.constant."
         )
     return float(value)
 
@@ -93,20 +93,25 @@ def layer(op: Op, *given: Symbol, name: str | None = None) -> Symbol:
             )
     if name is not None and not (isinstance(name, str) and name):
         raise GraphError(f"{op.kind}: a name must be a non-empty string, not {name!r}.")
-    parameters = [Symbol(Variable()) for _ in op.roles[len(given) - 1 :]]
+    parameters = [Symbol(Variable()) for _ in op.slots[len(given) - 1 :]]
     return Symbol(op, (*given, *parameters), name and _scope.get() + name)
 
 
 @dataclass(frozen=True)
-class Parameter:
-    """What a parameter is for, and the first layer that uses it."""
+class Use:
+    """A parameter, with the first layer that reads it and its slot there, if it fills one."""
 
-    role: Role
+    parameter: Parameter
     layer: Symbol
+    slot: Slot | None
+
+    @property
+    def role(self) -> Role:
+        return self.parameter.role
 
     @property
     def is_statistic(self) -> bool:
-        return self.role in STATISTICS
+        return self.role == "statistic"
 
 
 class Graph:
@@ -121,26 +126,33 @@ class Graph:
         self.nodes = tuple(self._nodes.values())
         self.outputs = tuple(self._nodes[names[output._origin]] for output in outputs)
 
-        self.parameters: dict[str, Parameter] = {}
+        self.parameters: dict[str, Use] = {}
         labels = set()
         for node in self.nodes:
-            for role, source in zip(node.op.roles, node.inputs[1:], strict=False):
-                if not isinstance(source.op, Variable):
-                    if role in STATISTICS:
-                        raise GraphError(f"{node.name}: its {role} must be a variable.")
-                elif role == "label":
+            for slot, source in zip(node.op.slots, node.inputs[1:], strict=False):
+                if slot != "label":
+                    self._fill(node, slot, source)
+                elif type(source.op) is Variable:
                     labels.add(source.name)
-                else:
-                    self.parameters.setdefault(source.name, Parameter(role, node))
-        variables = [node.name for node in self.nodes if isinstance(node.op, Variable)]
-        data = {source.name for node in self.nodes for source in _data_inputs(node)}
+            for source in data_inputs(node):
+                if isinstance(source.op, Parameter) and source.op.size:
+                    self.parameters.setdefault(source.name, Use(source.op, node, None))
+        stored = {*self.parameters, *(n.name for n in self.nodes if isinstance(n.op, Constant))}
+        variables = [n.name for n in self.nodes if not n.inputs and n.name not in stored]
+        data = {source.name for node in self.nodes for source in data_inputs(node)}
         self.labels = tuple(name for name in variables if name in labels)
         # An autoencoder's label is its input as well.
-        self.inputs = tuple(
-            name
-            for name in variables
-            if name not in self.parameters and (name not in labels or name in data)
-        )
+        self.inputs = tuple(name for name in variables if name not in labels or name in data)
+
+    def _fill(self, node: Symbol, slot: Slot, source: Symbol) -> None:
+        """A variable in a layer's slot is a parameter."""
+        if type(source.op) is Variable:
+            source.op = SLOT_PARAMETERS[slot]
+        if isinstance(source.op, Parameter):
+            self.parameters.setdefault(source.name, Use(source.op, node, slot))
+        role = source.op.role if isinstance(source.op, Parameter) else None
+        if role != "statistic" == SLOT_PARAMETERS[slot].role:
+            raise GraphError(f"{node.name}: its {slot} must be a variable.")
 
     @classmethod
     def of(cls, net: Symbol | Graph | Sequence[Symbol]) -> Graph:
@@ -160,7 +172,10 @@ class Graph:
         name = names[node._origin]
         if (namesake := self._nodes.get(name)) is not None:
             if isinstance(node.op, Variable) and isinstance(namesake.op, Variable):
-                return
+                stated = [op for op in (namesake.op, node.op) if _stated_shape(op)]
+                if len(set(stated)) < 2:
+                    namesake.op = stated[0] if stated else namesake.op
+                    return
             raise GraphError(
                 f"Two nodes are named {name!r}: a {namesake.op.kind} and a {node.op.kind}. "
                 "Rename one, or build them in different scopes."
@@ -206,6 +221,10 @@ class Graph:
         shapes = {name: tuple(shape) for name, shape in given.items()}
         wanted = [output.name for output in self.outputs] if outputs is None else outputs
         for node in self.needed_for(wanted, given):
+            if (stated := _stated_shape(node.op)) and shapes.setdefault(
+                node.name, stated
+            ) != stated:
+                raise GraphError(f"{node.name}: has the shape {stated}, not {shapes[node.name]}.")
             if node.name in shapes or isinstance(node.op, Variable):
                 continue
             try:
@@ -215,20 +234,25 @@ class Graph:
         return shapes
 
 
-def _data_inputs(node: Symbol) -> tuple[Symbol, ...]:
-    return node.inputs[:1] if node.op.roles else node.inputs
+def data_inputs(node: Symbol) -> tuple[Symbol, ...]:
+    """The inputs that fill no slot."""
+    return node.inputs[:1] if node.op.slots else node.inputs
+
+
+def _stated_shape(op: Op) -> Shape | None:
+    return op.size if isinstance(op, Parameter | Constant) else None
 
 
 def _infer(node: Symbol, shapes: dict[str, Shape]) -> Shape:
-    for source in _data_inputs(node):
+    for source in data_inputs(node):
         if source.name not in shapes:
             raise GraphError(f"the shape of its input {source.name!r} is not given.")
     implied = node.op.implied(shapes[node.inputs[0].name])
-    for role, source in zip(node.op.roles, node.inputs[1:], strict=False):
-        if (found := shapes.setdefault(source.name, implied[role])) != implied[role]:
+    for slot, source in zip(node.op.slots, node.inputs[1:], strict=False):
+        if (found := shapes.setdefault(source.name, implied[slot])) != implied[slot]:
             raise GraphError(
-                f"an input of shape {shapes[node.inputs[0].name]} needs a {role} of shape "
-                f"{implied[role]}, but {source.name!r} has shape {found}."
+                f"an input of shape {shapes[node.inputs[0].name]} needs a {slot} of shape "
+                f"{implied[slot]}, but {source.name!r} has shape {found}."
             )
     return node.op.shape(*(shapes[source.name] for source in node.inputs))
 
@@ -257,7 +281,7 @@ def _name_the_rest(order: Sequence[Symbol], names: dict[Symbol, str]) -> None:
     taken = set(names.values())
     counts: Counter[str] = Counter()
     for node in order:
-        if isinstance(node.op, Variable):
+        if isinstance(node.op, Variable) and not _stated_shape(node.op):
             continue
         stem = node._prefix + node.op.kind
         while node._origin not in names:
@@ -265,5 +289,5 @@ def _name_the_rest(order: Sequence[Symbol], names: dict[Symbol, str]) -> None:
                 names[node._origin] = candidate
                 taken.add(candidate)
             counts[stem] += 1
-        for role, source in zip(node.op.roles, node.inputs[1:], strict=False):
-            names.setdefault(source._origin, f"{names[node._origin]}.{role}")
+        for slot, source in zip(node.op.slots, node.inputs[1:], strict=False):
+            names.setdefault(source._origin, f"{names[node._origin]}.{slot}")

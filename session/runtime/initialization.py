@@ -7,20 +7,27 @@ import numpy as np
 from session.base.arrays import Array, as_array, as_floats
 from session.base.values import Value
 from session.errors import ConfigError
-from session.init import Constant, Initializer
+from session.init import Constant, Initializer, Normal
 from session.runtime.binding import Binding
 
-_USUAL = {"bias": 0, "beta": 0, "gamma": 1, "slope": 0.25, "running_mean": 0, "running_var": 1}
+#: For the roles that `default_initializer` does not fill.
+_USUAL: dict[str, Initializer] = {
+    "bias": Constant(0),
+    "norm": Constant(1),
+    "statistic": Constant(0),
+    "embedding": Normal(0.02),
+}
 
 
 def initializer_of(binding: Binding, name: str) -> Initializer:
-    config, parameter = binding.config, binding.graph.parameters[name]
+    config, parameter = binding.config, binding.graph.parameters[name].parameter
     if name in binding.initializer_rules:
         return config.initializers[binding.initializer_rules[name]]
-    is_function = not isinstance(config.default_initializer, Value)
-    if parameter.role == "weight" or (is_function and not parameter.is_statistic):
+    if not isinstance(config.default_initializer, Value) and parameter.role != "statistic":
         return config.default_initializer
-    return Constant(_USUAL[parameter.role])
+    if parameter.initial is not None:
+        return Constant(parameter.initial)
+    return _USUAL.get(parameter.role, config.default_initializer)
 
 
 def describe(initializer: Initializer) -> str:

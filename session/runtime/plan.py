@@ -100,7 +100,12 @@ def make_plan(binding: Binding, replica: Replica, sources: Mapping[str, str], sl
         ),
         parameters=tuple(
             PlannedParameter(
-                name, shapes[name], use.role, use.layer.name, sources[name], name not in changing
+                name,
+                shapes[name],
+                use.slot or use.role,
+                use.layer.name,
+                sources[name],
+                name not in changing,
             )
             for name, use in graph.parameters.items()
         ),

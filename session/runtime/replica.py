@@ -15,7 +15,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from session.backends.base import REFERENCE, Backend, Executable, Memory, Stretch
+from session.backends.base import REFERENCE, Backend, Executable, Memory, Segment
 from session.base.collector import collector_paused
 from session.compiler.compile import compile_program
 from session.compiler.cost import elements_moved, flops
@@ -242,15 +242,15 @@ class Replica:
 
         The gradient is multiplied by `scale`, and then shrunk to a norm of at most `clip_norm`.
         """
-        stretches: list[Stretch] = []
+        segments: list[Segment] = []
         for name in self.trainable:
             slot = self._table.slots[name]
-            if stretches and (stretches[-1].lr, stretches[-1].decay) == rates[name]:
-                stretches[-1] = replace(stretches[-1], stop=aligned(slot.stop))
+            if segments and (segments[-1].lr, segments[-1].decay) == rates[name]:
+                segments[-1] = replace(segments[-1], stop=aligned(slot.stop))
             else:
-                stretches.append(Stretch(slot.offset, aligned(slot.stop), *rates[name]))
+                segments.append(Segment(slot.offset, aligned(slot.stop), *rates[name]))
         state = [self._slot(slot) for slot in rule.slots]
-        step = (rule, self._parameters, self._gradients, state, stretches, scale)
+        step = (rule, self._parameters, self._gradients, state, segments, scale)
         if clip_norm is None:
             self._backend.update(*step)
         else:
@@ -344,6 +344,9 @@ class Replica:
     def _write_inputs(self, memory: Memory, inputs: Mapping[str, NDArray[Any]]) -> None:
         for name, term in memory.program.inputs.items():
             self._backend.write_input(memory, term, inputs[name])
+        # Programs share the arena, so another may have overwritten these.
+        for term, values in memory.program.constants.items():
+            self._backend.write_input(memory, term, np.reshape(values, term.shape))
 
     def _last_forward(self) -> tuple[Executable, Memory, Request]:
         if self._pending is None:

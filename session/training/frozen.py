@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable
 
+from session.graph.op import Constant
 from session.graph.ops.activation import Softmax
 from session.graph.ops.dropout import Dropout
 from session.graph.ops.linear import Conv, Dense
@@ -20,6 +21,7 @@ def frozen_edge(binding: Binding, trainable: Collection[str], kept: Iterable[str
     graph, changing = binding.graph, set(trainable)
     sources = set(graph.inputs) - set(binding.config.input_grads) - set(graph.labels)
     constant = {name for name in graph.parameters if name not in changing}
+    constant |= {node.name for node in graph.nodes if isinstance(node.op, Constant)}
     frozen = set(sources)
     for node in graph.nodes:
         inputs = {source.name for source in node.inputs}

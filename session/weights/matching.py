@@ -82,7 +82,7 @@ def match_arrays(
         raise WeightsError(f"{source}: {broken} holds NaN or infinity. Use an earlier file.")
     for name, value in values.items():
         # Its square root would make every output NaN, long after the load.
-        if binding.graph.parameters[name].role == "running_var" and (value < 0).any():
+        if binding.graph.parameters[name].slot == "running_var" and (value < 0).any():
             raise WeightsError(f"{source}: the variance {name} is negative. The file is damaged.")
     return values, LoadReport(
         loaded=tuple(wanted),

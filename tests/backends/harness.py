@@ -27,12 +27,12 @@ class Trial:
         self.parameters = {}
         for name, parameter in self.graph.parameters.items():
             values = normal(name)
-            if parameter.role == "weight":
+            if parameter.slot == "weight":
                 values /= np.sqrt(np.float32(values[0].size))
-            elif parameter.role == "gamma":
+            elif parameter.slot == "gamma":
                 # A gamma near 0 leaves a channel almost constant, which float32 cannot normalise.
                 values += np.float32(0.5) * np.sign(values)
-            elif parameter.role == "running_var":
+            elif parameter.slot == "running_var":
                 values = 0.5 + abs(values)
             self.parameters[name] = values
         self.output_grads = {

@@ -12,7 +12,7 @@ import pytest
 
 import zoo
 from session import layers
-from session.backends.base import Stretch
+from session.backends.base import Segment
 from session.backends.cpu import host
 from session.backends.cpu.backend import CpuBackend
 from session.backends.cpu.native import compilation
@@ -103,10 +103,10 @@ def test_numpy_keeps_its_denormals_after_a_kernel_has_flushed_its_own():
 )
 def test_optimizers_match_the_reference(rule):
     size, results = 70_000, []
-    stretches = [
-        Stretch(0, 48, 0.1, 0.0),
-        Stretch(48, 40_000, 0.02, 0.3),
-        Stretch(40_000, size, 0, 0),
+    segments = [
+        Segment(0, 48, 0.1, 0.0),
+        Segment(48, 40_000, 0.02, 0.3),
+        Segment(40_000, size, 0, 0),
     ]
     for backend in (CpuBackend(), ReferenceBackend("float64")):
         rng = np.random.default_rng(0)
@@ -114,7 +114,7 @@ def test_optimizers_match_the_reference(rule):
         weights[:] = rng.standard_normal(size, np.float32)
         for _ in range(3):
             gradients[:] = rng.standard_normal(size, np.float32)
-            backend.update(rule, weights, gradients, state, stretches, 0.25)
+            backend.update(rule, weights, gradients, state, segments, 0.25)
         assert backend.norm(gradients) == pytest.approx(np.linalg.norm(np.float64(gradients)))
         results.append([weights, *state])
     for found, expected in zip(*results, strict=True):

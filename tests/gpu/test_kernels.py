@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from session import layers
-from session.backends.base import REFERENCE, Stretch
+from session.backends.base import REFERENCE, Segment
 from session.backends.gpu import plans
 from session.backends.gpu.backend import GpuBackend, GpuReferenceBackend
 from session.backends.gpu.device import open_card
@@ -168,7 +168,7 @@ def test_bfloat16_rounds_to_the_nearest_even(card):
     ids=str,
 )
 def test_optimizers_match(card, rule):
-    stretches = [Stretch(16 * n, 16 * n + 16, 0.01 * n, 0.1 * (n % 3)) for n in range(70) if n != 5]
+    segments = [Segment(16 * n, 16 * n + 16, 0.01 * n, 0.1 * (n % 3)) for n in range(70) if n != 5]
     start, *gradients = np.random.default_rng(0).standard_normal((4, 1120), np.float32)
 
     def moved(backend):
@@ -177,7 +177,7 @@ def test_optimizers_match(card, rule):
             state = [backend.zeros(1120) for _ in rule.slots]
             for gradient in gradients:
                 flat = backend.to_device(gradient.astype(backend.dtype))
-                backend.update(rule, weights, flat, state, stretches, 0.5)
+                backend.update(rule, weights, flat, state, segments, 0.5)
             norm = np.array(backend.norm(weights))
             return {"moved": backend.to_host(weights) - start, "norm": norm}
 

@@ -57,8 +57,8 @@ def test_several_rows_a_sample_can_be_shared_between_devices():
         (lambda: layers.softmax_output(X, Y, class_weights={0: 5, 1: 1}), "must be a list"),
         (lambda: layers.softmax_output(X, Y, class_weights=np.array(2)), "must be a list"),
         (lambda: layers.conv2d(X, 4, {3, 1}), "kernel must be a list"),
-        (lambda: X + np.ones(5), "holds no arrays"),
-        (lambda: np.ones(5) * X, "holds no arrays"),
+        (lambda: X + np.ones(5), "layers.constant"),
+        (lambda: np.ones(5) * X, "layers.constant"),
         (lambda: X * np.nan, "finite number, not nan"),
     ],
 )

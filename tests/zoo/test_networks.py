@@ -96,5 +96,5 @@ def test_an_unknown_name_offers_the_nearest():
 
 def test_importing_the_zoo_loads_nothing_heavy():
     heavy = {"numba", "huggingface_hub", "safetensors", "PIL"}
-    code = f"import sys, zoo.pretrained, zoo.export; assert not {heavy} & set(sys.modules)"
+    code = f"import sys, zoo.assembly, zoo.weights.export; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

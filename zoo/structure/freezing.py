@@ -36,8 +36,7 @@ def freeze(net: Symbol | Sequence[Symbol] | Graph, policy: str) -> tuple[str, ..
         for name, parameter in graph.parameters.items()
         if name not in free
         and {
-            "fei": parameter.role in ("gamma", "beta")
-            or (name in early and not parameter.is_statistic),
+            "fei": parameter.role == "norm" or (name in early and not parameter.is_statistic),
             "stem": name in early,
             "body": True,
             "none": False,
@@ -50,7 +49,7 @@ def strides(graph: Graph) -> dict[str, float]:
     found: dict[str, float] = {}
     for node in graph.nodes:
         # A gate of pooled channels is broadcast back over its map, so the finest input counts.
-        data = node.inputs[:1] if node.op.roles else node.inputs
+        data = node.inputs[:1] if node.op.slots else node.inputs
         stride = min((found[source.name] for source in data), default=1.0)
         if isinstance(node.op, Conv | Pool):
             stride *= node.op.stride[0]

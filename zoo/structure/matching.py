@@ -62,7 +62,7 @@ def _essence(op: Op, *, exact: bool) -> Op:
 def _operands(node: Symbol, signatures: dict[Symbol, int]) -> list[Symbol]:
     if isinstance(node.op, Add | Multiply):
         return sorted(node.inputs, key=signatures.__getitem__)
-    return list(node.inputs[:1] if node.op.roles else node.inputs)
+    return list(node.inputs[:1] if node.op.slots else node.inputs)
 
 
 def _signatures(graphs: tuple[Graph, Graph], *, exact: bool) -> dict[Symbol, int]:
@@ -91,7 +91,7 @@ def _paired(ours: Symbol, theirs: Symbol, signatures: dict[Symbol, int]) -> dict
         if mine in seen or signatures[mine] == _INPUT:
             continue
         seen.add(mine)
-        if mine.op.roles:
+        if mine.op.slots:
             parameters = zip(mine.inputs[1:], other.inputs[1:], strict=True)
             names |= {a.name: b.name for a, b in parameters}
         waiting += zip(_operands(mine, signatures), _operands(other, signatures), strict=True)

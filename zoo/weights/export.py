@@ -34,7 +34,7 @@ def to_timm(graph: Graph | Symbol, arrays: Mapping[str, Array]) -> tuple[str, di
     for name, key in TIMM.table(body).items():
         parameter = graph.parameters[keys[name]]
         state[key] = np.asarray(arrays[keys[name]], np.float32)
-        if isinstance(norm := parameter.layer.op, BatchNorm) and parameter.role == "running_var":
+        if isinstance(norm := parameter.layer.op, BatchNorm) and parameter.slot == "running_var":
             # Only variance + eps counts, so the variance can make up for another eps.
             state[key] = state[key] + np.float32(norm.eps - TORCH.eps)
             state[key.replace("running_var", "num_batches_tracked")] = np.zeros((), np.int64)

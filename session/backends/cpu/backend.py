@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from session.backends.base import REFERENCE, Backend, Executable, Memory, Stretch
+from session.backends.base import REFERENCE, Backend, Executable, Memory, Segment
 from session.backends.cpu.host import LANES, thread_count
 from session.backends.cpu.kernels import update as optimizers
 from session.backends.cpu.layouts import filter_layout
@@ -89,7 +89,7 @@ class CpuBackend(Backend):
         weights: Array,
         gradients: Array,
         state: Sequence[Array],
-        stretches: Sequence[Stretch],
+        segments: Sequence[Segment],
         scale: float,
     ) -> None:
         if isinstance(rule, SgdRule):
@@ -111,9 +111,9 @@ class CpuBackend(Backend):
             epsilon=epsilon,
             scale=scale,
             clip=math.inf if rule.clip is None else rule.clip,
-            bounds=Longs.to([(stretch.start, stretch.stop) for stretch in stretches]),
-            rates=Doubles.to([(stretch.lr, stretch.decay) for stretch in stretches]),
-            stretches=len(stretches),
+            bounds=Longs.to([(segment.start, segment.stop) for segment in segments]),
+            rates=Doubles.to([(segment.lr, segment.decay) for segment in segments]),
+            segments=len(segments),
         )
         tasks = math.ceil(gradients.size / optimizers.SLICE)
         Batch([Launch(optimizers.update, job, tasks)], {}).run(self.threads)

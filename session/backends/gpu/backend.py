@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from session.backends.base import Backend, Executable, Memory, Stretch
+from session.backends.base import Backend, Executable, Memory, Segment
 from session.backends.gather import Gather, Stock
 from session.backends.gpu.convolution import Precision
 from session.backends.gpu.device import Card
@@ -132,15 +132,15 @@ class GpuBackend(Backend):
         weights: Array,
         gradients: Array,
         state: Sequence[Array],
-        stretches: Sequence[Stretch],
+        segments: Sequence[Segment],
         scale: float,
     ) -> None:
-        if not stretches:
+        if not segments:
             return
         shrink = self.card.xp.empty(1, np.float32)
         arguments = {"shrink": shrink, "partials": self._squares(gradients), "limit": limit / scale}
         Launch.each(THREADS, _UPDATE, "shrink_to_norm", **arguments).bind(self.card)()
-        self.update(rule, weights, gradients, state, stretches, scale, shrink)
+        self.update(rule, weights, gradients, state, segments, scale, shrink)
 
     def update(
         self,
@@ -148,19 +148,19 @@ class GpuBackend(Backend):
         weights: Array,
         gradients: Array,
         state: Sequence[Array],
-        stretches: Sequence[Stretch],
+        segments: Sequence[Segment],
         scale: float,
         shrink: Array | None = None,
     ) -> None:
-        if not stretches:
+        if not segments:
             return
         arguments = _settings(rule) | dict(zip(("firsts", "seconds"), state, strict=False))
         arguments |= {"weights": weights, "gradients": gradients, "halted": self.lookout.halted}
-        arguments |= {"scale": scale, "shrink": shrink, "count": len(stretches)}
-        table = np.array([(each.start, each.stop, each.lr, each.decay) for each in stretches])
+        arguments |= {"scale": scale, "shrink": shrink, "count": len(segments)}
+        table = np.array([(each.start, each.stop, each.lr, each.decay) for each in segments])
         size = gradients.size // _UPDATE.width
-        with self._staging.sent("stretches", table, np.float64) as sent:
-            launch = Launch.each(size, _UPDATE, "update", stretches=sent, size=size, **arguments)
+        with self._staging.sent("segments", table, np.float64) as sent:
+            launch = Launch.each(size, _UPDATE, "update", segments=sent, size=size, **arguments)
             launch.bind(self.card)()
 
     def direct_sum(
@@ -176,8 +176,7 @@ class GpuBackend(Backend):
 
 def _name(term: Term) -> object:
     """What an input has in common with the same input at other batch sizes."""
-    assert isinstance(term.op, Given)
-    return term.op.source, term.op.name
+    return (term.op.source, term.op.name) if isinstance(term.op, Given) else term.op
 
 
 def _settings(rule: UpdateRule) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from session.backends.base import Backend, Executable, Memory, Stretch
+from session.backends.base import Backend, Executable, Memory, Segment
 from session.backends.gather import Gather, Stock
 from session.backends.gpu.backend import GpuBackend
 from session.backends.reference.backend import ReferenceBackend
@@ -63,7 +63,7 @@ class Step:
         host = Memory(program, {space: np.zeros(size, np.float32) for space, size in sizes.items()})
         for name, slot in table.slots.items():
             values = self._rng.standard_normal(slot.shape) / math.sqrt(math.prod(slot.shape[1:]))
-            if graph.parameters[name].role == "running_var":
+            if graph.parameters[name].slot == "running_var":
                 values = 0.5 + np.abs(values)
             slot.layout.write(
                 host.spaces["parameters"][slot.offset : slot.stop], slot.shape, values
@@ -187,7 +187,7 @@ def _inputs(step: Step) -> Iterator[Finding]:
 
 
 def _updates(step: Step) -> Iterator[Finding]:
-    stretches = [Stretch(0, 1600, 0.1, 0.01), Stretch(1600, 4000, 0.02, 0.0)]
+    segments = [Segment(0, 1600, 0.1, 0.01), Segment(1600, 4000, 0.02, 0.0)]
     start = [*step.normal((3, 4000)), 1 + step.normal((4000,)) ** 2]
     for rule in (SgdRule(0.9, nesterov=True, clip=0.1), AdamRule(), AdamRule(decoupled=True)):
         moves = []
@@ -195,6 +195,6 @@ def _updates(step: Step) -> Iterator[Finding]:
         for backend in (step.backend, ReferenceBackend()):
             weights, gradients, *state = (backend.to_device(values.copy()) for values in start)
             del state[len(rule.slots) :]
-            backend.update_within(9.0, rule, weights, gradients, state, stretches, 0.5)
+            backend.update_within(9.0, rule, weights, gradients, state, segments, 0.5)
             moves.append(backend.to_host(weights) - start[0])
         yield f"update by {rule}", _error(*moves), _EXACT

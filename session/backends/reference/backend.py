@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from session.backends.base import REFERENCE, Backend, Executable, Memory, Stretch
+from session.backends.base import REFERENCE, Backend, Executable, Memory, Segment
 from session.backends.host_memory import allocate
 from session.backends.reference.interpreter import interpret
 from session.backends.reference.registry import ArrayModule
@@ -66,14 +66,14 @@ class ReferenceBackend(Backend):
         weights: Array,
         gradients: Array,
         state: Sequence[Array],
-        stretches: Sequence[Stretch],
+        segments: Sequence[Segment],
         scale: float,
     ) -> None:
-        for stretch in stretches:
-            span = slice(stretch.start, stretch.stop)
+        for segment in segments:
+            span = slice(segment.start, segment.stop)
             arrays = (weights[span], scale * gradients[span], [slot[span] for slot in state])
             with np.errstate(all="ignore"):
                 if isinstance(rule, SgdRule):
-                    sgd(self._xp, rule, stretch, *arrays)
+                    sgd(self._xp, rule, segment, *arrays)
                 else:
-                    adam(self._xp, rule, stretch, *arrays)
+                    adam(self._xp, rule, segment, *arrays)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from session.backends.base import Stretch
+from session.backends.base import Segment
 from session.backends.reference.registry import ArrayModule
 from session.compiler.layout import Array
 from session.graph.ops.update import AdamRule, SgdRule, UpdateRule
@@ -13,7 +13,7 @@ def _clipped(xp: ArrayModule, rule: UpdateRule, gradient: Array) -> Array:
 
 
 def sgd(
-    xp: ArrayModule, rule: SgdRule, at: Stretch, weight: Array, mean: Array, state: Sequence[Array]
+    xp: ArrayModule, rule: SgdRule, at: Segment, weight: Array, mean: Array, state: Sequence[Array]
 ) -> None:
     descent = at.lr * (_clipped(xp, rule, mean) + at.decay * weight)
     if not state:
@@ -25,7 +25,7 @@ def sgd(
 
 
 def adam(
-    xp: ArrayModule, rule: AdamRule, at: Stretch, weight: Array, mean: Array, state: Sequence[Array]
+    xp: ArrayModule, rule: AdamRule, at: Segment, weight: Array, mean: Array, state: Sequence[Array]
 ) -> None:
     first, second = state
     gradient = _clipped(xp, rule, mean if rule.decoupled else mean + at.decay * weight)

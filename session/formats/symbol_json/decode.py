@@ -168,7 +168,7 @@ def _check_input_count(node: Node, op: Op, count: int) -> None:
     if isinstance(op, Concat) or node.op in SUMS:
         expected = max(count, 1)
     else:
-        expected = 2 if isinstance(op, Add | Multiply) else 1 + len(op.roles)
+        expected = 2 if isinstance(op, Add | Multiply) else 1 + len(op.slots)
     if count != expected:
         raise DocumentError(
             f"node {node.name!r:.200} ({node.op}): has {count} inputs, and takes {expected}."

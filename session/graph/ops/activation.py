@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from session.errors import GraphError
-from session.graph.op import Gradients, Op, Role, Shape, Term
+from session.graph.op import Gradients, Op, Shape, Slot, Term
 from session.graph.ops.arithmetic import Add, Multiply, ScalarAffine
 from session.graph.ops.channel import ChannelAffine, ChannelSum
 from session.graph.ops.checks import checked_axis, require_between, require_channels
@@ -61,10 +61,10 @@ class Prelu(Op):
     """y = x above 0, and elsewhere x times a learnt slope for each channel."""
 
     @property
-    def roles(self) -> tuple[Role, ...]:
+    def slots(self) -> tuple[Slot, ...]:
         return ("slope",)
 
-    def implied(self, x: Shape, /) -> dict[Role, Shape]:
+    def implied(self, x: Shape, /) -> dict[Slot, Shape]:
         require_channels(x)
         return {"slope": (x[1],)}
 

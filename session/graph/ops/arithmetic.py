@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import zip_longest
+from typing import ClassVar
 
 from session.errors import GraphError
 from session.graph.op import Gradients, Op, Shape, Sized, Term
@@ -39,6 +40,8 @@ class ScalarAffine(Op):
 
 @dataclass(frozen=True)
 class _Broadcasting(Op):
+    arity: ClassVar[int | None] = 2
+
     def shape(self, *inputs: Shape) -> Shape:
         a, b = inputs
         axes = list(zip_longest(reversed(a), reversed(b), fillvalue=1))

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from session.errors import GraphError
-from session.graph.op import Gradients, Op, Pair, Role, Shape, Sized, Term
+from session.graph.op import Gradients, Op, Pair, Shape, Sized, Slot, Term
 from session.graph.ops.channel import ChannelAffine, ChannelSum
 from session.graph.ops.checks import (
     require_at_least,
@@ -81,14 +81,14 @@ class Conv(Op):
         require_at_least(self, 0, padding=self.padding)
 
     @property
-    def roles(self) -> tuple[Role, ...]:
+    def slots(self) -> tuple[Slot, ...]:
         return ("weight", "bias") if self.bias else ("weight",)
 
     @property
     def _product(self) -> Convolve:
         return Convolve(self.stride, self.padding, self.dilation, self.groups)
 
-    def implied(self, x: Shape, /) -> dict[Role, Shape]:
+    def implied(self, x: Shape, /) -> dict[Slot, Shape]:
         require_images(x)
         for count, what in ((x[1], "input channels"), (self.filters, "filters")):
             if count % self.groups:
@@ -123,13 +123,13 @@ class Dense(Op):
         require_at_least(self, 1, units=self.units)
 
     @property
-    def roles(self) -> tuple[Role, ...]:
+    def slots(self) -> tuple[Slot, ...]:
         return ("weight", "bias") if self.bias else ("weight",)
 
     def _matrix(self, x: Shape) -> Shape:
         return (x[0], math.prod(x[1:])) if self.flatten else (math.prod(x[:-1]), x[-1])
 
-    def implied(self, x: Shape, /) -> dict[Role, Shape]:
+    def implied(self, x: Shape, /) -> dict[Slot, Shape]:
         require_channels(x)
         return {"weight": (self.units, self._matrix(x)[1]), "bias": (self.units,)}
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from session.errors import GraphError
-from session.graph.op import Gradients, Op, Role, Shape, Term
+from session.graph.op import Gradients, Op, Shape, Slot, Term
 from session.graph.ops.activation import Activation, Softmax
 from session.graph.ops.arithmetic import Add, ScalarAffine
 from session.graph.ops.checks import require_between, require_channels
@@ -21,7 +21,7 @@ class Loss(Op):
         require_between(self, -math.inf, math.inf, weight=self.weight)
 
     @property
-    def roles(self) -> tuple[Role, ...]:
+    def slots(self) -> tuple[Slot, ...]:
         return ("label",)
 
 
@@ -45,7 +45,7 @@ class SoftmaxOutput(Loss):
         for weight in self.class_weights or ():
             require_between(self, 0, math.inf, class_weights=weight)
 
-    def implied(self, x: Shape, /) -> dict[Role, Shape]:
+    def implied(self, x: Shape, /) -> dict[Slot, Shape]:
         require_channels(x)
         return {"label": x[:1]}
 
@@ -74,7 +74,7 @@ class CrossEntropyGradient(Op):
 class _ElementwiseLoss(Loss):
     """A loss whose gradient is prediction - label, averaged over each sample's outputs."""
 
-    def implied(self, x: Shape, /) -> dict[Role, Shape]:
+    def implied(self, x: Shape, /) -> dict[Slot, Shape]:
         return {"label": x}
 
     def gradient(self, y: Term, dy: Term, *inputs: Term) -> Gradients:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from session.errors import GraphError
-from session.graph.op import Gradients, Op, Role, Shape, Term
+from session.graph.op import Gradients, Op, Shape, Slot, Term
 from session.graph.ops.arithmetic import Add
 from session.graph.ops.channel import CentredSums, ChannelAffine, Moments, Row
 from session.graph.ops.checks import require_at_least, require_between, require_channels
@@ -67,12 +67,12 @@ class BatchNorm(Op):
         require_between(self, 0, 1, momentum=self.momentum)
 
     @property
-    def roles(self) -> tuple[Role, ...]:
+    def slots(self) -> tuple[Slot, ...]:
         return ("gamma", "beta", "running_mean", "running_var")
 
-    def implied(self, x: Shape, /) -> dict[Role, Shape]:
+    def implied(self, x: Shape, /) -> dict[Slot, Shape]:
         require_channels(x)
-        return dict.fromkeys(self.roles, (x[1],))
+        return dict.fromkeys(self.slots, (x[1],))
 
     def for_inference(self) -> Op:
         return replace(self, use_global_stats=True)

@@ -96,6 +96,7 @@ class Crop(Sized):
 class Concat(Op):
     """The inputs joined along `axis`."""
 
+    arity: ClassVar[int | None] = None
     axis: int = 1
 
     def shape(self, *inputs: Shape) -> Shape:

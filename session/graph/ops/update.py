@@ -1,7 +1,7 @@
 """Optimizer steps, as rules over flat buffers.
 
 Each acts on weights w, their summed gradient G and its own state, which starts at zero. It is given
-a `scale` for G, and a rate `lr` and a `decay` for each stretch of the buffer.
+a `scale` for G, and a rate `lr` and a `decay` for each segment of the buffer.
 """
 
 from dataclasses import dataclass

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from session.graph.op import Role
+from session.graph.op import Slot
 from session.graph.ops.norm import BatchNorm
 from session.graph.symbol import Graph
 from zoo.families.resnets import networks as resnets
@@ -41,7 +41,7 @@ def places(graph: Graph) -> list[Place]:
     found: list[Place] = []
     stages: dict[str, int] = {}
     before: Counter[tuple[object, ...]] = Counter()
-    for node in (node for node in graph.nodes if node.op.roles):
+    for node in (node for node in graph.nodes if node.op.slots):
         is_norm = isinstance(node.op, BatchNorm)
         stage, unit = None, 0
         part: Part
@@ -71,16 +71,17 @@ class Naming:
     head: str
     styles: Callable[[tuple[Stage, ...]], list[Style]]
     separator: str = "."
-    roles: Mapping[Role, str] = field(default_factory=dict)
+    roles: Mapping[Slot, str] = field(default_factory=dict)
 
-    def key(self, layer: str, role: Role) -> str:
+    def key(self, layer: str, role: Slot | None) -> str:
+        assert role is not None
         return f"{layer}{self.separator}{self.roles.get(role, role)}"
 
     def table(self, body: Graph) -> dict[str, str]:
         """Their name for each parameter of a zoo ResNet without its head."""
         layers = {place.ours: self.layer(place) for place in places(body)}
         return {
-            name: self.key(layers[parameter.layer.name], parameter.role)
+            name: self.key(layers[parameter.layer.name], parameter.slot)
             for name, parameter in body.parameters.items()
         }
 
@@ -136,7 +137,7 @@ def _module_styles(stages: tuple[Stage, ...]) -> list[Style]:
     return [replace(style, stem=s.stem) for s in (resnets.FEI_RESNET, resnets.FEI_RESNEXT)]
 
 
-_TORCH_ROLES: dict[Role, str] = {"gamma": "weight", "beta": "bias"}
+_TORCH_ROLES: dict[Slot, str] = {"gamma": "weight", "beta": "bias"}
 
 TIMM = Naming("timm and torchvision", "torch", _torch_layer, "fc", _torch_styles, ".", _TORCH_ROLES)
 TRANSFORMERS_BODY = replace(

@@ -91,7 +91,7 @@ def _small_fits(arrays: Mapping[str, Array]) -> Iterator[Fit]:
         for naming, theirs in ((GLUON, ours), (MODULE, example_layers)):
             layers = dict(zip(ours, theirs, strict=True))
             keys = {
-                key: naming.key(layers[parameter.layer.name], parameter.role)
+                key: naming.key(layers[parameter.layer.name], parameter.slot)
                 for key, parameter in body.parameters.items()
             }
             keys |= _head_keys(naming, theirs[-1], "", arrays)

@@ -1,7 +1,7 @@
 """Fetches memory in the shadow of arithmetic.
 
 Staging and emitting a band would wait for memory, while its product leaves memory idle. So a task
-lists the stretches that it will need next, and each tile of the product asks for a few lines.
+lists the segments that it will need next, and each tile of the product asks for a few lines.
 """
 
 from session.backends.cpu.native.primitives import inlined
@@ -11,8 +11,8 @@ from session.backends.cpu.native.structs import Floats, Longs
 #: The floats that the list takes at the start of scratch memory.
 LIST_FLOATS = 64
 _LINE = 64
-#: The list's fields. (start, stop) byte addresses of the stretches not yet begun follow them.
-_NEXT, _STOP, _BYTES_A_TILE, _WAITING, _STRETCHES = range(5)
+#: The list's fields. (start, stop) byte addresses of the segments not yet begun follow them.
+_NEXT, _STOP, _BYTES_A_TILE, _WAITING, _SEGMENTS = range(5)
 
 
 @inlined
@@ -23,8 +23,8 @@ def clear(wanted: Longs) -> None:
 @inlined
 def want(wanted: Longs, data: Floats, start: int, stop: int, tiles: int) -> None:
     """Lists data[start:stop], to be fetched over the next `tiles` tiles."""
-    at, first = _STRETCHES + 2 * wanted[_WAITING], address_of(data + start)
-    for earlier in range(_STRETCHES, at, 2):
+    at, first = _SEGMENTS + 2 * wanted[_WAITING], address_of(data + start)
+    for earlier in range(_SEGMENTS, at, 2):
         if wanted[earlier] == first:
             return
     wanted[at], wanted[at + 1] = first, address_of(data + stop)
@@ -45,7 +45,7 @@ def fetch_some(wanted: Longs) -> None:
         if wanted[_WAITING] == 0:
             return
         wanted[_WAITING] -= 1
-        at = _STRETCHES + 2 * wanted[_WAITING]
+        at = _SEGMENTS + 2 * wanted[_WAITING]
         start, stop = wanted[at], wanted[at + 1]
         wanted[_STOP] = stop
     end = start + wanted[_BYTES_A_TILE]

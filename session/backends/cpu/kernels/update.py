@@ -23,10 +23,10 @@ class UpdateJob(Struct):
     epsilon: float
     scale: float
     clip: float
-    #: (start, stop) and (lr, decay) for each stretch. They start and stop on whole vectors.
+    #: (start, stop) and (lr, decay) for each segment. They start and stop on whole vectors.
     bounds: Longs
     rates: Doubles
-    stretches: int
+    segments: int
 
 
 @inlined
@@ -75,10 +75,10 @@ def _adam(job: UpdateJob, start: int, stop: int, lr: Vec, decay: Vec) -> None:
 
 @Kernel
 def update(job: UpdateJob, task: int, scratch: Floats) -> None:
-    for stretch in range(job.stretches):
-        start = max(job.bounds[2 * stretch], task * SLICE)
-        stop = min(job.bounds[2 * stretch + 1], (task + 1) * SLICE)
-        lr, decay = splat(job.rates[2 * stretch]), splat(job.rates[2 * stretch + 1])
+    for segment in range(job.segments):
+        start = max(job.bounds[2 * segment], task * SLICE)
+        stop = min(job.bounds[2 * segment + 1], (task + 1) * SLICE)
+        lr, decay = splat(job.rates[2 * segment]), splat(job.rates[2 * segment + 1])
         if job.rule >= ADAM:
             _adam(job, start, stop, lr, decay)
         else:

@@ -23,7 +23,7 @@ _BLOCK_FLOATS, _LEAST_BLOCK, _MOST_BLOCK = 512, 4, 32
 
 
 class Region:
-    """Hands out consecutive, aligned stretches of a buffer."""
+    """Hands out consecutive, aligned segments of a buffer."""
 
     def __init__(self, size: int = 0) -> None:
         self.size = size

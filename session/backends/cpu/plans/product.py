@@ -87,7 +87,7 @@ def _entries(block: Block) -> Offsets:
 
 
 def _runs(a: Offsets, b: Offsets, a_step: int, b_step: int) -> Offsets:
-    """(first a, first b, the b after the last) of each stretch that moves by the steps."""
+    """(first a, first b, the b after the last) of each segment that moves by the steps."""
     breaks = np.ones(len(a), bool)
     breaks[1:] = (np.diff(a) != a_step) | (np.diff(b) != b_step)
     starts = np.flatnonzero(breaks)

@@ -22,9 +22,9 @@ __device__ inline float clipped(float x, float limit) {
     return x > limit ? limit : x < -limit ? -limit : x;
 }
 
-// A row of `stretches` is (start, stop, lr, decay). They are in order, and hold whole packs.
+// A row of `segments` is (start, stop, lr, decay). They are in order, and hold whole packs.
 KERNEL update(Pack* weights, const Pack* gradients, Pack* firsts, Pack* seconds,
-              const double* stretches, int count, int size, int rule,
+              const double* segments, int count, int size, int rule,
               float scale, const float* shrink, float clip, float first_momentum, float first_rest,
               float second_momentum, float second_rest, float epsilon, const int* halted) {
     unsigned at = thread_index();
@@ -33,12 +33,12 @@ KERNEL update(Pack* weights, const Pack* gradients, Pack* firsts, Pack* seconds,
     int low = 0;
     for (int high = count - 1; low < high;) {
         int middle = (low + high) / 2;
-        if (element < stretches[4 * middle + 1]) high = middle;
+        if (element < segments[4 * middle + 1]) high = middle;
         else low = middle + 1;
     }
-    const double* stretch = stretches + 4 * low;
-    if (element < stretch[0] || element >= stretch[1]) return;
-    float lr = stretch[2], decay = stretch[3];
+    const double* segment = segments + 4 * low;
+    if (element < segment[0] || element >= segment[1]) return;
+    float lr = segment[2], decay = segment[3];
     if (shrink) scale *= *shrink;
 
     Pack weight = weights[at], gradient = gradients[at], first = {}, second = {};
