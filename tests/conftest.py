@@ -7,7 +7,7 @@ EXTERNAL = "FEI_TEST_DATA"
 
 
 def pytest_configure(config):
-    """Only `-m gpu` may use a card: elsewhere "auto" would take it, and compute in TF32."""
+    """Only `-m gpu` may use a device: elsewhere "auto" would take it, and compute in TF32."""
     if config.option.markexpr != "gpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 

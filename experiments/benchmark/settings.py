@@ -77,7 +77,7 @@ class Benchmark(Settings):
     @model_validator(mode="before")
     @classmethod
     def _short_on_a_gpu(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """Every turn starts CUDA anew, and time on a card is dear."""
+        """Every turn starts CUDA anew, and time on a GPU is dear."""
         is_on_gpu = str(given.get("context")).startswith("gpu")
         return _GPU_DEFAULTS | given if is_on_gpu else given
 

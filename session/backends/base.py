@@ -81,20 +81,20 @@ class Counting(ABC):
         """Without `wait`, the last few batches may be missing."""
 
 
-class Lookout(ABC):
+class FiniteCheck(ABC):
     """Judges a step's outputs on the device, so that the host need not wait for them.
 
     From the first output that is not finite, no kernel changes a parameter, the optimizer's state
-    or a count, until `take_alarm` has reported it. Its calls need no `Backend.active`.
+    or a count, until `take_failure` has reported it. Its calls need no `Backend.active`.
     """
 
     @abstractmethod
-    def require_finite(self, memory: Memory, term: Term, ticket: int) -> None:
-        """`ticket` is a number above 0 by which to report this array."""
+    def require_finite(self, memory: Memory, term: Term, check_id: int) -> None:
+        """`check_id` is a number above 0 by which to report this array."""
 
     @abstractmethod
-    def take_alarm(self, *, wait: bool) -> int | None:
-        """The ticket of the first array that was not finite. Without `wait`, news may be late."""
+    def take_failure(self, *, wait: bool) -> int | None:
+        """The `check_id` of the first array that failed. Without `wait`, it may be late."""
 
     @abstractmethod
     def start_counting(self, loss: SoftmaxOutput, classes: int, *, confusion: bool) -> Counting: ...
@@ -105,7 +105,7 @@ class Backend(ABC):
 
     name: str
     #: Where it runs and at what precision, for people to read.
-    device: str = "cpu"
+    description: str = "cpu"
     dtype: np.dtype[Any]
     fuses: bool = False
     fuses_into_kernels: bool = True
@@ -113,7 +113,7 @@ class Backend(ABC):
     #: The memory of the device that is in use before any array is.
     overhead_bytes: int = 0
     #: What a device offers that works while the host goes on.
-    lookout: Lookout | None = None
+    finite_check: FiniteCheck | None = None
 
     def active(self) -> AbstractContextManager[object]:
         """All work on this backend's arrays, and every other call to it, happens inside this."""

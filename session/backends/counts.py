@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 class ClassCounts:
     """Totals over the samples that the loss does not ignore. A tie goes to the lowest class.
 
+    `nll` is the negative log-likelihood of the labels.
     `ranks[r]` counts the samples with r classes ahead of their label. `hits` counts each class's
     right guesses, and `mentions` how often it is a label or a guess. `confusion` may have no rows.
     """
 
     samples: float
-    surprise: float
+    nll: float
     loss: float
     ranks: NDArray[np.float64]
     hits: NDArray[np.float64]
@@ -30,6 +31,6 @@ class ClassCounts:
     @classmethod
     def of(cls, totals: NDArray[np.float64], classes: int) -> Self:
         """From the fields' values, one after another."""
-        samples, surprise, loss = totals[:3].tolist()
+        samples, nll, loss = totals[:3].tolist()
         table = totals[3:].reshape(-1, classes)
-        return cls(samples, surprise, loss, table[0], table[1], table[2], table[3:])
+        return cls(samples, nll, loss, table[0], table[1], table[2], table[3:])

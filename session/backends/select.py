@@ -22,7 +22,7 @@ def select_backend(
 ) -> Backend:
     """The backend for one context, such as "auto", "cpu:1" or "gpu".
 
-    Where the context has no number, the processes of a machine take its cards in turn.
+    Where the context has no number, the processes of a machine take its devices in turn.
     """
     if dtype not in (("float32", "float64") if backend == "reference" else ("float32", "bfloat16")):
         remedy = 'backend="auto"' if backend == "reference" else 'backend="reference"'
@@ -33,7 +33,7 @@ def select_backend(
         from session.backends.gpu.opening import open_backend
 
         try:
-            index = int(number) if number else local_rank % max(libraries.card_count(), 1)
+            index = int(number) if number else local_rank % max(libraries.device_count(), 1)
             chosen = open_backend(index, backend, dtype, tf32=tf32, cuda_graph=cuda_graph)
         except DeviceError as error:
             if needs_gpu:
@@ -41,7 +41,7 @@ def select_backend(
                 raise DeviceError(f"{what}: {error}") from error
             _say_once(logging.WARNING, f"Running on the CPU, as the GPU cannot be used. {error}")
         else:
-            _say_once(logging.INFO, f"Running on {chosen.device}.")
+            _say_once(logging.INFO, f"Running on {chosen.description}.")
             return chosen
     if backend == "reference":
         return ReferenceBackend(dtype)
@@ -53,16 +53,16 @@ def select_backend(
 
 
 def _is_gpu_likely() -> bool:
-    """A machine with no card, or with all of them hidden, is no cause for a message."""
+    """A machine with no device, or with all of them hidden, is no cause for a message."""
     if not libraries.has_driver():
         return False
     if not libraries.has_cupy():
         _say_once(logging.INFO, f"Running on the CPU. To use the GPU, run {libraries.INSTALL}.")
         return False
     try:
-        return libraries.card_count() > 0
+        return libraries.device_count() > 0
     except DeviceError:
-        return True  # opening a card then says what is wrong
+        return True  # opening a device then says what is wrong
 
 
 @functools.cache

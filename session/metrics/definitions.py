@@ -136,10 +136,10 @@ class CrossEntropy(_Single):
     _is_counted: ClassVar[bool] = True
 
     def _tally(self, prediction: Prediction) -> _Tally:
-        return _total(prediction.surprises())
+        return _total(prediction.nll())
 
     def _from_counts(self, counts: ClassCounts) -> ArrayLike:
-        return counts.surprise
+        return counts.nll
 
 
 class Loss(_Single):

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from session.backends.base import Counting, Lookout
+from session.backends.base import Counting, FiniteCheck
 from session.base.arrays import Array, Batch
 from session.errors import ConfigError, DataError
 from session.graph.ops.loss import SoftmaxOutput
@@ -29,7 +29,7 @@ class Meter:
         self._metrics = {start + part._key: part for part in parts_of(metric)}
         self._totals: _Totals = {}
         # What devices have counted besides, by the device and the names of the results.
-        self._on_devices: dict[tuple[Lookout, tuple[str, ...]], Counting] = {}
+        self._on_devices: dict[tuple[FiniteCheck, tuple[str, ...]], Counting] = {}
 
     def update(self, batch: Batch, outputs: Sequence[Any]) -> None:
         """Counts one batch. If any metric refuses it, none counts it."""
@@ -78,14 +78,14 @@ class Meter:
         return groups
 
     def _counting(
-        self, lookout: Lookout, objective: Objective, classes: int, keys: tuple[str, ...]
+        self, finite_check: FiniteCheck, objective: Objective, classes: int, keys: tuple[str, ...]
     ) -> Counting:
-        if (lookout, keys) not in self._on_devices:
+        if (finite_check, keys) not in self._on_devices:
             assert isinstance(objective.loss, SoftmaxOutput)
             confusion = any(self._metrics[key].kind == "confusion" for key in keys)
-            counting = lookout.start_counting(objective.loss, classes, confusion=confusion)
-            self._on_devices[lookout, keys] = counting
-        return self._on_devices[lookout, keys]
+            counting = finite_check.start_counting(objective.loss, classes, confusion=confusion)
+            self._on_devices[finite_check, keys] = counting
+        return self._on_devices[finite_check, keys]
 
     def _tally(self, batch: Batch, outputs: Sequence[Any]) -> _Totals:
         tallies = {}

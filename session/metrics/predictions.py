@@ -80,18 +80,18 @@ class Prediction:
         counted = np.ones(len(ids), bool) if ignored is None else ids != ignored
         return scores[counted], ids[counted].astype(np.intp)
 
-    def surprises(self) -> Array:
+    def nll(self) -> Array:
         """The cross-entropy of each sample; if `is_binary`, of each element."""
         rows = self.rows
         expected = "cross-entropy needs probabilities. Pick a softmax or sigmoid output"
         refuse_any((rows < 0) | (rows > 1 + _ROUNDING), rows, f"{self.metric}, output", expected)
         if self.is_binary:
             shares = self._shares()
-            return np.ravel(shares * surprise(rows) + (1 - shares) * surprise(1 - rows))
+            return np.ravel(shares * negative_log(rows) + (1 - shares) * negative_log(1 - rows))
         if self.label.size != len(rows):
-            return np.asarray((self._shares() * surprise(rows)).sum(axis=1))
+            return np.asarray((self._shares() * negative_log(rows)).sum(axis=1))
         scores, ids = self.classified()
-        return surprise(scores[np.arange(len(ids)), ids])
+        return negative_log(scores[np.arange(len(ids)), ids])
 
     def losses(self) -> Array:
         """The terms whose mean is the loss; for an output that no loss made, its elements."""
@@ -99,7 +99,7 @@ class Prediction:
         if loss is None:
             return self.rows
         if isinstance(loss, SigmoidOutput):
-            return loss.weight * self.surprises()
+            return loss.weight * self.nll()
         if not isinstance(loss, SoftmaxOutput):
             return np.asarray(loss.weight * np.square(self.rows - self.targets()) / 2)
         scores, ids = self.classified()
@@ -107,7 +107,7 @@ class Prediction:
         shares = np.full(scores.shape, loss.smoothing / max(classes - 1, 1))
         shares[np.arange(len(ids)), ids] = 1 - loss.smoothing
         weights = np.asarray(loss.class_weights)[ids] if loss.class_weights else 1.0
-        return np.asarray(loss.weight * weights * (shares * surprise(scores)).sum(axis=1))
+        return np.asarray(loss.weight * weights * (shares * negative_log(scores)).sum(axis=1))
 
     @property
     def _where(self) -> str:
@@ -125,6 +125,6 @@ class Prediction:
         )
 
 
-def surprise(probabilities: Array) -> Array:
+def negative_log(probabilities: Array) -> Array:
     """-ln p, kept finite at 0 in MXNet's way."""
     return np.asarray(-np.log(np.maximum(probabilities, 0) + 1e-12))

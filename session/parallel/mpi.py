@@ -36,7 +36,7 @@ _LEAVING, _FAILING = "exiting", "failing"
 #: What a rank brings to a meeting: its purpose, and the length and bytes of a small value. Most
 #: values fit, which saves them an exchange of their own.
 _SMALL_BYTES = 2000
-_CARD = struct.Struct(f"<46pH{_SMALL_BYTES}s")
+_HEADER = struct.Struct(f"<46pH{_SMALL_BYTES}s")
 _USUAL_TIMEOUT_SECONDS = 1800.0
 #: How long a failing rank waits to see whether all fail, and the others wait for it to say why.
 _GRACE_SECONDS = 3.0
@@ -117,8 +117,8 @@ class MpiRanks(Ranks):
         self, purpose: str, timeout: float, small: bytes = b""
     ) -> tuple[list[str], list[bytes]]:
         """Every rank's purpose and small value, or none if some rank has not come in time."""
-        own = _CARD.pack(purpose.encode(), len(small), small)
-        everyones = bytearray(_CARD.size * self.size)
+        own = _HEADER.pack(purpose.encode(), len(small), small)
+        everyones = bytearray(_HEADER.size * self.size)
         # MPI writes to the buffers for as long as the request is open, so they must outlive it.
         self._meeting = own, everyones
         request, began = self._world.Iallgather(own, everyones), time.monotonic()
@@ -127,8 +127,10 @@ class MpiRanks(Ranks):
                 return [], []
             if waited > _SPIN_SECONDS:
                 time.sleep(min(waited / 50, 0.02))
-        cards = list(_CARD.iter_unpack(everyones))
-        return [card[0].decode() for card in cards], [data[:size] for _, size, data in cards]
+        headers = list(_HEADER.iter_unpack(everyones))
+        return [header[0].decode() for header in headers], [
+            data[:size] for _, size, data in headers
+        ]
 
     def _abort(self, message: str, status: int = 1, speaker: int = 0) -> NoReturn:
         if self.rank == speaker:

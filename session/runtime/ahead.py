@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from session.backends.base import Lookout
+from session.backends.base import FiniteCheck
 from session.base.arrays import Batch
 from session.errors import DivergenceError
 from session.metrics.meter import Meter
@@ -20,7 +20,7 @@ _STEPS_KEPT = 64
 
 @dataclass(frozen=True)
 class _Started:
-    """A batch whose outputs have the tickets from `first` on, and the counts from before it."""
+    """A batch whose outputs have the check ids from `first` on, and the counts from before it."""
 
     first: int
     outputs: tuple[str, ...]
@@ -48,25 +48,25 @@ class RunAhead:
 
         Replicas need them, to agree on whether to go on.
         """
-        binding, lookout = session._binding, session._replica.lookout
-        if lookout is None or session._replicas.count > 1 or binding.config.input_grads:
+        binding, finite_check = session._binding, session._replica.finite_check
+        if finite_check is None or session._replicas.count > 1 or binding.config.input_grads:
             return None
         groups = meter._by_classifier(binding.outputs, binding.objectives) if meter else {}
         if groups is None:
             return None
-        self._listen(session, lookout, wait=False)
+        self._listen(session, finite_check, wait=False)
         part, names = own_part(batch, session._check_to_train, session._ranks), binding.outputs
         memory = session._passes.start_forward(part.inputs, names, session.step)
         terms = dict(zip(names, memory.program.outputs, strict=True))
         last = self._started[-1] if self._started else None
         first = last.first + len(last.outputs) if last else 1
         self._started.append(_Started(first, tuple(terms), replace(session._updater)))
-        for ticket, term in enumerate(terms.values(), first):
-            lookout.require_finite(memory, term, ticket)
+        for check_id, term in enumerate(terms.values(), first):
+            finite_check.require_finite(memory, term, check_id)
         for name, keys in groups.items():
             assert meter is not None
             objective, term = binding.objectives[name], terms[name]
-            counting = meter._counting(lookout, objective, term.shape[1], keys)
+            counting = meter._counting(finite_check, objective, term.shape[1], keys)
             counting.add(memory, term, part.inputs[objective.label])
         session._passes.accept(part.total)
         session._backward(accumulate=adds)
@@ -74,22 +74,22 @@ class RunAhead:
 
     def settle(self, session: "Session") -> None:
         """Waits for the steps that were started, and raises if one of them diverged."""
-        if self._started and (lookout := session._replica.lookout):
-            self._listen(session, lookout, wait=True)
+        if self._started and (finite_check := session._replica.finite_check):
+            self._listen(session, finite_check, wait=True)
             self._started.clear()
 
-    def _listen(self, session: "Session", lookout: Lookout, *, wait: bool) -> None:
-        if (ticket := lookout.take_alarm(wait=wait)) is None:
+    def _listen(self, session: "Session", finite_check: FiniteCheck, *, wait: bool) -> None:
+        if (check_id := finite_check.take_failure(wait=wait)) is None:
             return
-        broken = next(each for each in reversed(self._started) if each.first <= ticket)
-        later = sum(each.first > ticket for each in self._started)
+        broken = next(each for each in reversed(self._started) if each.first <= check_id)
+        later = sum(each.first > check_id for each in self._started)
         self._started.clear()
         updater, before = session._updater, broken.updater
         updater.step, updater.last_lr = before.step, before.last_lr
         updater.updates = before.updates if updater.kind == before.kind else {}
         session._passes.end_step()
         error = LateDivergenceError(
-            f"{broken.outputs[ticket - broken.first]} holds NaN or infinity after {before.step} "
+            f"{broken.outputs[check_id - broken.first]} holds NaN or infinity after {before.step} "
             "updates, so that batch and any after it changed nothing. Start again from good "
             "weights with a lower learning rate or clip_norm, and check the scale of the inputs."
         )

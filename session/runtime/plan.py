@@ -52,7 +52,7 @@ class PlannedKernel:
 class Plan:
     """One training step at the configured batch size; without a loss, one of inference.
 
-    `device` says where it runs: "cpu", or a card with its precision.
+    `device` says where it runs: "cpu", or a device with its precision.
     """
 
     layers: tuple[PlannedLayer, ...]

@@ -94,9 +94,9 @@ class Replica:
         self._graph, self._input_grads, self._backend = graph, input_grads, backend
         self._table = ParameterTable(graph, parameter_shapes, fixed, backend)
         self.trainable = self._table.trainable
-        self.device, self.lookout = backend.device, backend.lookout
+        self.device, self.finite_check = backend.description, backend.finite_check
         #: Whether replicas like this one gain from being driven by a thread each.
-        self.runs_apart = backend.lookout is not None
+        self.runs_apart = backend.finite_check is not None
         with backend.active():
             self._parameters = backend.zeros(self._table.size)
             self._gradients = backend.zeros(self._table.trainable_size)
@@ -192,7 +192,7 @@ class Replica:
         noise_key: tuple[int, ...],
         outputs: Sequence[str] | None = None,
     ) -> Memory:
-        """`forward`, leaving the outputs on the device for the `lookout`."""
+        """`forward`, leaving the outputs on the device for the `finite_check`."""
         self._pending = None
         request = self._request(_shapes(inputs), outputs, training=True)
         executable, memory = self._ready(request)

@@ -31,7 +31,7 @@ class Feed:
                 f"fit: {role} is an iterator, which the first epoch would use up. Give the Loader "
                 "itself, a list, or an object whose __iter__ starts again."
             )
-        is_on_gpu = all(session._replica.lookout for session in model._sessions.values())
+        is_on_gpu = all(session._replica.finite_check for session in model._sessions.values())
         self._data = ResidentLoader(data) if is_on_gpu and type(data) is Loader else data
         self._cache = cache
         self._ranks = model._ranks

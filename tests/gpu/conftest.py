@@ -1,4 +1,4 @@
-"""A pretend machine with two cards, and the real thing for tests marked `gpu`."""
+"""A pretend machine with two devices, and the real thing for tests marked `gpu`."""
 
 import importlib.util
 import os
@@ -10,14 +10,14 @@ import pytest
 
 from session.backends import select
 from session.backends.gpu import libraries
-from session.backends.gpu.device import open_card
+from session.backends.gpu.device import open_device
 from session.errors import DeviceError
 from tests.gpu.standin import cudnn, cupy, nccl
 from tests.gpu.standin.machine import machine
 
 
 def pytest_collection_modifyitems(config, items):
-    """The tests for a card are left out unless they are asked for by name."""
+    """The tests for a device are left out unless they are asked for by name."""
     if config.option.markexpr != "gpu":
         config.hook.pytest_deselected(items=[it for it in items if it.get_closest_marker("gpu")])
         items[:] = [item for item in items if not item.get_closest_marker("gpu")]
@@ -53,10 +53,10 @@ def standin(monkeypatch, verdicts):
     monkeypatch.setattr(libraries, "has_driver", lambda: True)
     monkeypatch.setenv("FEI_CACHE_DIR", str(verdicts))
     machine.reset()
-    open_card.cache_clear()
+    open_device.cache_clear()
     select._say_once.cache_clear()
     yield machine
-    open_card.cache_clear()
+    open_device.cache_clear()
     machine.check_guards()
 
 
@@ -77,15 +77,15 @@ def real_cudnn():
 
 @pytest.fixture
 def hardware(request):
-    """A real card. Asked for with `-m gpu`, its absence is a failure."""
+    """A real device. Asked for with `-m gpu`, its absence is a failure."""
     try:
-        return open_card(0)
+        return open_device(0)
     except DeviceError as error:
         (pytest.fail if request.config.option.markexpr == "gpu" else pytest.skip)(str(error))
 
 
 @pytest.fixture(params=["standin", pytest.param("hardware", marks=pytest.mark.gpu)])
-def card(request):
-    """Runs a test on the stand-in, and again on a real card."""
+def device(request):
+    """Runs a test on the stand-in, and again on a real device."""
     request.getfixturevalue(request.param)
-    return open_card(0)
+    return open_device(0)

@@ -1,4 +1,4 @@
-"""The benchmark's own part in measuring a card."""
+"""The benchmark's own part in measuring a device."""
 
 import json
 import time
@@ -14,7 +14,7 @@ from experiments.benchmark.workloads import Workload
 from tests.gpu import nets
 
 
-def test_a_card_gets_a_short_run_unless_flags_ask_for_more():
+def test_a_device_gets_a_short_run_unless_flags_ask_for_more():
     short, longer = Benchmark(context="gpu"), Benchmark(context="gpu:1", rounds=3, mode="both")
     assert (short.mode, short.rounds, short.peers) == ("training", 1, ("pytorch",))
     assert (longer.mode, longer.rounds, Benchmark().rounds) == ("both", 3, 3)
@@ -29,7 +29,7 @@ def test_a_peer_that_cannot_take_part_is_absent_and_no_fault(dtype, reason):
     assert found == [] and reason in absent
 
 
-def test_a_timed_step_waits_for_the_card_only_at_its_end(standin):
+def test_a_timed_step_waits_for_the_device_only_at_its_end(standin):
     step = ours.training_step(nets.session_on("gpu"), *nets.batches(8))
     for _ in range(harness.KEPT_STEPS):
         assert step().shape[0] == 8
@@ -38,7 +38,7 @@ def test_a_timed_step_waits_for_the_card_only_at_its_end(standin):
     assert standin.syncs == 1
 
 
-def test_our_worker_gives_the_cpus_outputs_in_captured_bfloat16(card, tmp_path, monkeypatch):
+def test_our_worker_gives_the_cpus_outputs_in_captured_bfloat16(device, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     images = np.random.default_rng(0).standard_normal((2, 1, 16, 16), np.float32)
     np.savez(harness.BATCH, x=images, y=[3, 7])

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from session import optim
 from session.backends.gpu import libraries, sources, verdicts
-from session.backends.gpu.device import open_card
+from session.backends.gpu.device import open_device
 from session.backends.gpu.nccl import nccl_sum
 from session.backends.select import select_backend
 from session.errors import ConfigError, DeviceError
@@ -20,20 +20,20 @@ def chosen(context, dtype="float32", **options):
     return select_backend(context, "auto", dtype, **{"tf32": False} | options)
 
 
-def test_auto_takes_a_card_and_says_so_once(standin, caplog):
+def test_auto_takes_a_device_and_says_so_once(standin, caplog):
     caplog.set_level(logging.INFO, "session")
     plans = [nets.session_on("auto", tf32=True).plan() for _ in range(2)]
     assert plans[0].device == "gpu:0 (Stand-in, 8 GiB) in float32 with TF32 products"
     assert caplog.messages.count(f"Running on {plans[0].device}.") == 1
 
 
-def test_ranks_take_the_cards_in_turn(standin):
-    assert [chosen("gpu", local_rank=rank).card.index for rank in range(3)] == [0, 1, 0]
-    assert chosen("gpu:1").card.index == 1
+def test_ranks_take_the_devices_in_turn(standin):
+    assert [chosen("gpu", local_rank=rank).device.index for rank in range(3)] == [0, 1, 0]
+    assert chosen("gpu:1").device.index == 1
 
 
 def test_auto_leaves_the_reference_on_the_cpu(standin):
-    assert select_backend("auto", "reference", "float64").device == "cpu"
+    assert select_backend("auto", "reference", "float64").description == "cpu"
 
 
 def without_cudnn(monkeypatch, machine):
@@ -71,7 +71,11 @@ def having(**state):
             "INFO",
         ),
         (lacking("has_driver"), "No NVIDIA driver was found. Install NVIDIA's driver", None),
-        (having(cards=0), "There is no gpu:0; the driver shows none. Check nvidia-smi", None),
+        (
+            having(device_count=0),
+            "There is no gpu:0; the driver shows none. Check nvidia-smi",
+            None,
+        ),
         (with_an_old_driver, "InsufficientDriver.*version 580 or later", "WARNING"),
         (without_cudnn, r"cuDNN cannot be loaded \(No module named 'cudnn'\). Run pip", "WARNING"),
         (having(capability=(6, 1)), "needs compute capability 7.5 .* has 6.1", "WARNING"),
@@ -86,11 +90,11 @@ def test_gpu_is_refused_with_a_remedy_where_auto_takes_the_cpu(
         chosen("gpu")
     with pytest.raises(DeviceError, match=f'^dtype "bfloat16" needs a GPU: .*{refusal}'):
         chosen("auto", "bfloat16")
-    assert chosen("auto").device == "cpu"
+    assert chosen("auto").description == "cpu"
     assert [record.levelname for record in caplog.records] == ([level] if level else [])
 
 
-def test_a_missing_card_is_refused_with_those_that_exist(standin):
+def test_a_missing_device_is_refused_with_those_that_exist(standin):
     with pytest.raises(DeviceError, match="There is no gpu:2; the driver shows gpu:0, gpu:1"):
         chosen("gpu:2")
 
@@ -160,7 +164,7 @@ def test_a_cache_that_cannot_be_written_costs_one_check_a_run(checks, caplog, tm
     assert len(checks) == 1 and "Set FEI_CACHE_DIR" in caplog.text
 
 
-def test_a_card_with_wrong_numbers_never_trains(standin, monkeypatch, tmp_path, caplog):
+def test_a_device_with_wrong_numbers_never_trains(standin, monkeypatch, tmp_path, caplog):
     read = sources._read
     monkeypatch.setenv("FEI_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(sources, "_read", lambda name: read(name).replace("+ eps)", "+ 0.01f)"))
@@ -168,12 +172,12 @@ def test_a_card_with_wrong_numbers_never_trains(standin, monkeypatch, tmp_path, 
     with pytest.raises(DeviceError, match=wrong):
         chosen("gpu")
     standin.launches.clear()
-    assert chosen("auto").device == "cpu"
+    assert chosen("auto").description == "cpu"
     assert wrong in caplog.text and not standin.launches
 
 
-def test_ranks_that_share_a_card_sum_on_the_host(standin):
-    card = open_card(0)
-    with card.active():
-        buffer = card.xp.zeros(16, "float32")
-    assert nccl_sum([(card, buffer)], 1, lambda own: [own, own]) is None
+def test_ranks_that_share_a_device_sum_on_the_host(standin):
+    device = open_device(0)
+    with device.active():
+        buffer = device.xp.zeros(16, "float32")
+    assert nccl_sum([(device, buffer)], 1, lambda own: [own, own]) is None

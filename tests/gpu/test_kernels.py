@@ -1,4 +1,4 @@
-"""Each kernel against the reference: on the stand-in from its real source, and on a real card."""
+"""Each kernel against the reference: on the stand-in from its real source, and on a real device."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from session import layers
 from session.backends.base import REFERENCE, Segment
 from session.backends.gpu import plans
 from session.backends.gpu.backend import GpuBackend, GpuReferenceBackend
-from session.backends.gpu.device import open_card
+from session.backends.gpu.device import open_device
 from session.backends.gpu.launch import Launch
 from session.backends.gpu.layouts import Bfloat16Images
 from session.backends.gpu.sources import FOLDER, Module
@@ -24,11 +24,11 @@ from tests.backends.harness import Trial, assert_close
 x, y = layers.variable("x"), layers.variable("y")
 
 
-def check(card, net, shape, *, floor=1e-5, **options):
+def check(device, net, shape, *, floor=1e-5, **options):
     """All results in float32 against float64, then each instruction in bfloat16."""
     trial = Trial(net, {"x": shape}, **options)
-    assert_close(trial.run(GpuBackend(card, "float32")), trial.expected(), floor)
-    backend = GpuBackend(card, "bfloat16")
+    assert_close(trial.run(GpuBackend(device, "float32")), trial.expected(), floor)
+    backend = GpuBackend(device, "bfloat16")
     with backend.active():
         step = Step(backend, Graph.of(net), {"x": shape})
         assert [found for found in step.instructions() if found[1] > found[2]] == []
@@ -36,14 +36,14 @@ def check(card, net, shape, *, floor=1e-5, **options):
 
 
 @pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16"])
-def test_the_first_use_check_passes(card, precision):
-    backend = GpuBackend(card, precision, captures=True)
+def test_the_first_use_check_passes(device, precision):
+    backend = GpuBackend(device, precision, captures=True)
     with backend.active():
         assert [found for found in findings(backend) if found[1] > found[2]] == []
 
 
 def test_the_first_use_check_runs_every_kernel(standin):
-    backend = GpuBackend(open_card(0), "float32")
+    backend = GpuBackend(open_device(0), "float32")
     with backend.active():
         list(findings(backend))
     kernels = {name for source in FOLDER.glob("*.cu") for name in Module(source.stem).kernels}
@@ -59,31 +59,31 @@ def test_the_first_use_check_runs_every_kernel(standin):
         (Conv(5, (5, 5), padding=(2, 2), groups=5), (2, 5, 1, 3)),
     ],
 )
-def test_convolutions_match(card, op, shape):
-    assert REFERENCE not in check(card, layer(op, x), shape)
+def test_convolutions_match(device, op, shape):
+    assert REFERENCE not in check(device, layer(op, x), shape)
 
 
-def test_dense_layers_match(card):
+def test_dense_layers_match(device):
     net = layers.dense(layers.relu(layers.dense(x, 12)), 3)
-    assert REFERENCE not in check(card, net, (5, 3, 2, 4))
+    assert REFERENCE not in check(device, net, (5, 3, 2, 4))
 
 
 @pytest.mark.parametrize(
     "shape", [(3, 1, 5, 7), (2, 8, 33, 17), (4, 37, 3, 3), (3, 264, 2, 2), (9, 6)]
 )
 @pytest.mark.parametrize("fixed", [(), ("a.running_mean", "a.running_var")])
-def test_batch_norm_with_a_sum_and_relu_matches(card, shape, fixed):
+def test_batch_norm_with_a_sum_and_relu_matches(device, shape, fixed):
     first = layers.batch_norm(x, name="a")
     total = layers.batch_norm(layers.relu(first), fix_gamma=True) + layers.batch_norm(x) + x
-    kernels = check(card, layers.relu(total), shape, fixed=fixed, floor=1e-4)
+    kernels = check(device, layers.relu(total), shape, fixed=fixed, floor=1e-4)
     assert REFERENCE not in kernels and "blend with centred_sums" in kernels
 
 
-def test_a_large_mean_does_not_swamp_the_variance(card, monkeypatch):
+def test_a_large_mean_does_not_swamp_the_variance(device, monkeypatch):
     monkeypatch.setattr(plans, "_BLEND_BLOCKS", 2)  # so that each thread sums many values
     trial = Trial(layers.batch_norm(x, momentum=0, name="norm"), {"x": (8, 4, 32, 32)})
     trial.inputs["x"] += 3000
-    found = trial.run(GpuBackend(card, "float32"))["norm.running_var"]
+    found = trial.run(GpuBackend(device, "float32"))["norm.running_var"]
     np.testing.assert_allclose(found, trial.inputs["x"].var((0, 2, 3), np.float64), rtol=1e-5)
 
 
@@ -100,17 +100,17 @@ def test_a_large_mean_does_not_swamp_the_variance(card, monkeypatch):
         ({"kernel": (4, 5), "stride": (1, 1)}, (2, 16, 4, 5)),
     ],
 )
-def test_pools_match(card, reduction, geometry, shape):
+def test_pools_match(device, reduction, geometry, shape):
     # After a ReLU many maxima are ties.
     net = layer(Pool(reduction, **geometry), layers.relu(x) + 1)
-    assert f"{reduction}_pool gradient" in check(card, net, shape)
+    assert f"{reduction}_pool gradient" in check(device, net, shape)
 
 
 @pytest.mark.parametrize(
     ("shape", "axes"), [((3, 5, 4, 6), ()), ((3, 8, 4, 6), (2, 3)), ((7, 9), ())]
 )
-def test_dropout_draws_the_references_mask(card, shape, axes):
-    assert "dropout_mask" in check(card, layer(Dropout(0.4, axes), x), shape)
+def test_dropout_draws_the_references_mask(device, shape, axes):
+    assert "dropout_mask" in check(device, layer(Dropout(0.4, axes), x), shape)
 
 
 @pytest.mark.parametrize("classes", [2, 150])
@@ -122,33 +122,33 @@ def test_dropout_draws_the_references_mask(card, shape, axes):
         {"ignore_label": 0, "mean_over_valid": True},
     ],
 )
-def test_the_cross_entropy_matches(card, classes, options):
+def test_the_cross_entropy_matches(device, classes, options):
     weights = tuple(np.linspace(0.5, 2, classes).tolist()) if options else None
     loss = SoftmaxOutput(class_weights=weights, **options)
-    assert REFERENCE not in check(card, layer(loss, x, y), (70 if classes == 2 else 3, classes))
+    assert REFERENCE not in check(device, layer(loss, x, y), (70 if classes == 2 else 3, classes))
 
 
-def test_shared_weights_and_weights_as_images_fall_back_to_the_reference(card):
+def test_shared_weights_and_weights_as_images_fall_back_to_the_reference(device):
     first = layers.conv2d(x, 4, 3, padding=1, bias=False, name="first")
     weight = first.inputs[1]
     again = layer(Conv(4, (3, 3), padding=(1, 1), bias=False), layers.relu(first), weight)
-    assert REFERENCE in check(card, [again, layers.relu(weight)], (2, 4, 5, 5))
+    assert REFERENCE in check(device, [again, layers.relu(weight)], (2, 4, 5, 5))
 
 
-def test_a_nan_survives_relu_pooling_and_rounding(card):
+def test_a_nan_survives_relu_pooling_and_rounding(device):
     trial = Trial(layers.max_pool(layers.relu(x), 2), {"x": (1, 8, 2, 2)})
     trial.inputs["x"][0, 3, 0, 1] = np.uint32(0x7FFFFFFF).view(np.float32)
     for precision in ("float32", "bfloat16"):
-        (found,) = trial.replica(GpuBackend(card, precision)).forward(trial.inputs, noise_key=())
+        (found,) = trial.replica(GpuBackend(device, precision)).forward(trial.inputs, noise_key=())
         assert np.isnan(found).ravel().nonzero()[0].tolist() == [3]
 
 
-def test_bfloat16_rounds_to_the_nearest_even(card):
+def test_bfloat16_rounds_to_the_nearest_even(device):
     step = 2.0**-7  # between the bfloat16 numbers from 1 to 2
     given = [1 + step / 2, 1 + 3 * step / 2, 1 + 0.51 * step, -255, 3.4e38, -np.inf, np.nan]
     expected = [1, 1 + 2 * step, 1 + step, -255, np.inf, -np.inf, np.nan]
     images = np.array(given, np.float32).reshape(1, -1, 1, 1)
-    replica = Trial(layers.relu(x), {"x": images.shape}).replica(GpuBackend(card, "bfloat16"))
+    replica = Trial(layers.relu(x), {"x": images.shape}).replica(GpuBackend(device, "bfloat16"))
     np.testing.assert_array_equal(replica.infer({"x": images}, ["x"])[0].ravel(), expected)
     layout, flat = Bfloat16Images(), np.zeros(4, np.float32)
     layout.write(flat, images.shape, images)
@@ -167,7 +167,7 @@ def test_bfloat16_rounds_to_the_nearest_even(card):
     ],
     ids=str,
 )
-def test_optimizers_match(card, rule):
+def test_optimizers_match(device, rule):
     segments = [Segment(16 * n, 16 * n + 16, 0.01 * n, 0.1 * (n % 3)) for n in range(70) if n != 5]
     start, *gradients = np.random.default_rng(0).standard_normal((4, 1120), np.float32)
 
@@ -182,19 +182,19 @@ def test_optimizers_match(card, rule):
             return {"moved": backend.to_host(weights) - start, "norm": norm}
 
     expected = moved(ReferenceBackend("float64"))
-    assert_close(moved(GpuBackend(card, "float32")), expected)
-    assert_close(moved(GpuReferenceBackend(card, "float32")), expected)
+    assert_close(moved(GpuBackend(device, "float32")), expected)
+    assert_close(moved(GpuReferenceBackend(device, "float32")), expected)
 
 
-def test_a_launch_refuses_what_cupy_would_misread(card):
-    with card.active():
-        good = card.xp.zeros(64, np.float32)
-        wrong = [np.zeros(64, np.float32), card.xp.zeros(64, np.float64), good[::2], good[1:]]
+def test_a_launch_refuses_what_cupy_would_misread(device):
+    with device.active():
+        good = device.xp.zeros(64, np.float32)
+        wrong = [np.zeros(64, np.float32), device.xp.zeros(64, np.float64), good[::2], good[1:]]
         for array in wrong:
             launch = Launch.each(4, Module("blend", width=4), "multiply", y=good, a=array, size=4)
             with pytest.raises(
                 TypeError, match="multiply: a must be a contiguous array of float32"
             ):
-                launch.bind(card)
+                launch.bind(device)
         with pytest.raises(TypeError, match=r"multiply takes no \['c'\]"):
-            Launch.each(4, Module("blend"), "multiply", c=good, size=4).bind(card)
+            Launch.each(4, Module("blend"), "multiply", c=good, size=4).bind(device)

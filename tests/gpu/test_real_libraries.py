@@ -1,4 +1,4 @@
-"""What NVIDIA's own libraries can tell without a card."""
+"""What NVIDIA's own libraries can tell without a device."""
 
 import subprocess
 import sys
@@ -90,21 +90,23 @@ def zoo_problems():
 
 @pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16"])
 def test_cudnn_has_plans_for_every_convolution_in_the_zoo(real_cudnn, precision):
-    card, problems = real_cudnn.create_device_properties(H100), zoo_problems()
+    device, problems = real_cudnn.create_device_properties(H100), zoo_problems()
     assert len(problems) > 100
     for direction in ("forward", "input gradient", "weight gradient"):
         for geometry in problems:
             problem = Problem(direction, *geometry, precision)
-            graph, tensors = describe(real_cudnn, problem, device_property=card)
+            graph, tensors = describe(real_cudnn, problem, device_property=device)
             assert graph.get_execution_plan_count() > 0, problem
             assert len({tensor.get_uid() for tensor in tensors}) == 3
 
 
 def test_cudnn_refuses_a_graph_whose_sizes_are_wrong(real_cudnn):
-    card = real_cudnn.create_device_properties(H100)
+    device = real_cudnn.create_device_properties(H100)
     describe(
-        real_cudnn, Problem("forward", Convolve(), (4, 8), (3, 8), "float32"), device_property=card
+        real_cudnn,
+        Problem("forward", Convolve(), (4, 8), (3, 8), "float32"),
+        device_property=device,
     )
     with pytest.raises((RuntimeError, real_cudnn.cudnnGraphNotSupportedError)):
         wrong = Problem("forward", Convolve(), (4, 8, 5, 5), (6, 3, 1, 1), "float32")
-        describe(real_cudnn, wrong, device_property=card)
+        describe(real_cudnn, wrong, device_property=device)

@@ -1,4 +1,4 @@
-"""Batches that the card cuts from its own copy are the loader's."""
+"""Batches that the device cuts from its own copy are the loader's."""
 
 import numpy as np
 import pytest
@@ -31,7 +31,7 @@ def pairs(loader):
         (3, [data.PadCrop(1), data.CenterCrop((5, 4)), data.Flip(0.8), data.Normalize(0.5)]),
     ],
 )
-def test_the_card_makes_the_loaders_batches(card, channels, transforms):
+def test_the_device_makes_the_loaders_batches(device, channels, transforms):
     images, labels = nets.samples(20)
     dataset, _ = data.from_arrays(images[:, :channels], labels).split(0.25)
     for found, expected in pairs(loader_of(dataset, transforms)):
@@ -67,7 +67,7 @@ def test_floats_and_large_sets_stay_on_the_host(monkeypatch):
 
 
 @pytest.mark.parametrize("last_side", [8, 10])
-def test_pictures_of_one_size_are_decoded_for_the_card(tmp_path, last_side):
+def test_pictures_of_one_size_are_decoded_for_the_device(tmp_path, last_side):
     for number, image in enumerate(nets.samples(6)[0]):
         (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
         picture = Image.fromarray(image.transpose(1, 2, 0))

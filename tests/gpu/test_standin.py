@@ -11,7 +11,7 @@ import pytest
 
 from session import metrics, optim
 from session.backends.gpu.backend import GpuBackend, GpuReferenceBackend
-from session.backends.gpu.device import open_card
+from session.backends.gpu.device import open_device
 from session.backends.gpu.trial import findings
 from tests.backends.harness import Trial
 from tests.gpu import nets
@@ -22,7 +22,7 @@ from tests.mxnet.recorded import OPERATORS
 
 @pytest.fixture
 def array(standin):
-    with open_card(0).active():
+    with open_device(0).active():
         yield cupy.zeros(4, np.float32)
 
 
@@ -36,9 +36,9 @@ def array(standin):
         lambda xp, array: array.__setitem__(..., np.ones(4)),
     ],
 )
-def test_host_and_device_arrays_do_not_mix(card, mix):
-    with card.active(), pytest.raises((TypeError, ValueError)):
-        mix(card.xp, card.xp.zeros(4, np.float32))
+def test_host_and_device_arrays_do_not_mix(device, mix):
+    with device.active(), pytest.raises((TypeError, ValueError)):
+        mix(device.xp, device.xp.zeros(4, np.float32))
 
 
 def test_reading_a_value_counts_as_a_sync(array, standin):
@@ -48,16 +48,16 @@ def test_reading_a_value_counts_as_a_sync(array, standin):
     assert standin.syncs == 3
 
 
-def test_work_on_the_wrong_card_or_stream_or_in_a_capture_is_refused(array):
+def test_work_on_the_wrong_device_or_stream_or_in_a_capture_is_refused(array):
     with cupy.cuda.Device(1), pytest.raises(AssertionError, match="default stream"):
         cupy.zeros(1, np.float32)
-    with open_card(1).active(), pytest.raises(AssertionError, match="on another card"):
+    with open_device(1).active(), pytest.raises(AssertionError, match="on another device"):
         array + 1
-    card = open_card(0)
-    array.set(card.empty_pinned((4,), np.float32), stream=card.copy_stream)
+    device = open_device(0)
+    array.set(device.empty_pinned((4,), np.float32), stream=device.copy_stream)
     with pytest.raises(AssertionError, match="before its copy was waited for"):
         array + 1
-    card.stream.begin_capture()
+    device.stream.begin_capture()
     with pytest.raises(AssertionError, match="cannot be captured"):
         array + 1
 
@@ -78,12 +78,12 @@ _recorded = set()
 def calls(standin):
     """Every form of call that the backend makes, from a run of all its parts."""
     if not _recorded:
-        backend = GpuBackend(card := open_card(0), "bfloat16", captures=True)
+        backend = GpuBackend(device := open_device(0), "bfloat16", captures=True)
         with backend.active():
             list(findings(backend))
         for case in OPERATORS:
             shapes = {name: array.shape for name, array in case.values(case.graph.inputs).items()}
-            Trial(case.graph.outputs, shapes).run(GpuReferenceBackend(card, "float32"))
+            Trial(case.graph.outputs, shapes).run(GpuReferenceBackend(device, "float32"))
         for context in ("gpu", ["gpu:0", "gpu:1"]):
             session, meter = nets.session_on(context), metrics.Meter(metrics.Accuracy())
             session.fit_and_eval(optim.SGD(0.1), *nets.batches(4), meter)

@@ -1,4 +1,4 @@
-"""Whole sessions on a card, through the public interface."""
+"""Whole sessions on a device, through the public interface."""
 
 import numpy as np
 import pytest
@@ -40,7 +40,7 @@ def trained(session, batches, optimizer=SGD, metric=CLASSIFIER):
 
 
 @pytest.mark.parametrize("cuda_graph", [False, True])
-def test_a_small_resnext_trains_to_the_references_values(card, cuda_graph):
+def test_a_small_resnext_trains_to_the_references_values(device, cuda_graph):
     batches = nets.batches(8, 8, 8, 5, 8, 8)
     session, reference = nets.session_on("gpu", cuda_graph=cuda_graph), nets.reference()
     assert_close(trained(session, batches), trained(reference, batches))
@@ -50,7 +50,7 @@ def test_a_small_resnext_trains_to_the_references_values(card, cuda_graph):
     assert not any(kernel.reference for kernel in session.plan().kernels)
 
 
-def test_accumulation_freezing_groups_and_weighted_losses_match(card):
+def test_accumulation_freezing_groups_and_weighted_losses_match(device):
     net = nets.resnext(smoothing=0.1, class_weights=[1, 2, 0.5, 1, 3], weight=2)
     groups = {"*.gamma": optim.Group(weight_decay=0), "output.*": optim.Group(lr_scale=3)}
     optimizer = optim.AdamW(0.003, weight_decay=0.1, epsilon=1e-3, groups=groups)
@@ -65,7 +65,7 @@ def test_accumulation_freezing_groups_and_weighted_losses_match(card):
     assert_close(*found)
 
 
-def test_bfloat16_learns_and_keeps_float32_weights(card):
+def test_bfloat16_learns_and_keeps_float32_weights(device):
     batches = nets.batches(*[8] * 5)
     session = nets.session_on("gpu", dtype="bfloat16")
     found, expected = trained(session, batches), trained(nets.reference(), batches)
@@ -77,7 +77,7 @@ def test_bfloat16_learns_and_keeps_float32_weights(card):
 
 
 @pytest.mark.parametrize("backend", ["auto", "reference"])
-def test_every_operator_that_mxnet_recorded_runs(card, backend):
+def test_every_operator_that_mxnet_recorded_runs(device, backend):
     for case in OPERATORS:
         graph, results = case.graph, []
         inputs = case.values(graph.inputs)
@@ -96,7 +96,7 @@ def test_every_operator_that_mxnet_recorded_runs(card, backend):
 
 
 @pytest.mark.parametrize("cuda_graph", [False, True])
-def test_no_step_waits_for_the_card(standin, cuda_graph):
+def test_no_step_waits_for_the_device(standin, cuda_graph):
     session, meter = nets.session_on("gpu", cuda_graph=cuda_graph), metrics.Meter(CLASSIFIER)
     standin.is_prompt, standin.syncs = False, 0
     for batch in nets.batches(*[8] * 6):
@@ -130,7 +130,7 @@ def test_fit_waits_only_between_epochs_and_its_running_results_follow(standin):
     assert (seen[2][1].sum(), seen[3][1].sum()) == (16, 32)
 
 
-def test_other_metrics_are_counted_on_the_host(card):
+def test_other_metrics_are_counted_on_the_host(device):
     metric, batches = metrics.Accuracy() + metrics.Norm(output="output"), nets.batches(8, 8)
     assert_close(
         *(trained(s, batches, metric=metric) for s in (nets.session_on("gpu"), nets.reference()))
@@ -163,7 +163,7 @@ def test_a_diverged_batch_and_those_started_after_it_change_nothing(standin, is_
     np.testing.assert_equal(*(trained(each, batches[3:], optimizer) for each in (session, sound)))
 
 
-def test_fit_saves_nothing_when_the_last_batch_diverges(card, tmp_path):
+def test_fit_saves_nothing_when_the_last_batch_diverges(device, tmp_path):
     net, batches = overflowing()
     session, path = nets.session_on("gpu", net), tmp_path / "run.params"
     with pytest.raises(DivergenceError, match="Epoch 1, batch 3: out holds NaN"):
@@ -183,14 +183,14 @@ def test_fit_names_the_batch_and_node_that_diverged_however_late_it_hears(
         fit(session, batches, optimizer=SGD, epochs=1, metric=CLASSIFIER, callbacks=watch)
 
 
-def test_a_wrong_label_is_refused_before_it_reaches_the_card(card):
+def test_a_wrong_label_is_refused_before_it_reaches_the_device(device):
     (batch,) = nets.batches(8)
     batch["y"][3] = 5
     with pytest.raises(DataError, match="sample 3 has the value 5, but with 5 classes"):
         nets.session_on("gpu").fit_and_eval(SGD, batch)
 
 
-def test_a_checkpoint_moves_from_the_cpu_to_a_card_and_back(card, tmp_path):
+def test_a_checkpoint_moves_from_the_cpu_to_a_device_and_back(device, tmp_path):
     batches, path = nets.batches(8, 8, 8), tmp_path / "run.params"
     cpu = {"context": "cpu", "backend": "reference"}
     for number, (batch, place) in enumerate(
@@ -207,7 +207,7 @@ def test_a_checkpoint_moves_from_the_cpu_to_a_card_and_back(card, tmp_path):
 
 
 @pytest.mark.parametrize("has_nccl", [True, False])
-def test_two_cards_sum_their_gradients(standin, monkeypatch, caplog, has_nccl):
+def test_two_devices_sum_their_gradients(standin, monkeypatch, caplog, has_nccl):
     monkeypatch.setattr(nccl, "available", has_nccl)
     batches = nets.batches(8, 7, 1)
     found = trained(nets.session_on(["gpu:0", "gpu:1"]), batches)
@@ -242,7 +242,7 @@ def test_a_run_that_stops_in_mid_epoch_resumes_with_its_counts(standin, tmp_path
     assert_close(*({k: np.array(x) for k, x in each.items()} for each in (row, *unbroken)))
 
 
-def test_a_chain_trains_with_a_stage_on_each_card(standin):
+def test_a_chain_trains_with_a_stage_on_each_device(standin):
     body = layers.relu(layers.conv2d(layers.variable("x"), 4, 3), name="features")
     head = layers.softmax_output(layers.dense(layers.variable("features"), 5), layers.variable("y"))
     dataset = data.from_arrays(*nets.samples(12))
@@ -260,7 +260,7 @@ def test_a_chain_trains_with_a_stage_on_each_card(standin):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_the_cifar10_command_runs_on_a_card(standin, tmp_path, capsys, dtype):
+def test_the_cifar10_command_runs_on_a_device(standin, tmp_path, capsys, dtype):
     options = "-m mlp --data sample --limit 20 --epochs 1 --batch-size 10 --context gpu --out"
     cifar10.main([*options.split(), str(tmp_path / "run"), "--dtype", dtype])
     shown = capsys.readouterr()
@@ -269,9 +269,9 @@ def test_the_cifar10_command_runs_on_a_card(standin, tmp_path, capsys, dtype):
 
 
 @pytest.mark.gpu
-def test_two_real_cards_sum_their_gradients(hardware):
-    if libraries.card_count() < 2:
-        pytest.skip("it needs two cards")
+def test_two_real_devices_sum_their_gradients(hardware):
+    if libraries.device_count() < 2:
+        pytest.skip("it needs two devices")
     batches = nets.batches(8, 7, 1)
     found = trained(nets.session_on(["gpu:0", "gpu:1"]), batches)
     assert_close(found, trained(nets.reference(context=["cpu:0", "cpu:1"]), batches))

@@ -1,4 +1,4 @@
-"""The backends on a card: the fast one, and the reference kernels on CuPy."""
+"""The backends on a device: the fast one, and the reference kernels on CuPy."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from session.backends.base import Backend, Executable, Memory, Segment
 from session.backends.gather import Gather, Stock
 from session.backends.gpu.convolution import Precision
-from session.backends.gpu.device import Card
+from session.backends.gpu.device import Device
 from session.backends.gpu.executable import GpuExecutable, stored
-from session.backends.gpu.finite_check import GpuLookout
+from session.backends.gpu.finite_check import GpuFiniteCheck
 from session.backends.gpu.launch import MOST_ELEMENTS, THREADS, Launch
 from session.backends.gpu.layouts import Bfloat16Images
 from session.backends.gpu.nccl import nccl_sum
@@ -38,12 +38,12 @@ _PRECISIONS = {
 
 
 class GpuReferenceBackend(ReferenceBackend):
-    def __init__(self, card: Card, dtype: str) -> None:
-        super().__init__(dtype, card.xp)
-        self.card, self.device = card, f"{card} in {dtype}"
+    def __init__(self, device: Device, dtype: str) -> None:
+        super().__init__(dtype, device.xp)
+        self.device, self.description = device, f"{device} in {dtype}"
 
     def active(self) -> AbstractContextManager[object]:
-        return self.card.active()
+        return self.device.active()
 
 
 class GpuBackend(Backend):
@@ -53,27 +53,27 @@ class GpuBackend(Backend):
     dtype = np.dtype(np.float32)
     fuses = True
     fuses_into_kernels = False
-    lookout: GpuLookout
+    finite_check: GpuFiniteCheck
 
-    def __init__(self, card: Card, precision: Precision, *, captures: bool = False) -> None:
-        self.card, self.precision, self._captures = card, precision, captures
-        self.device = f"{card} in {_PRECISIONS[precision]}"
+    def __init__(self, device: Device, precision: Precision, *, captures: bool = False) -> None:
+        self.device, self.precision, self._captures = device, precision, captures
+        self.description = f"{device} in {_PRECISIONS[precision]}"
         self.activation_layout = Bfloat16Images() if precision == "bfloat16" else ChannelsLast()
-        self._staging = Staging(card)
+        self._staging = Staging(device)
         self._stocks: WeakKeyDictionary[Stock, Array] = WeakKeyDictionary()
-        self.lookout = GpuLookout(card)
+        self.finite_check = GpuFiniteCheck(device)
 
     def active(self) -> AbstractContextManager[object]:
-        return self.card.active()
+        return self.device.active()
 
     def filter_layout(self, shape: Shape, groups: int) -> Layout:
         return ChannelsLast()
 
     def zeros(self, size: int) -> Array:
-        return self.card.xp.zeros(size, np.float32)
+        return self.device.xp.zeros(size, np.float32)
 
     def to_device(self, values: NDArray[Any]) -> Array:
-        return self.card.xp.asarray(np.asarray(values, np.float32, order="C"))
+        return self.device.xp.asarray(np.asarray(values, np.float32, order="C"))
 
     def to_host(self, values: Array) -> NDArray[Any]:
         return np.asarray(values.get(order="C"))
@@ -87,12 +87,14 @@ class GpuBackend(Backend):
             self._gather(target, term, values, bfloat16)
         else:
             with self._staging.sent(_name(term), values, np.float32) as sent:
-                converted("to_channels_last", target, sent, term.shape, bfloat16).bind(self.card)()
+                converted("to_channels_last", target, sent, term.shape, bfloat16).bind(
+                    self.device
+                )()
 
     def _gather(self, target: Array, term: Term, batch: Gather, bfloat16: bool) -> None:
         images = batch.stock.images
         if batch.stock not in self._stocks:
-            self._stocks[batch.stock] = self.card.xp.asarray(np.ascontiguousarray(images))
+            self._stocks[batch.stock] = self.device.xp.asarray(np.ascontiguousarray(images))
         sizes = {"size": math.prod(batch.shape)}
         for axis, name in enumerate(("channels", "height", "width"), 1):
             sizes |= {name: batch.shape[axis], f"stored_{name}": images.shape[axis]}
@@ -107,22 +109,22 @@ class GpuBackend(Backend):
             launch = Launch.each(
                 sizes["size"], module, "gather_images", y=target, **arrays, **sizes
             )
-            launch.bind(self.card)()
+            launch.bind(self.device)()
 
     def prepare(self, program: Program) -> Executable:
         # With bfloat16 images, dense layers are still float32, and they follow this setting too.
         tf32 = self.precision != "float32"
         return GpuExecutable(
-            program, self.card, self.lookout.halted, tf32=tf32, captures=self._captures
+            program, self.device, self.finite_check.halted, tf32=tf32, captures=self._captures
         )
 
     def norm(self, values: Array) -> float:
         return math.sqrt(self._squares(values).get().sum())
 
     def _squares(self, values: Array) -> Array:
-        partials = self.card.xp.empty(THREADS, np.float64)
+        partials = self.device.xp.empty(THREADS, np.float64)
         arguments = {"partials": partials, "values": values, "size": values.size}
-        Launch(_UPDATE, "sum_squares", (THREADS,), (THREADS,), arguments).bind(self.card)()
+        Launch(_UPDATE, "sum_squares", (THREADS,), (THREADS,), arguments).bind(self.device)()
         return partials
 
     def update_within(
@@ -137,9 +139,9 @@ class GpuBackend(Backend):
     ) -> None:
         if not segments:
             return
-        shrink = self.card.xp.empty(1, np.float32)
+        shrink = self.device.xp.empty(1, np.float32)
         arguments = {"shrink": shrink, "partials": self._squares(gradients), "limit": limit / scale}
-        Launch.each(THREADS, _UPDATE, "shrink_to_norm", **arguments).bind(self.card)()
+        Launch.each(THREADS, _UPDATE, "shrink_to_norm", **arguments).bind(self.device)()
         self.update(rule, weights, gradients, state, segments, scale, shrink)
 
     def update(
@@ -155,13 +157,17 @@ class GpuBackend(Backend):
         if not segments:
             return
         arguments = _settings(rule) | dict(zip(("firsts", "seconds"), state, strict=False))
-        arguments |= {"weights": weights, "gradients": gradients, "halted": self.lookout.halted}
+        arguments |= {
+            "weights": weights,
+            "gradients": gradients,
+            "halted": self.finite_check.halted,
+        }
         arguments |= {"scale": scale, "shrink": shrink, "count": len(segments)}
         table = np.array([(each.start, each.stop, each.lr, each.decay) for each in segments])
         size = gradients.size // _UPDATE.width
         with self._staging.sent("segments", table, np.float64) as sent:
             launch = Launch.each(size, _UPDATE, "update", segments=sent, size=size, **arguments)
-            launch.bind(self.card)()
+            launch.bind(self.device)()
 
     def direct_sum(
         self,
@@ -169,9 +175,9 @@ class GpuBackend(Backend):
         rank: int,
         gather: Callable[[Any], list[Any]],
     ) -> Callable[[], None] | None:
-        on_cards = [(each.card, flat) for each, flat in buffers if isinstance(each, GpuBackend)]
-        assert len(on_cards) == len(buffers)
-        return nccl_sum(on_cards, rank, gather)
+        on_devices = [(each.device, flat) for each, flat in buffers if isinstance(each, GpuBackend)]
+        assert len(on_devices) == len(buffers)
+        return nccl_sum(on_devices, rank, gather)
 
 
 def _name(term: Term) -> object:

@@ -41,15 +41,15 @@ def _nhwc(shape: Shape) -> tuple[list[int], list[int]]:
     return [first, channels, height, width], strides
 
 
-def describe(cudnn: Any, problem: Problem, **device: Any) -> tuple[Any, tuple[Any, Any, Any]]:
+def describe(cudnn: Any, problem: Problem, **target: Any) -> tuple[Any, tuple[Any, Any, Any]]:
     """The graph with its candidate plans, and its tensors: the instruction's two, then the result.
 
-    `device` is a `handle`, or the `device_property` of a card that need not be present.
+    `target` is a `handle`, or the `device_property` of a device that need not be present.
     """
     single = cudnn.data_type.FLOAT
     stored = cudnn.data_type.BFLOAT16 if problem.precision == "bfloat16" else single
     graph = cudnn.pygraph(
-        io_data_type=stored, intermediate_data_type=single, compute_data_type=single, **device
+        io_data_type=stored, intermediate_data_type=single, compute_data_type=single, **target
     )
     *operands, shape = {
         "forward": (problem.x, problem.weight, problem.y),
@@ -81,7 +81,7 @@ def describe(cudnn: Any, problem: Problem, **device: Any) -> tuple[Any, tuple[An
 
 
 class Convolver:
-    """One card's cuDNN handle, its plans, and the workspace that they take turns to use."""
+    """One device's cuDNN handle, its plans, and the workspace that they take turns to use."""
 
     def __init__(self, cudnn: Any, xp: Any, stream: Any) -> None:
         self.version = f"cuDNN {cudnn.backend_version()}, frontend {cudnn.__version__}"

@@ -1,4 +1,4 @@
-"""One card, with the stream, kernels and cuDNN plans that all sessions on it share."""
+"""One device, with the stream, kernels and cuDNN plans that all sessions on it share."""
 
 import functools
 import threading
@@ -15,7 +15,7 @@ from session.errors import DeviceError
 _LEAST_CAPABILITY = (7, 5)
 
 
-class Card:
+class Device:
     """All work goes onto `stream`, in order, and the host waits for it only to read a result."""
 
     def __init__(self, index: int) -> None:
@@ -27,7 +27,7 @@ class Card:
         self.capability: tuple[int, int] = (properties["major"], properties["minor"])
         self.bytes: int = properties["totalGlobalMem"]
         self.bus: str = self.xp.cuda.Device(index).pci_bus_id
-        self.require(_LEAST_CAPABILITY, "The GPU backend", "Use a newer card.")
+        self.require(_LEAST_CAPABILITY, "The GPU backend", "Use a newer device.")
         with self.xp.cuda.Device(index):
             self.stream = self.xp.cuda.Stream(non_blocking=True)
             self.copy_stream = self.xp.cuda.Stream(non_blocking=True)
@@ -48,7 +48,7 @@ class Card:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Makes the card and its stream current in this thread."""
+        """Makes the device and its stream current in this thread."""
         try:
             with self._lock, self.xp.cuda.Device(self.index), self.stream:
                 yield
@@ -73,14 +73,14 @@ class Card:
 
 
 @functools.cache
-def open_card(index: int) -> Card:
-    if index >= (count := libraries.card_count()):
+def open_device(index: int) -> Device:
+    if index >= (count := libraries.device_count()):
         found = ", ".join(f"gpu:{other}" for other in range(count)) or "none"
         raise DeviceError(
             f"There is no gpu:{index}; the driver shows {found}. Check nvidia-smi and "
             "CUDA_VISIBLE_DEVICES."
         )
     try:
-        return Card(index)
-    except RuntimeError as cause:  # such as a card that another program holds exclusively
+        return Device(index)
+    except RuntimeError as cause:  # such as a device that another program holds exclusively
         raise DeviceError(f"gpu:{index} cannot be opened ({cause}). Check nvidia-smi.") from cause

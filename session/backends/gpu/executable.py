@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from session.backends.base import REFERENCE, Executable, Memory
-from session.backends.gpu.device import Card
+from session.backends.gpu.device import Device
 from session.backends.gpu.launch import Launch
 from session.backends.gpu.layouts import is_bfloat16
 from session.backends.gpu.plans import HALTED, Convolution, Planner, Rounded, Scratch, converted
@@ -31,9 +31,9 @@ class GpuExecutable(Executable):
     """Its workspace holds the parameters rounded to bfloat16, if any are, and then the scratch."""
 
     def __init__(
-        self, program: Program, card: Card, halted: Array, *, tf32: bool, captures: bool
+        self, program: Program, device: Device, halted: Array, *, tf32: bool, captures: bool
     ) -> None:
-        self._card, self._halted, self._captures = card, halted, captures
+        self._device, self._halted, self._captures = device, halted, captures
         planner = Planner(program, tf32)
         self.plans = [planner.plan(instruction) for instruction in program.instructions]
         self.kernels: list[str] = [plan.kernel for plan in self.plans]
@@ -51,26 +51,26 @@ class GpuExecutable(Executable):
         # All plans are built before any is bound, so that they share the largest workspace.
         for index, plan in enumerate(self.plans):
             problems = (step.problem for step in plan.steps if isinstance(step, Convolution))
-            if not all(map(self._card.convolver.supports, problems)):
+            if not all(map(self._device.convolver.supports, problems)):
                 self.kernels[index] = REFERENCE
         self._rounding: list[_Call] = []
         if count := self._rounded_count:
             copy, masters = self._workspace.view(np.uint16), memory.spaces["parameters"]
             launch = converted("to_channels_last", copy, masters, (count,), True)
-            self._rounding.append(launch.bind(self._card))
+            self._rounding.append(launch.bind(self._device))
         self._calls = [self._bound(index) for index in range(len(self.plans))]
         self._phases = {phase: list(self._grouped(phase)) for phase in PHASES}
 
     def _bound(self, index: int) -> list[_Call]:
-        card, memory = self._card, self._memory
+        device, memory = self._device, self._memory
         if self.kernels[index] == REFERENCE:
             return [
-                functools.partial(interpret, card.xp, memory.program.instructions[index], memory)
+                functools.partial(interpret, device.xp, memory.program.instructions[index], memory)
             ]
         return [
-            step.bind(card, self._find)
+            step.bind(device, self._find)
             if isinstance(step, Launch)
-            else card.convolver.bind(step.problem, *map(self._find, step.arrays))
+            else device.convolver.bind(step.problem, *map(self._find, step.arrays))
             for step in self.plans[index].steps
         ]
 
@@ -84,7 +84,7 @@ class GpuExecutable(Executable):
             case Scratch():
                 start = self._scratch_start
                 return self._workspace[start : start + array.elements].view(array.type)
-        return self._halted if array is HALTED else self._card.xp.asarray(array)
+        return self._halted if array is HALTED else self._device.xp.asarray(array)
 
     def _grouped(self, phase: Phase) -> Iterator[_Call]:
         """Reference kernels allocate and call cuBLAS, so they stay between the captured graphs."""
@@ -94,7 +94,7 @@ class GpuExecutable(Executable):
                 listing += [(self.kernels[index] != REFERENCE, call) for call in self._calls[index]]
         for is_ours, group in itertools.groupby(listing, key=lambda entry: entry[0]):
             calls = [call for _, call in group]
-            yield from [_Captured(self._card, calls)] if is_ours and self._captures else calls
+            yield from [_Captured(self._device, calls)] if is_ours and self._captures else calls
 
     def run(self, phase: Phase) -> None:
         for call in self._phases[phase]:
@@ -102,10 +102,10 @@ class GpuExecutable(Executable):
 
     def one_by_one(self) -> list[_Call]:
         def finish(calls: Sequence[_Call]) -> None:
-            with self._card.active():
+            with self._device.active():
                 for call in calls:
                     call()
-                self._card.stream.synchronize()
+                self._device.stream.synchronize()
 
         return [
             functools.partial(finish, calls if index else [*self._rounding, *calls])
@@ -116,8 +116,8 @@ class GpuExecutable(Executable):
 class _Captured:
     """Calls that run as they are once, which loads their code, and from then on as one graph."""
 
-    def __init__(self, card: Card, calls: Sequence[_Call]) -> None:
-        self._stream, self._calls = card.stream, calls
+    def __init__(self, device: Device, calls: Sequence[_Call]) -> None:
+        self._stream, self._calls = device.stream, calls
         self._is_warm = False
         self._graph: Any = None
 

@@ -1,4 +1,4 @@
-"""Divergence and metrics, judged on the card."""
+"""Divergence and metrics, judged on the device."""
 
 import math
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from session.backends.base import Counting, Lookout, Memory
+from session.backends.base import Counting, FiniteCheck, Memory
 from session.backends.counts import ClassCounts
-from session.backends.gpu.device import Card
+from session.backends.gpu.device import Device
 from session.backends.gpu.executable import stored
 from session.backends.gpu.launch import Launch
 from session.backends.gpu.plans import loss_settings
@@ -18,25 +18,30 @@ from session.graph.op import Term
 from session.graph.ops.loss import SoftmaxOutput
 
 
-class GpuLookout(Lookout):
-    def __init__(self, card: Card) -> None:
-        self.card, self.staging = card, Staging(card)
-        self._alarm = Mirror(card, 1, np.int32)
+class GpuFiniteCheck(FiniteCheck):
+    def __init__(self, device: Device) -> None:
+        self.device, self.staging = device, Staging(device)
+        self._failed = Mirror(device, 1, np.int32)
         #: The flag of `halt_unless_finite`.
-        self.halted = self._alarm.on_card
+        self.halted = self._failed.on_device
 
-    def require_finite(self, memory: Memory, term: Term, ticket: int) -> None:
-        with self.card.active():
+    def require_finite(self, memory: Memory, term: Term, check_id: int) -> None:
+        with self.device.active():
             values, size = stored(memory, term), math.prod(term.shape)
             module = Module("guard", bfloat16=values.dtype != np.float32)
-            arguments = {"halted": self.halted, "ticket": ticket, "values": values, "size": size}
-            Launch.each(size, module, "halt_unless_finite", **arguments).bind(self.card)()
+            arguments = {
+                "halted": self.halted,
+                "check_id": check_id,
+                "values": values,
+                "size": size,
+            }
+            Launch.each(size, module, "halt_unless_finite", **arguments).bind(self.device)()
 
-    def take_alarm(self, *, wait: bool) -> int | None:
-        if not (ticket := int(self._alarm.read(wait=wait)[0])):
+    def take_failure(self, *, wait: bool) -> int | None:
+        if not (check_id := int(self._failed.read(wait=wait)[0])):
             return None
-        self._alarm.clear()
-        return ticket
+        self._failed.clear()
+        return check_id
 
     def start_counting(self, loss: SoftmaxOutput, classes: int, *, confusion: bool) -> Counting:
         return _GpuCounting(self, loss, classes, confusion)
@@ -44,22 +49,26 @@ class GpuLookout(Lookout):
 
 class _GpuCounting(Counting):
     def __init__(
-        self, lookout: GpuLookout, loss: SoftmaxOutput, classes: int, confusion: bool
+        self, finite_check: GpuFiniteCheck, loss: SoftmaxOutput, classes: int, confusion: bool
     ) -> None:
-        self._card, self._staging, self._classes = lookout.card, lookout.staging, classes
-        self._totals = Mirror(self._card, ClassCounts.size(classes, confusion), np.float64)
+        self._device, self._staging, self._classes = (
+            finite_check.device,
+            finite_check.staging,
+            classes,
+        )
+        self._totals = Mirror(self._device, ClassCounts.size(classes, confusion), np.float64)
         self._arguments = loss_settings(loss, classes) | {"with_confusion": confusion}
-        self._arguments |= {"totals": self._totals.on_card, "halted": lookout.halted}
+        self._arguments |= {"totals": self._totals.on_device, "halted": finite_check.halted}
         if (weights := self._arguments["class_weights"]) is not None:
-            with self._card.active():
-                self._arguments["class_weights"] = self._card.xp.asarray(weights)
+            with self._device.active():
+                self._arguments["class_weights"] = self._device.xp.asarray(weights)
 
     def add(self, memory: Memory, probabilities: Term, labels: NDArray[Any]) -> None:
-        with self._card.active(), self._staging.sent("labels", labels, np.float32) as sent:
+        with self._device.active(), self._staging.sent("labels", labels, np.float32) as sent:
             batch = {"probabilities": memory.flat(probabilities), "labels": sent}
             arguments = self._arguments | batch | {"samples": len(labels)}
             Launch.each(len(labels), Module("loss"), "count_classes", **arguments).bind(
-                self._card
+                self._device
             )()
 
     def read(self, *, wait: bool) -> ClassCounts:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from session.backends.gpu.device import Card
+from session.backends.gpu.device import Device
 from session.backends.gpu.sources import Module, Parameter
 
 #: The threads of a block, which is MOST_THREADS in the sources.
@@ -37,30 +37,30 @@ class Launch:
         """With a thread for each of `items`."""
         return cls(module, kernel, (blocks(items, THREADS),), (THREADS,), arguments)
 
-    def bind(self, card: Card, find: Callable[[Any], Any] = lambda x: x) -> Callable[[], None]:
-        """The call. `find` gives the array on the card that an argument stands for."""
+    def bind(self, device: Device, find: Callable[[Any], Any] = lambda x: x) -> Callable[[], None]:
+        """The call. `find` gives the array on the device that an argument stands for."""
         parameters = self.module.kernels[self.kernel]
         if unknown := self.arguments.keys() - {parameter.name for parameter in parameters}:
             raise TypeError(f"{self.kernel} takes no {sorted(unknown)}")
-        values = tuple(self._value(parameter, card, find) for parameter in parameters)
-        function = card.function(self.module, self.kernel)
+        values = tuple(self._value(parameter, device, find) for parameter in parameters)
+        function = device.function(self.module, self.kernel)
         return functools.partial(function, self.grid, self.block, values)
 
-    def _value(self, parameter: Parameter, card: Card, find: Callable[[Any], Any]) -> Any:
+    def _value(self, parameter: Parameter, device: Device, find: Callable[[Any], Any]) -> Any:
         if parameter.alignment is None:
             return parameter.type(self.arguments[parameter.name])
         if (given := self.arguments.get(parameter.name)) is None:
             return _NULL
         array = find(given)
         if not (
-            isinstance(array, card.xp.ndarray)
+            isinstance(array, device.xp.ndarray)
             and array.dtype == parameter.type
             and array.flags.c_contiguous
             and array.data.ptr % parameter.alignment == 0
-            and array.device.id == card.index
+            and array.device.id == device.index
         ):
             raise TypeError(
                 f"{self.kernel}: {parameter.name} must be a contiguous array of "
-                f"{parameter.type.__name__} on gpu:{card.index}, aligned to {parameter.alignment}"
+                f"{parameter.type.__name__} on gpu:{device.index}, aligned to {parameter.alignment}"
             )
         return array

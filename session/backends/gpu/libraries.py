@@ -39,8 +39,8 @@ def load_cupy() -> Any:
         ) from cause
 
 
-def card_count() -> int:
-    """How many cards this process may use."""
+def device_count() -> int:
+    """How many devices this process may use."""
     runtime = load_cupy().cuda.runtime
     try:
         return int(runtime.getDeviceCount())

@@ -1,4 +1,4 @@
-"""Sums gradient buffers between cards with NCCL, in one process or in several."""
+"""Sums gradient buffers between devices with NCCL, in one process or in several."""
 
 import logging
 import platform
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from session.backends.gpu import libraries
-from session.backends.gpu.device import Card
+from session.backends.gpu.device import Device
 from session.compiler.layout import Array
 from session.errors import DeviceError
 
@@ -15,15 +15,17 @@ _log = logging.getLogger("session.backends")
 
 
 def nccl_sum(
-    buffers: Sequence[tuple[Card, Array]], rank: int, gather: Callable[[Any], list[Any]]
+    buffers: Sequence[tuple[Device, Array]], rank: int, gather: Callable[[Any], list[Any]]
 ) -> Callable[[], None] | None:
-    """A call that queues the sum on each card's stream, or None on every rank alike."""
+    """A call that queues the sum on each device's stream, or None on every rank alike."""
     nccl = libraries.load_nccl()
-    own = [(platform.node(), card.bus) for card, _ in buffers]
+    own = [(platform.node(), device.bus) for device, _ in buffers]
     reports = gather((nccl is not None, own))
-    cards = [card for _, cards in reports for card in cards]
-    if len(set(cards)) < len(cards):
-        _log.info("Replicas share a card, which NCCL refuses, so gradients are summed on the host.")
+    devices = [device for _, devices in reports for device in devices]
+    if len(set(devices)) < len(devices):
+        _log.info(
+            "Replicas share a device, which NCCL refuses, so gradients are summed on the host."
+        )
         return None
     if nccl is None or not all(is_loaded for is_loaded, _ in reports):
         _log.warning(
@@ -33,26 +35,28 @@ def nccl_sum(
         )
         return None
     identity = gather(nccl.get_unique_id() if rank == 0 else None)[0]
-    first = sum(len(cards) for _, cards in reports[:rank])
+    first = sum(len(devices) for _, devices in reports[:rank])
     communicators = []
     with _as_one(nccl):
-        for number, (card, _) in enumerate(buffers, first):
-            with card.active():
-                communicators.append(nccl.NcclCommunicator(len(cards), identity, number))
+        for number, (device, _) in enumerate(buffers, first):
+            with device.active():
+                communicators.append(nccl.NcclCommunicator(len(devices), identity, number))
 
     def add_up() -> None:
         with _as_one(nccl):
-            for communicator, (card, flat) in zip(communicators, buffers, strict=True):
+            for communicator, (device, flat) in zip(communicators, buffers, strict=True):
                 at, kind = flat.data.ptr, nccl.NCCL_FLOAT32
-                with card.active():
-                    communicator.allReduce(at, at, flat.size, kind, nccl.NCCL_SUM, card.stream.ptr)
+                with device.active():
+                    communicator.allReduce(
+                        at, at, flat.size, kind, nccl.NCCL_SUM, device.stream.ptr
+                    )
 
     return add_up
 
 
 @contextmanager
 def _as_one(nccl: Any) -> Iterator[None]:
-    """Outside a group, the call for one card would wait for ever for the call for the next."""
+    """Outside a group, the call for one device would wait for ever for the call for the next."""
     try:
         nccl.groupStart()
         try:

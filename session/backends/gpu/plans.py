@@ -1,4 +1,4 @@
-"""Chooses the launches for each instruction. Nothing here touches a card.
+"""Chooses the launches for each instruction. Nothing here touches a device.
 
 Arrays appear in a launch as terms, as `Scratch`, as `Rounded` weights, as `HALTED`, or as small
 NumPy tables, until the program is bound to memory.
@@ -30,7 +30,7 @@ from session.graph.ops.shape import Reinterpret
 #: The flag of `halt_unless_finite`.
 HALTED = object()
 
-#: Enough blocks to fill the largest cards, and few enough that their partial sums cost little.
+#: Enough blocks to fill the largest devices, and few enough that their partial sums cost little.
 _BLEND_BLOCKS = 1024
 _WARP, _SAMPLE_THREADS = 32, 64
 

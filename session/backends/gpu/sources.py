@@ -9,7 +9,7 @@ import numpy as np
 
 FOLDER = Path(__file__).with_name("kernels")
 
-#: The most that one instruction of a card loads or stores.
+#: The most that one instruction of a device loads or stores.
 PACK_BYTES = 16
 
 _KERNEL = re.compile(r"^KERNEL (\w+)\((.*?)\) \{", re.MULTILINE | re.DOTALL)

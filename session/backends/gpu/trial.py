@@ -1,4 +1,4 @@
-"""Runs each kernel on a card beside the reference on the host.
+"""Runs each kernel on a device beside the reference on the host.
 
 Both start every instruction from the same bytes. So an error names its kernel, and no ReLU that
 rounding has tipped over can grow into a false alarm further on.
@@ -46,7 +46,7 @@ def _error(found: NDArray[Any], expected: NDArray[Any]) -> float:
 
 
 class Step:
-    """A network's training step on a card, with seeded parameters, inputs and labels."""
+    """A network's training step on a device, with seeded parameters, inputs and labels."""
 
     def __init__(self, backend: GpuBackend, graph: Graph, inputs: Mapping[str, Shape]) -> None:
         shapes, self._rng = graph.infer_shapes(inputs), np.random.default_rng(0)
@@ -150,21 +150,21 @@ def _whole_steps(step: Step, executable: Executable) -> Iterator[Finding]:
 
 
 def _counts(step: Step) -> Iterator[Finding]:
-    memory, host, lookout = step.memory, step.on_host(), step.backend.lookout
+    memory, host, finite_check = step.memory, step.on_host(), step.backend.finite_check
     (output,), labels = memory.program.outputs, memory.program.inputs["y"]
     scores, ids = host.read(output), host.read(labels).astype(np.intp)
-    counting = lookout.start_counting(SoftmaxOutput(), output.shape[1], confusion=True)
+    counting = finite_check.start_counting(SoftmaxOutput(), output.shape[1], confusion=True)
     counting.add(memory, output, ids)
     counts = counting.read(wait=True)
     confusion = np.zeros_like(counts.confusion)
     np.add.at(confusion, (ids, scores.argmax(axis=1)), 1)
-    surprise = -np.log(scores[np.arange(len(ids)), ids]).sum()
+    nll = -np.log(scores[np.arange(len(ids)), ids]).sum()
     yield "count_classes", _error(counts.confusion, confusion), 0
-    yield "count_classes", _error(np.array(counts.surprise), surprise), _EXACT
-    lookout.require_finite(memory, output, 1)
+    yield "count_classes", _error(np.array(counts.nll), nll), _EXACT
+    finite_check.require_finite(memory, output, 1)
     memory.flat(output)[-1:].fill(math.nan)
-    lookout.require_finite(memory, output, 2)
-    yield "halt_unless_finite", lookout.take_alarm(wait=True) != 2, 0
+    finite_check.require_finite(memory, output, 2)
+    yield "halt_unless_finite", finite_check.take_failure(wait=True) != 2, 0
 
 
 def _inputs(step: Step) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""Lets a card train only once its kernels have matched the reference, and keeps the verdict."""
+"""Lets a device train only once its kernels have matched the reference, and keeps the verdict."""
 
 import hashlib
 import logging
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from session.backends.gpu.backend import GpuBackend
 from session.backends.gpu.convolution import Precision
-from session.backends.gpu.device import Card
+from session.backends.gpu.device import Device
 from session.backends.gpu.trial import findings
 from session.base.cache_folder import cache_folder
 from session.errors import DeviceError
@@ -18,11 +18,11 @@ _PASSED, _FAILED = "passed", "failed: "
 _unstored: dict[Path, str] = {}
 
 
-def require_sound(card: Card, precision: Precision, captures: bool) -> None:
-    path = _verdict_file(card, precision, captures)
+def require_sound(device: Device, precision: Precision, captures: bool) -> None:
+    path = _verdict_file(device, precision, captures)
     if (verdict := _recalled(path)) is None:
-        _log.info("Checking the kernels on %s against the reference. This happens once.", card)
-        verdict = _judged(GpuBackend(card, precision, captures=captures))
+        _log.info("Checking the kernels on %s against the reference. This happens once.", device)
+        verdict = _judged(GpuBackend(device, precision, captures=captures))
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(verdict + "\n", encoding="utf-8")
@@ -35,17 +35,24 @@ def require_sound(card: Card, precision: Precision, captures: bool) -> None:
             )
     if verdict != _PASSED:
         raise DeviceError(
-            f"{card} gave wrong numbers in {precision}, so it is not used: "
+            f"{device} gave wrong numbers in {precision}, so it is not used: "
             f"{verdict.removeprefix(_FAILED)}. Please report this. A new driver, CuPy or cuDNN is "
             f"checked anew; to check this one again, delete {path}."
         )
 
 
-def _verdict_file(card: Card, precision: Precision, captures: bool) -> Path:
+def _verdict_file(device: Device, precision: Precision, captures: bool) -> Path:
     """Named by all that could change the verdict."""
-    runtime = card.xp.cuda.runtime
-    versions = (card.xp.__version__, runtime.driverGetVersion(), runtime.runtimeGetVersion())
-    settings = (card.name, card.capability, versions, card.convolver.version, precision, captures)
+    runtime = device.xp.cuda.runtime
+    versions = (device.xp.__version__, runtime.driverGetVersion(), runtime.runtimeGetVersion())
+    settings = (
+        device.name,
+        device.capability,
+        versions,
+        device.convolver.version,
+        precision,
+        captures,
+    )
     digest = hashlib.sha256(repr(settings).encode())
     package = Path(__file__).parent
     for source in sorted([*package.glob("*.py"), *package.glob("kernels/*.cu*")]):

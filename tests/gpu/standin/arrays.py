@@ -16,7 +16,7 @@ def note(name, args=(), kwargs=()):
 
 
 def unwrap(value):
-    """An operand as NumPy takes it. Host arrays are refused, and so are those of another card."""
+    """An operand as NumPy takes it. Host arrays are refused, and so are those of another device."""
     if isinstance(value, ndarray):
         machine.outside_capture("array arithmetic, which allocates,")
         return value.here()
@@ -26,7 +26,7 @@ def unwrap(value):
 
 
 def wrap(value):
-    """Even a full reduction stays on the card."""
+    """Even a full reduction stays on the device."""
     return ndarray(np.asarray(value), machine.device)
 
 
@@ -48,8 +48,8 @@ class ndarray:
         self.dtype, self.flags = values.dtype, values.flags
 
     def here(self):
-        """The values, for work on the current card and stream."""
-        assert self.device.id == machine.device, "the array is on another card"
+        """The values, for work on the current device and stream."""
+        assert self.device.id == machine.device, "the array is on another device"
         machine.stream.require_arrived(self._values)
         return self._values
 

@@ -12,7 +12,7 @@ from pathlib import Path
 HEADER = Path(__file__).with_name("cuda_on_cpu.h")
 # Builds last between runs in the folder that git ignores for pytest.
 BUILDS = Path(__file__).parents[3] / ".pytest_cache" / "cuda_on_cpu"
-# A pack that is loaded from a misaligned address is a fault on a card too.
+# A pack that is loaded from a misaligned address is a fault on a device too.
 FLAGS = ("-O1", "-shared", "-fPIC", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error")
 FLAGS += ("-U_FORTIFY_SOURCE",)  # which would refuse a jump between two stacks
 

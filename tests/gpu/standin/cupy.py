@@ -87,7 +87,7 @@ def empty_pinned(shape, dtype):
 class Device:
     @noted("cuda.Device")
     def __init__(self, index):
-        if index >= machine.cards:
+        if index >= machine.device_count:
             raise CUDARuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
         self._index, self.pci_bus_id = index, f"0000:{index:02}:00.0"
 
@@ -110,7 +110,7 @@ class Event:
     @noted("cuda.Event.synchronize")
     def synchronize(self):
         if self._stream is not None and self._stream.finished < self._position:
-            # Waiting for the stream's latest event leaves the card with nothing to do.
+            # Waiting for the stream's latest event leaves the device with nothing to do.
             machine.syncs += self._position == self._stream.queued
             self._stream.finished = self._position
 
@@ -125,7 +125,7 @@ class Stream:
         self._on_their_way = []
 
     def __enter__(self):
-        assert self.device == machine.device, "the stream belongs to another card"
+        assert self.device == machine.device, "the stream belongs to another device"
         machine.current.streams[self.device].append(self)
 
     def __exit__(self, *error):
@@ -217,9 +217,9 @@ class RawKernel:
 
 @noted("cuda.runtime.getDeviceCount")
 def _count_devices():
-    if not machine.cards:
+    if not machine.device_count:
         raise CUDARuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
-    return machine.cards
+    return machine.device_count
 
 
 @noted("cuda.runtime.getDeviceProperties")

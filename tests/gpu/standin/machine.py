@@ -1,4 +1,4 @@
-"""The state of a pretend machine with cards, and the rules by which they may be used.
+"""The state of a pretend machine with devices, and the rules by which they may be used.
 
 Work is done at once, but the rules are those for work that is queued.
 """
@@ -30,9 +30,9 @@ class Machine:
         self.reset()
 
     def reset(self):
-        self.cards, self.capability, self.largest_allocation = 2, (9, 0), 1 << 30
+        self.device_count, self.capability, self.largest_allocation = 2, (9, 0), 1 << 30
         self.current = _Current()
-        #: Times that the host waited for all of a card's work.
+        #: Times that the host waited for all of a device's work.
         self.syncs = 0
         self.bytes_sent = 0
         self.launches = Counter()
@@ -59,7 +59,7 @@ class Machine:
         self.stream.finished = self.stream.queued
 
     def allocate(self, size):
-        """Bytes between guard zones, aligned as a card's are."""
+        """Bytes between guard zones, aligned as a device's are."""
         self.outside_capture("an allocation")
         if size > self.largest_allocation:
             raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes.")

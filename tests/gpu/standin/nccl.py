@@ -1,4 +1,4 @@
-"""NCCL for the cards of one process. A call outside a group, which would hang, is an error."""
+"""NCCL for the devices of one process. A call outside a group, which would hang, is an error."""
 
 import ctypes
 

@@ -42,7 +42,7 @@ KERNEL count_classes(double* totals, const float* probabilities, const float* la
     const float* scores = probabilities + sample * classes;
     int label = labels[sample], guess = 0, ahead = 0;
     float own = scores[label], best = scores[0];
-    double surprise = -log(own + 1e-12), others = 0;
+    double nll = -log(own + 1e-12), others = 0;
     for (int k = 0; k < classes; ++k) {
         float score = scores[k];
         if (score > best) best = score, guess = k;
@@ -52,8 +52,8 @@ KERNEL count_classes(double* totals, const float* probabilities, const float* la
     if (class_weights) weight *= class_weights[label];
     double *ranks = totals + 3, *hits = ranks + classes, *mentions = hits + classes;
     atomicAdd(totals, 1.0);
-    atomicAdd(totals + 1, surprise);
-    atomicAdd(totals + 2, weight * (on_label * surprise + off_label * others));
+    atomicAdd(totals + 1, nll);
+    atomicAdd(totals + 2, weight * (on_label * nll + off_label * others));
     atomicAdd(ranks + ahead, 1.0);
     if (guess == label) atomicAdd(hits + label, 1.0);
     atomicAdd(mentions + label, 1.0);
