@@ -3,22 +3,13 @@
 import math
 
 from session.compiler.program import Instruction
-from session.graph.ops.linear import Convolve, ConvolveInputGradient, ConvolveWeightGradient
+from session.graph.cost import multiply_adds
 
 
 def flops(instruction: Instruction) -> int:
-    """Twice the multiply-accumulates of a convolution or dense layer, padding included."""
+    """A multiply-add counts as two."""
     shapes = [operand.tensor.shape for operand in instruction.operands]
-    match instruction.op:
-        case Convolve():
-            y, weight = instruction.output.shape, shapes[1]
-        case ConvolveInputGradient():
-            y, weight = shapes
-        case ConvolveWeightGradient():
-            y, weight = shapes[0], instruction.output.shape
-        case _:
-            return 0
-    return 2 * math.prod(y) * math.prod(weight[1:])
+    return 2 * multiply_adds(instruction.op, shapes, instruction.output.shape)
 
 
 def elements_moved(instruction: Instruction) -> int:

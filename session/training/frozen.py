@@ -1,12 +1,11 @@
 """Finding the part of a network whose result for a sample never changes in training."""
 
-import math
 from collections.abc import Collection, Iterable
 
+from session.graph.cost import multiply_adds
 from session.graph.op import Constant
 from session.graph.ops.activation import Softmax
 from session.graph.ops.dropout import Dropout
-from session.graph.ops.linear import Conv, Dense
 from session.graph.ops.loss import Loss
 from session.graph.ops.norm import BatchNorm
 from session.graph.symbol import Symbol
@@ -40,11 +39,11 @@ def frozen_edge(binding: Binding, trainable: Collection[str], kept: Iterable[str
 def products_up_to(binding: Binding, edge: Iterable[str]) -> int:
     """The multiplications that one sample takes in the convolutions and dense layers to `edge`."""
     shapes = binding.shapes
-    return sum(
-        math.prod(shapes[node.name][1:]) * math.prod(shapes[node.inputs[1].name][1:])
+    a_batch = sum(
+        multiply_adds(node.op, [shapes[source.name] for source in node.inputs], shapes[node.name])
         for node in binding.graph.needed_for(edge)
-        if isinstance(node.op, Conv | Dense)
     )
+    return a_batch // binding.batch_size
 
 
 def _is_steady(node: Symbol, binding: Binding) -> bool:
