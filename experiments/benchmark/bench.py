@@ -45,7 +45,7 @@ class Bench:
         np.savez(folder / harness.BATCH, x=images, y=rng.integers(CLASSES, size=workload.batch))
 
     def export_for(self, peers: Sequence[Program]) -> None:
-        """Writes the network with its first weights, in the formats that `peers` read."""
+        """Writes the network with its initial values, in the formats that `peers` read."""
         if not peers:
             return
         graph = Graph.of(self.workload.net())

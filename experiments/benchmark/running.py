@@ -14,8 +14,8 @@ from experiments.benchmark.settings import Benchmark
 from experiments.benchmark.tables import figure
 from experiments.benchmark.workloads import Workload, select_workloads
 from experiments.runs.folder import check_writable
+from experiments.settings.resolving import check_context
 from experiments.terminal.screen import Screen
-from experiments.training.models import check_context
 from session.diagnostics.profiling import arithmetic_ceiling, default_threads
 
 _QUIET_CORES = 0.5

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from experiments.cli.command import exit_status
-from experiments.settings.experiment import Experiment, ExperimentFlags, Preset
+from experiments.settings.experiment import Experiment, ExperimentFlags, PresetName
 from experiments.settings.flags import read_flags, validated
 
 
 def train_from_flags(
-    preset: Preset,
+    preset: PresetName,
     description: str | None,
     argv: Sequence[str] | None,
     kind: type[ExperimentFlags] = ExperimentFlags,

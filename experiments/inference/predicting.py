@@ -10,10 +10,10 @@ from rich.progress import track
 from experiments.inference.sheets import write_csv
 from experiments.inference.trained import Trained, open_trained
 from experiments.runs.folder import check_writable
+from experiments.settings.resolving import check_context, contexts
 from experiments.settings.uses import Prediction
 from experiments.terminal.screen import Screen
 from experiments.terminal.text import counted
-from experiments.training.models import check_context, contexts
 from session import Config, Session
 from session.data import Dataset, Loader
 from session.data.pictures import load_pictures

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from experiments.settings.resolving import check_size, input_shape, notes_that_hold, with_overrides
 from experiments.settings.uses import TrainedModel
 from experiments.terminal.screen import Screen
-from experiments.training.models import check_size, input_shape, notes_that_hold, with_overrides
 from session.data import Preprocessing
 from session.errors import WeightsError
 from zoo.assembly import Assembly, assemble, check_model, open_weights

@@ -31,7 +31,7 @@ def show_plan(screen: Screen, job: Job) -> None:
     screen.table(
         ["parameter", "shape", "from", "state"],
         (
-            [p.name, by(p.shape), origins.get(p.name, p.source), _state(p.role, p.fixed)]
+            [p.name, by(p.shape), origins.get(p.name, p.source), _state(job, p.name, p.fixed)]
             for p in plan.parameters
         ),
         right={1},
@@ -41,10 +41,10 @@ def show_plan(screen: Screen, job: Job) -> None:
     _show_costs(screen, job, plan)
 
 
-def _state(role: str, is_fixed: bool) -> str:
+def _state(job: Job, name: str, is_fixed: bool) -> str:
     if is_fixed:
         return "fixed"
-    return "adapts" if role.startswith("running_") else "trained"
+    return "adapts" if job.graph.parameters[name].is_statistic else "trained"
 
 
 def _show_costs(screen: Screen, job: Job, plan: Plan) -> None:

@@ -17,8 +17,7 @@ from experiments.terminal.text import (
     setting_text,
 )
 from experiments.training.job import Job
-from experiments.training.mxnet_example import FallingRate
-from experiments.training.optimizers import FEI_STEPS
+from experiments.training.optimizers import FEI_STEPS, FallingRate
 from experiments.training.recording import Recorder
 from session.base.patterns import some_of
 from session.callbacks import improves
@@ -118,10 +117,11 @@ def _warnings(job: Job, shapes: dict[str, tuple[int, ...]]) -> Iterator[str]:
                 "so its later layers see no layout. A larger --image-size learns more."
             )
             break
-    if recipe.schedule == "fei" and recipe.epochs > 1 and FEI_STEPS[-1] <= job.updates_an_epoch:
+    updates_an_epoch = math.ceil(len(job.train) / experiment.accumulate)
+    if recipe.schedule == "fei" and recipe.epochs > 1 and FEI_STEPS[-1] <= updates_an_epoch:
         yield (
             f"The schedule ends in the first epoch, at update {FEI_STEPS[-1]} of "
-            f"{job.updates_an_epoch:,}. --schedule linear spreads it over the run."
+            f"{updates_an_epoch:,}. --schedule linear spreads it over the run."
         )
     if job.session.config.fixed_params and not experiment.pretrained:
         yield "--freeze fixes parameters that are random, as no -p names weights for them."

@@ -8,8 +8,8 @@ from experiments.runs.folder import RunFolder
 from experiments.settings.config_file import read_experiment
 from experiments.settings.experiment import UNSTORED, Experiment
 from experiments.settings.flags import flag_name
+from experiments.settings.resolving import weights_named
 from experiments.terminal.text import setting_text
-from experiments.training.sources import weights_named
 from session.errors import ConfigError, WeightsError
 from zoo.catalog import FAMILIES
 

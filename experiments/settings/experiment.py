@@ -17,7 +17,7 @@ from pydantic import (
 from experiments.settings.flags import flag
 from experiments.settings.model import Context, Dtype, Location, ModelSettings, OneOrMore, Source
 
-Preset = Literal["cifar10", "finetune", "mnist"]
+PresetName = Literal["cifar10", "finetune", "mnist"]
 Augmentation = Literal["none", "flip", "shift", "crop", "photo"]
 OptimizerName = Literal["sgd", "adam", "adamw"]
 ScheduleName = Literal["linear", "cosine", "constant", "fei"]
@@ -66,7 +66,7 @@ class Experiment(ModelSettings):
     whose defaults apply.
     """
 
-    preset: Preset = "finetune"
+    preset: PresetName = "finetune"
     pretrained: Source | None = flag(
         None,
         "weights to start from: a .params or .safetensors file, a folder, a hub name, or "
@@ -142,7 +142,7 @@ class Experiment(ModelSettings):
         None, "stop after N epochs in a row without a new best", "N", section=_RECIPE
     )
 
-    seed: _Seed = flag(0, "decides first weights, order and augmentation", "N", section=_RUN)
+    seed: _Seed = flag(0, "decides initial values, order and augmentation", "N", section=_RUN)
     context: Context = flag("auto", "the device, or a list: gpu:0,gpu:1", "DEVICE", section=_RUN)
     dtype: Dtype = flag("float32", "or bfloat16 feature maps, on a GPU", "TYPE", section=_RUN)
     processes: _Processes = flag(1, "MPI ranks to start, which share each batch", "N", section=_RUN)

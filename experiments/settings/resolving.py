@@ -1,4 +1,6 @@
-"""From the flags that name a model to its input and device, for every command."""
+"""From the flags that name a model to its weights, input and device, for every command."""
+
+from pathlib import Path
 
 from experiments.settings.model import Dtype, ModelSettings
 from experiments.terminal.text import by
@@ -6,8 +8,9 @@ from session import Config, Session, layers
 from session.data import Preprocessing
 from session.errors import ConfigError
 from session.graph.symbol import Graph
-from zoo.assembly import Assembly
+from zoo.assembly import Assembly, check_source
 from zoo.weights.inputs import misfit
+from zoo.weights.sources import is_shipped
 
 
 def with_overrides(base: Preprocessing, settings: ModelSettings) -> Preprocessing:
@@ -72,3 +75,9 @@ def check_context(setting: str, dtype: Dtype = "float32") -> None:
     """Tries the device with a network of one weight, which compiles nothing."""
     net = layers.dense(layers.variable("x"), 1)
     Session(net, Config(data={"x": (1, 1)}, context=contexts(setting), dtype=dtype))
+
+
+def weights_named(source: str) -> str:
+    """The very file that `-p` stands for, or the name that holds on any machine."""
+    found = check_source(source)
+    return str(found) if isinstance(found, Path) and not is_shipped(source) else source

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator
 
+from experiments.training.presets import Method
 from session import init
 from session.graph.ops.arithmetic import Add
 from session.graph.ops.linear import Conv
@@ -10,7 +11,19 @@ from session.graph.ops.norm import BatchNorm
 from session.graph.symbol import Graph, Symbol
 
 _HEAD = init.Normal(0.01)  # small, so that the first guesses are near even
-_FEI_CONVOLUTION = init.Normal(0.1)
+
+
+def choose_initializers(
+    method: Method, graph: Graph, head: Collection[str]
+) -> dict[str, init.Initializer]:
+    if method.weights is None:
+        return usual_initializers(graph, head)
+    return {
+        name: initializer
+        for name, use in graph.parameters.items()
+        for kind, initializer in method.weights.items()
+        if use.role == "weight" and isinstance(use.layer.op, kind)
+    }
 
 
 def usual_initializers(graph: Graph, head: Collection[str]) -> dict[str, init.Initializer]:
@@ -28,15 +41,6 @@ def usual_initializers(graph: Graph, head: Collection[str]) -> dict[str, init.In
             rules[node.inputs[1].name] = init.Xavier(2 / len(ends), distribution="normal", fan="in")
     rules |= {name: _HEAD for name in head if graph.parameters[name].role == "weight"}
     return {name: rule for name, rule in rules.items() if name in graph.parameters}
-
-
-def feis_initializers(graph: Graph) -> dict[str, init.Initializer]:
-    """Fei's dense layers follow He's rule, which is the default."""
-    return {
-        name: _FEI_CONVOLUTION
-        for name, use in graph.parameters.items()
-        if use.role == "weight" and isinstance(use.layer.op, Conv)
-    }
 
 
 def _branch_ends(graph: Graph) -> Iterator[Symbol]:

@@ -3,8 +3,8 @@
 from statistics import median_low
 
 from experiments.settings.experiment import Experiment
-from experiments.training.models import with_overrides
-from experiments.training.mxnet_example import follows_example
+from experiments.settings.resolving import with_overrides
+from experiments.training.presets import method_of
 from session.data import Dataset, Preprocessing
 from zoo.assembly import Assembly
 from zoo.weights.inputs import IMAGENET
@@ -25,15 +25,15 @@ def choose_preprocessing(
     experiment: Experiment, network: Assembly, train: Dataset, least_side: int
 ) -> Preprocessing:
     """What the flags say, and for the rest what the weights expect and the images call for."""
-    base = network.preprocessing
+    base, pixels = network.preprocessing, method_of(experiment).pixels
     if base is None:
-        channels = train.channels or 3
+        channels, (height, width) = train.channels or 3, network.input_shape[-2:]
         mean, std = IMAGENET if channels == 3 else _GREY
-        if follows_example(experiment):
+        if pixels == "scaled":
             mean, std = (0.0,), (1.0,)
-        base = Preprocessing(_size(network), channels=channels, mean=mean, std=std)
+        base = Preprocessing((height, width), channels=channels, mean=mean, std=std)
     # Weights that keep their head have been trained for these classes, on input of their own kind.
-    if experiment.recipe == "fei" and not (network.head_kept and network.preprocessing):
+    if pixels == "raw" and not (network.head_kept and network.preprocessing):
         base = Preprocessing(train.image_size or base.size, channels=base.channels, raw_pixels=True)
     elif not network.head_kept and (network.any_size or not experiment.pretrained):
         changes: dict[str, object] = {"size": _suited_size(train, base.size, least_side)}
@@ -41,10 +41,6 @@ def choose_preprocessing(
             changes |= {"crop_fraction": 1.0, "interpolation": "bilinear"}
         base = base.model_copy(update=changes)
     return with_overrides(base, experiment)
-
-
-def _size(network: Assembly) -> tuple[int, int]:
-    return network.input_shape[-2], network.input_shape[-1]
 
 
 def _suited_size(train: Dataset, native: tuple[int, int], least_side: int) -> tuple[int, int]:

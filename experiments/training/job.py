@@ -1,24 +1,24 @@
 """An experiment made ready to run: its session, loaders and optimizer."""
 
-import math
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from experiments.settings.experiment import Experiment
-from experiments.training import mxnet_example
-from experiments.training.initialization import feis_initializers, usual_initializers
+from experiments.settings.resolving import check_size, contexts, input_shape, notes_that_hold
+from experiments.training.initialization import choose_initializers
 from experiments.training.inputs import choose_preprocessing
-from experiments.training.models import check_size, contexts, input_shape, notes_that_hold
 from experiments.training.mxnet_checkpoints import restore_momentum
 from experiments.training.optimizers import make_optimizer
+from experiments.training.presets import method_of
 from experiments.training.recipes import Recipe, Start, choose_recipe
 from experiments.training.sources import Sources, fixed_by
 from session import Config, ModelInfo, Session, layers, optim
 from session.data import Dataset, Loader, Preprocessing
 from session.data.augment import training_transforms
 from session.graph.symbol import Graph, Symbol
+from session.parallel import ranks
 from session.weights.matching import LoadReport, load_arrays
 from zoo.assembly import Assembly
 
@@ -44,31 +44,25 @@ class Job:
         """Whether the starting weights include the head, and so have a score."""
         return self.loaded is not None and not self.loaded.fresh
 
-    @property
-    def updates_an_epoch(self) -> int:
-        return math.ceil(len(self.train) / self.experiment.accumulate)
-
 
 def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
     """Compiles nothing. A checkpoint is left for `fit` to load."""
     experiment, network, splits = sources.experiment, sources.network, sources.splits
-    is_feis = experiment.recipe == "fei"
+    method = method_of(experiment)
     start = Start.SAME_CLASSES if network.head_kept else Start.NEW_CLASSES
     start = start if sources.weights else Start.SCRATCH
-    chosen = choose_recipe(experiment, start, splits.train)
-    recipe = replace(chosen, batch_size=mxnet_example.global_batch(experiment, chosen.batch_size))
+    chosen = recipe = choose_recipe(experiment, start, splits.train)
+    if (experiment.kv_store or "").startswith("dist_"):  # every rank has a batch of the size given
+        recipe = replace(chosen, batch_size=chosen.batch_size * ranks().size)
     preprocessing = choose_preprocessing(experiment, network, splits.train, start.value.least_side)
     check_size(network, preprocessing)
 
     graph = Graph.of(_with_loss(network.logits, recipe, experiment, splits.train))
     (label,) = graph.labels
-    rules = feis_initializers(graph) if is_feis else usual_initializers(graph, network.head)
-    if mxnet_example.follows_example(experiment):
-        rules = mxnet_example.initializers(graph)
     config = Config(
         data={network.input_name: (recipe.batch_size, *input_shape(preprocessing))},
         labels=(label,),
-        initializers=rules,
+        initializers=choose_initializers(method, graph, network.head),
         fixed_params=fixed_by(recipe.freeze, graph),
         context=contexts(experiment.context),
         dtype=experiment.dtype,
@@ -94,13 +88,12 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
     train = Loader(
         train_set,
         recipe.batch_size,
-        shuffle=not is_feis,
+        shuffle=method.shuffle,
         seed=experiment.seed,
         transforms=training_transforms(preprocessing, recipe.augment, train_set.image_size),
         names=names,
     )
     val = Loader(val_set, recipe.batch_size, transforms=preprocessing.transforms(), names=names)
-    updates = math.ceil(len(train) / experiment.accumulate)
     return Job(
         experiment=_resolved(experiment, chosen, preprocessing),
         recipe=recipe,
@@ -108,17 +101,7 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
         preprocessing=preprocessing,
         session=session,
         graph=graph,
-        optimizer=make_optimizer(
-            recipe,
-            graph,
-            network.head,
-            updates,
-            experiment.head_epochs,
-            falling=mxnet_example.falling_rate(
-                experiment, recipe.lr, recipe.batch_size, len(train_set)
-            ),
-            nesterov=not mxnet_example.follows_example(experiment),
-        ),
+        optimizer=make_optimizer(experiment, recipe, graph, network.head, len(train_set)),
         train=train,
         val=val,
         loaded=loaded,

@@ -1,8 +1,12 @@
 """The optimizer and the schedule that a recipe describes."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+import sys
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
+from experiments.settings.experiment import Experiment
+from experiments.training.presets import method_of
 from experiments.training.recipes import Recipe
 from session import optim, schedules
 from session.base.patterns import match_rules
@@ -13,19 +17,23 @@ _FEI_FACTOR = 0.75
 _WARMUP_SHARE = 0.25
 
 
+@dataclass(frozen=True)
+class FallingRate:
+    """MXNet drops an epoch's short last batch. Ours does not move `schedule`, so the two agree."""
+
+    schedule: schedules.Factor
+    updates_an_epoch: int
+    whole_updates: int
+
+    def __call__(self, step: int) -> float:
+        epochs, within = divmod(step, self.updates_an_epoch)
+        return self.schedule(epochs * self.whole_updates + min(within, self.whole_updates - 1))
+
+
 def make_optimizer(
-    recipe: Recipe,
-    graph: Graph,
-    head: Collection[str],
-    updates_an_epoch: int,
-    head_epochs: int,
-    *,
-    falling: schedules.Schedule | None = None,
-    nesterov: bool = True,
+    experiment: Experiment, recipe: Recipe, graph: Graph, head: Collection[str], samples: int
 ) -> optim.Optimizer:
-    """`falling` takes the place of the recipe's schedule."""
-    head_updates = head_epochs * updates_an_epoch
-    schedule = _schedule(recipe, head_updates, recipe.epochs * updates_an_epoch - head_updates)
+    """For a training set of that many samples. Only parameters with the role of weight decay."""
     scales = rate_scales(recipe.lr_scale, graph, head)
     groups = {
         name: optim.Group(scales.get(name, 1), weight_decay=None if use.role == "weight" else 0)
@@ -33,14 +41,16 @@ def make_optimizer(
         if not use.is_statistic
     }
     shared = {
-        "lr": falling or schedule,
+        "lr": _schedule(experiment, recipe, samples),
         "weight_decay": recipe.weight_decay,
         "clip_norm": recipe.clip_norm or None,
         "groups": groups,
     }
     if recipe.optimizer == "sgd":
-        momentum = {"momentum": recipe.momentum, "nesterov": nesterov and recipe.momentum > 0}
-        return optim.SGD.model_validate(shared | momentum)
+        nesterov = method_of(experiment).nesterov and recipe.momentum > 0
+        return optim.SGD.model_validate(
+            shared | {"momentum": recipe.momentum, "nesterov": nesterov}
+        )
     kind = optim.Adam if recipe.optimizer == "adam" else optim.AdamW
     return kind.model_validate(shared | {"beta1": recipe.momentum})
 
@@ -56,33 +66,29 @@ def rate_scales(
     return {name: rules[rule] for name, rule in chosen.items()}
 
 
-def _schedule(recipe: Recipe, head_updates: int, later_updates: int) -> schedules.Schedule:
+def _schedule(experiment: Experiment, recipe: Recipe, samples: int) -> schedules.Schedule:
+    size = recipe.batch_size * experiment.accumulate
+    updates_an_epoch = math.ceil(samples / size)
+    if experiment.lr_factor and experiment.lr_factor != 1:
+        epoch_size = (experiment.num_examples or samples) // size
+        every = max(int(min(epoch_size * (experiment.lr_factor_epoch or 1), sys.maxsize)), 1)
+        factor = schedules.Factor(recipe.lr, step=every, factor=experiment.lr_factor)
+        return FallingRate(factor, updates_an_epoch, max(samples // size, 1))
     if recipe.schedule == "constant":
         return recipe.lr
     if recipe.schedule == "fei":
         return schedules.MultiFactor(recipe.lr, steps=FEI_STEPS, factor=_FEI_FACTOR)
-    fall: Callable[[float], float] = _straight if recipe.schedule == "linear" else _half_cosine
-
-    def rate(step: int) -> float:
-        # The body gets a warm-up of its own when it is freed, as its optimizer state is new.
-        if step < head_updates:
-            return recipe.lr * _height(step, head_updates, fall)
-        return recipe.lr * _height(step - head_updates, later_updates, fall)
-
-    return rate
+    # The body gets a warm-up of its own when it is freed, as its optimizer state is new.
+    head_updates = experiment.head_epochs * updates_an_epoch
+    of_head = _rise_and_fall(recipe, head_updates)
+    of_all = _rise_and_fall(recipe, recipe.epochs * updates_an_epoch - head_updates)
+    return lambda step: of_head(step) if step < head_updates else of_all(step - head_updates)
 
 
-def _height(step: int, updates: int, fall: Callable[[float], float]) -> float:
-    """Rises to 1, and falls to reach 0 just after the last update, so that none is wasted."""
+def _rise_and_fall(recipe: Recipe, updates: int) -> schedules.Warmup:
+    """It reaches 0 just after the last update, so that none is wasted."""
     top = max(round(_WARMUP_SHARE * updates), 1)
-    if step < top:
-        return (step + 1) / top
-    return fall(min((step + 1 - top) / max(updates + 1 - top, 1), 1))
-
-
-def _straight(progress: float) -> float:
-    return 1 - progress
-
-
-def _half_cosine(progress: float) -> float:
-    return (1 + math.cos(math.pi * progress)) / 2
+    total = max(updates, top) + 1
+    if recipe.schedule == "linear":
+        return schedules.Warmup(schedules.Poly(recipe.lr, total_steps=total, power=1), steps=top)
+    return schedules.Warmup(schedules.Cosine(recipe.lr, total_steps=total), steps=top)

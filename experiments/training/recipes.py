@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields, replace
 from enum import Enum
 
 from experiments.settings.experiment import Augmentation, Experiment, OptimizerName, ScheduleName
-from experiments.training import mxnet_example
 from experiments.training.inputs import is_thumbnails
+from experiments.training.presets import method_of
 from session.data import Dataset
 
 
@@ -38,8 +38,6 @@ _SMALLEST_BATCH = 32
 # A small set gets smaller batches, and then more epochs, so that the run makes this many updates.
 _LEAST_UPDATES = 120
 _MOST_EPOCHS = 20
-_FEI_BATCH, _FEI_EPOCHS = 128, 20
-_FEI_RATE_A_SAMPLE = 1e-4  # Fei sums the loss over a batch, and we take its mean
 
 
 @dataclass(frozen=True)
@@ -61,16 +59,19 @@ class Recipe:
 
 
 def choose_recipe(experiment: Experiment, start: Start, train: Dataset) -> Recipe:
-    """What the experiment says, and for the rest what suits that and the data."""
-    defaults = _usual(experiment, start.value, train)
-    if experiment.recipe == "fei":
-        defaults = _feis(experiment, defaults)
-    elif mxnet_example.follows_example(experiment):
-        defaults = _mxnets(experiment, defaults)
+    """What the experiment says, then its method, and for the rest what suits those and the data."""
+    method = method_of(experiment)
+    is_sgd = experiment.optimizer in (None, "sgd")
+    changes = {**method.settings, **(method.with_sgd if is_sgd else method.with_adam)}
+    recipe = replace(_usual(experiment, start.value, train), **changes)
+    recipe = replace(recipe, epochs=experiment.head_epochs + recipe.epochs)
+    if method.rate_a_sample and is_sgd:
+        samples = (experiment.batch_size or recipe.batch_size) * experiment.accumulate
+        recipe = replace(recipe, lr=round(method.rate_a_sample * samples, 9))
     if experiment.lr_factor not in (None, 1):
-        defaults = replace(defaults, schedule="constant")
+        recipe = replace(recipe, schedule="constant")
     given = {field.name: getattr(experiment, field.name) for field in fields(Recipe)}
-    return replace(defaults, **{name: value for name, value in given.items() if value is not None})
+    return replace(recipe, **{name: value for name, value in given.items() if value is not None})
 
 
 def _usual(experiment: Experiment, row: _Row, train: Dataset) -> Recipe:
@@ -81,7 +82,7 @@ def _usual(experiment: Experiment, row: _Row, train: Dataset) -> Recipe:
     is_brief = experiment.pretrained is not None and experiment.epochs == 1
     return Recipe(
         freeze=("fei",) if experiment.pretrained else ("none",),
-        epochs=experiment.head_epochs + max(row.epochs, min(needed, _MOST_EPOCHS)),
+        epochs=max(row.epochs, min(needed, _MOST_EPOCHS)),
         batch_size=batch_size,
         optimizer=optimizer,
         lr=_rate(row, optimizer, samples_an_update),
@@ -92,43 +93,6 @@ def _usual(experiment: Experiment, row: _Row, train: Dataset) -> Recipe:
         clip_norm=row.clip_norm,
         label_smoothing=row.label_smoothing,
         augment=_augmentation(train, is_brief),
-    )
-
-
-def _feis(experiment: Experiment, usual: Recipe) -> Recipe:
-    batch_size = experiment.batch_size or _FEI_BATCH
-    is_sgd = experiment.optimizer in (None, "sgd")
-    return replace(
-        usual,
-        epochs=experiment.head_epochs + _FEI_EPOCHS,
-        batch_size=batch_size,
-        optimizer="sgd",
-        lr=round(_FEI_RATE_A_SAMPLE * batch_size * experiment.accumulate, 9)
-        if is_sgd
-        else usual.lr,
-        schedule="fei",
-        momentum=0.0 if is_sgd else usual.momentum,
-        weight_decay=0.0,
-        clip_norm=0.0,
-        label_smoothing=0.0,
-        augment="none",
-    )
-
-
-def _mxnets(experiment: Experiment, usual: Recipe) -> Recipe:
-    is_sgd = experiment.optimizer in (None, "sgd")
-    return replace(
-        usual,
-        epochs=experiment.head_epochs + mxnet_example.EPOCHS,
-        batch_size=mxnet_example.BATCH_SIZE,
-        optimizer="sgd",
-        lr=mxnet_example.RATE if is_sgd else mxnet_example.ADAM_RATE,
-        schedule="constant",
-        momentum=mxnet_example.MOMENTUM,
-        weight_decay=mxnet_example.WEIGHT_DECAY,
-        clip_norm=0.0,
-        label_smoothing=0.0,
-        augment="none",
     )
 
 

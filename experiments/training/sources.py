@@ -5,14 +5,14 @@ from pathlib import Path
 
 import zoo
 from experiments.settings.experiment import Experiment
+from experiments.settings.resolving import check_context, check_size, weights_named, with_overrides
 from experiments.terminal.screen import Screen
-from experiments.training import mxnet_example
 from experiments.training.classes import match_classes
-from experiments.training.models import check_context, check_size, with_overrides
 from experiments.training.mxnet_checkpoints import weights_to_load
 from experiments.training.optimizers import rate_scales
+from experiments.training.presets import MXNET, PRESETS
 from session.base.patterns import match_rules, some_of
-from session.data import Preprocessing
+from session.data import Preprocessing, mnist
 from session.data.cifar10 import default_source, find_source
 from session.data.splits import VAL_FRACTION, Splits, load_splits
 from session.errors import ConfigError, DataError, WeightsError
@@ -29,7 +29,6 @@ from zoo.assembly import (
 )
 from zoo.catalog import FAMILIES
 from zoo.structure.freezing import POLICIES
-from zoo.weights.sources import is_shipped
 
 DATA_FOLDER = Path("data")
 
@@ -46,7 +45,7 @@ class Sources:
 
 def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> Sources:
     """With a `checkpoint` the network comes from there, and the starting weights are not needed."""
-    experiment = mxnet_example.with_defaults(experiment)
+    experiment = _with_defaults(experiment)
     model = None if checkpoint else _model(experiment)
     source = str(checkpoint) if checkpoint else _starting_weights(experiment)
     data = experiment.data or _data_on_disk(experiment)
@@ -55,7 +54,8 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
     weights = open_weights(source) if source and isinstance(check_source(source), Path) else None
     if weights and experiment.load_epoch is not None and not checkpoint:
         model = model or weights.name  # for the zoo's names, as the run that wrote them had
-    needs_hub, needs_idx = bool(source and not weights), mxnet_example.may_download(experiment)
+    needs_hub = bool(source and not weights)
+    needs_idx = experiment.dataset is not None and "://" not in str(experiment.data)
     needs_data = needs_idx or data is None or "://" in data
     splits = None if data is None or needs_data else _read(experiment, data, screen)
     if (needs_hub or needs_data) and (weights or model):
@@ -70,7 +70,7 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
             data = str(default_source(DATA_FOLDER))
     if needs_idx:
         with screen.busy("Fetching the data"):
-            mxnet_example.provide_data(experiment)
+            mnist.provide(Path(data), _edition(experiment))
     splits = splits or _read(experiment, data, screen)
 
     splits, network = match_classes(
@@ -112,12 +112,6 @@ def located(source: str) -> str:
     return str(Path(source).absolute()) if "://" not in source and Path(source).exists() else source
 
 
-def weights_named(source: str) -> str:
-    """The very file that `-p` stands for, or the name that holds on any machine."""
-    found = check_source(source)
-    return str(found) if isinstance(found, Path) and not is_shipped(source) else source
-
-
 def fixed_by(rules: tuple[str, ...], graph: Graph) -> tuple[str, ...]:
     """The parameters that the presets and name rules of `--freeze` pick."""
     presets = (name for rule in rules if rule in POLICIES for name in zoo.freeze(graph, rule))
@@ -131,15 +125,36 @@ def fixed_by(rules: tuple[str, ...], graph: Graph) -> tuple[str, ...]:
     return fixed
 
 
+def _with_defaults(experiment: Experiment) -> Experiment:
+    """Fills in what must be known before the data and the weights are looked for."""
+    preset = PRESETS[experiment.preset]
+    changes: dict[str, object] = {}
+    if experiment.data is None and preset.data == "mnist":
+        changes["data"] = changes["dataset"] = _edition(experiment) or preset.data
+    if "context" not in experiment.model_fields_set:
+        changes["context"] = preset.context
+    if done := experiment.load_epoch:
+        total = MXNET.settings["epochs"] if experiment.epochs is None else experiment.epochs
+        if 0 < total < done:
+            raise ConfigError(
+                f"--load-epoch {done} is past the last epoch, as --num-epochs {total} is the "
+                "total. Give a larger total."
+            )
+        changes["epochs"] = 0 if total == done else total
+    return experiment.model_copy(update=changes)
+
+
+def _edition(experiment: Experiment) -> str | None:
+    return None if experiment.dataset == "auto" else experiment.dataset
+
+
 def _model(experiment: Experiment) -> str | None:
     if experiment.model:
         check_model(experiment.model)
     if experiment.model or experiment.pretrained or experiment.load_epoch is not None:
         return experiment.model
-    if experiment.preset == "mnist":
-        return mxnet_example.NETWORK
-    if experiment.preset == "cifar10":
-        return "resnet" if experiment.recipe == "fei" else "resnet20"
+    if network := PRESETS[experiment.preset].networks.get(experiment.recipe):
+        return network
     raise ConfigError(
         "Name the weights to start from, as in -p timm/resnet18.a1_in1k, or a network to train "
         "from scratch, as in -m resnet18."
@@ -170,7 +185,7 @@ def _starting_weights(experiment: Experiment) -> str | None:
 
 
 def _data_on_disk(experiment: Experiment) -> str | None:
-    if experiment.preset != "cifar10":
+    if PRESETS[experiment.preset].data != "cifar10":
         raise ConfigError("Name the images with --data. To try things out, give --data sample.")
     found = find_source(DATA_FOLDER)
     return str(found) if found else None

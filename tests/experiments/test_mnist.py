@@ -157,7 +157,7 @@ def test_momentum_of_other_weights_is_not_used(mnist, digits):
 @pytest.mark.parametrize(("store", "updates"), [("device", 4), ("dist_sync", 2)])
 def test_a_distributed_store_gives_each_rank_a_whole_batch(mnist, monkeypatch, store, updates):
     two = SimpleNamespace(size=2)
-    monkeypatch.setattr("experiments.training.mxnet_example.ranks", lambda: two)
+    monkeypatch.setattr("experiments.training.job.ranks", lambda: two)
     mnist(f"--kv-store {store} --batch-size 10 --num-epochs 1 --out run")
     assert read_file("run/checkpoint.params").metadata["training"]["step"] == updates
     assert settings("run")["batch_size"] == 10

@@ -68,9 +68,10 @@ def test_a_small_set_gets_smaller_batches_and_more_epochs():
 
 
 def test_the_rate_warms_up_again_when_the_body_is_freed():
-    recipe = choose_recipe(Experiment(epochs=3, lr=7), Start.NEW_CLASSES, images(4, 2))
+    experiment = Experiment(epochs=3, head_epochs=1, batch_size=1, lr=7)
+    recipe = choose_recipe(experiment, Start.NEW_CLASSES, images(4, 2))
     graph = Graph.of(zoo.build("mlp", layers.variable("x"), num_classes=2))
-    rate = make_optimizer(recipe, graph, (), updates_an_epoch=4, head_epochs=1).lr
+    rate = make_optimizer(experiment, recipe, graph, (), samples=4).lr
     expected = [7, 5.25, 3.5, 1.75, 3.5, 7, 6, 5, 4, 3, 2, 1]
     assert list(map(rate, range(12))) == pytest.approx(expected)
 

@@ -85,7 +85,7 @@ def _layer(op: str, given: Mapping[str, Any], arrays: Sequence[Any], *, in_place
 
 def _linear(op: str, given: Mapping[str, Any], arrays: Sequence[Any]) -> Any:
     outputs, inputs = arrays[0].shape[:2]
-    # On the meta device, no time or memory goes into first values that are thrown away.
+    # On the meta device, no time or memory goes into initial values that are thrown away.
     options = {"bias": len(arrays) > 1, "device": "meta"}
     if op == "FullyConnected":
         layer = nn.Linear(inputs, outputs, **options)

@@ -1,0 +1,83 @@
+"""What each command that trains starts from, and the published examples that a run can follow."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from experiments.settings.experiment import Experiment
+from session import init
+from session.graph.op import Op
+from session.graph.ops.linear import Conv
+
+
+@dataclass(frozen=True)
+class Method:
+    """How a way of training departs from the defaults that are chosen to suit the case.
+
+    Attributes:
+        settings: Other defaults for the fields of `Recipe`.
+        with_sgd: More of them, for SGD.
+        with_adam: The same for Adam and AdamW.
+        rate_a_sample: SGD's rate, where it applies to a batch's summed loss. Ours is of the mean.
+        weights: The initializer of the weights, by their layer's operator. Others get He's rule.
+        pixels: They are normalised as the weights expect or as ImageNet's, scaled to go from 0 to
+            1, or left raw and at the images' own size.
+    """
+
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    with_sgd: Mapping[str, Any] = field(default_factory=dict)
+    with_adam: Mapping[str, Any] = field(default_factory=dict)
+    rate_a_sample: float | None = None
+    weights: Mapping[type[Op], init.Initializer] | None = None
+    pixels: Literal["normalised", "scaled", "raw"] = "normalised"
+    nesterov: bool = True
+    shuffle: bool = True
+
+
+USUAL = Method()
+_PLAIN = {
+    "optimizer": "sgd",
+    "batch_size": 128,
+    "clip_norm": 0.0,
+    "label_smoothing": 0.0,
+    "augment": "none",
+}
+FEI = Method(
+    _PLAIN | {"epochs": 20, "schedule": "fei", "weight_decay": 0.0},
+    with_sgd={"momentum": 0.0},
+    rate_a_sample=1e-4,
+    weights={Conv: init.Normal(0.1)},
+    pixels="raw",
+    shuffle=False,
+)
+MXNET = Method(
+    _PLAIN | {"epochs": 10, "schedule": "constant", "weight_decay": 1e-5, "momentum": 0.9},
+    with_sgd={"lr": 0.1},
+    with_adam={"lr": 1e-3},  # Adam's own, as the example has only SGD
+    weights={Op: init.Xavier(2.34, fan="in")},
+    pixels="scaled",
+    nesterov=False,
+)
+
+
+@dataclass(frozen=True)
+class Preset:
+    """What a command takes where no flag says otherwise. `networks` go by `--recipe`."""
+
+    data: Literal["cifar10", "mnist"] | None = None
+    networks: Mapping[str, str] = field(default_factory=dict)
+    context: str = "auto"
+    from_scratch: Method = USUAL
+
+
+PRESETS = {
+    "finetune": Preset(),
+    "cifar10": Preset("cifar10", {"auto": "resnet20", "fei": "resnet"}),
+    "mnist": Preset("mnist", {"auto": "mlp", "fei": "mlp"}, "cpu", MXNET),
+}
+
+
+def method_of(experiment: Experiment) -> Method:
+    if experiment.recipe == "fei":
+        return FEI
+    return USUAL if experiment.pretrained else PRESETS[experiment.preset].from_scratch
