@@ -10,11 +10,10 @@ Without --data-dir it looks in mnist/, and downloads the set if it is not there.
 from collections.abc import Sequence
 
 from experiments.cli.training import train_from_flags
-from experiments.settings.mnist import MnistFlags
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return train_from_flags("mnist", __doc__, argv, MnistFlags)
+    return train_from_flags("mnist", __doc__, argv)
 
 
 if __name__ == "__main__":

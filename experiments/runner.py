@@ -15,8 +15,8 @@ from experiments.report.summary import show_job, show_outcome
 from experiments.runs.folder import RunFolder, check_writable, copy_file, new_folder
 from experiments.runs.resuming import resumed
 from experiments.settings.experiment import Experiment
-from experiments.terminal.invocation import as_typed
 from experiments.terminal.screen import Screen
+from experiments.terminal.text import as_typed
 from experiments.training.job import Job, prepare
 from experiments.training.mxnet_checkpoints import MxnetCheckpoints, symbol_file
 from experiments.training.processes import counting_ranks, on_every_rank, run_on_new_ranks

@@ -23,7 +23,6 @@ class Program:
     package: str
     training: tuple[str, ...] = ()
     inference: tuple[str, ...] = ()
-    python_setting: str = ""
     python: str = sys.executable
 
     def variants(self, workload: Workload) -> tuple[str, ...]:
@@ -31,20 +30,12 @@ class Program:
 
 
 OURS = Program("fei-session", "ours", "session", ("default",), ("default",))
-ONNX_RUNTIME = Program(
-    "ONNX Runtime", "onnx_peer", "onnxruntime", (), ("default",), "onnxruntime_python"
-)
+ONNX_RUNTIME = Program("ONNX Runtime", "onnx_peer", "onnxruntime", inference=("default",))
+_LAYOUTS = ("channels_last", "nchw")
 PEERS = {
-    "pytorch": Program(
-        "PyTorch",
-        "torch_peer",
-        "torch",
-        ("channels_last", "nchw"),
-        ("channels_last", "nchw", "frozen"),
-        "torch_python",
-    ),
-    "compile": Program("torch.compile", "torch_peer", "torch", ("compile",), (), "torch_python"),
-    "mxnet": Program("MXNet", "mxnet_peer", "mxnet", ("default",), (), "mxnet_python"),
+    "pytorch": Program("PyTorch", "torch_peer", "torch", _LAYOUTS, (*_LAYOUTS, "frozen")),
+    "compile": Program("torch.compile", "torch_peer", "torch", training=("compile",)),
+    "mxnet": Program("MXNet", "mxnet_peer", "mxnet", training=("default",)),
     "onnxruntime": ONNX_RUNTIME,
 }
 _SEES_A_GPU = {
@@ -67,7 +58,7 @@ def find_peers(
                 mode = "training" if peer.training else "inference"
                 absent.append(f"{peer.title} is not measured: it is a peer in {mode} only.")
             continue
-        peer = replace(peer, python=_interpreter(settings, peer.python_setting))
+        peer = replace(peer, python=_interpreter(settings, f"{peer.package}_python"))
         if reason := _why_absent(peer, settings):
             absent.append(f"{peer.title} is not measured. {reason}")
         else:
@@ -97,7 +88,7 @@ def _why_absent(peer: Program, settings: Benchmark) -> str | None:
     if not _holds(peer, "importlib.util", f"importlib.util.find_spec({peer.package!r})"):
         return (
             f"{peer.python} lacks the package {peer.package}. Install it, or give "
-            f"{flag_name(peer.python_setting)}."
+            f"--{peer.package}-python."
         )
     if settings.is_on_gpu and not _holds(peer, peer.package, _SEES_A_GPU[peer.package]):
         return f"The {peer.package} of {peer.python} cannot use a GPU."

@@ -2,11 +2,13 @@
 
 import json
 import math
+import platform
+import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
-from experiments.benchmark.machine import processor
 from experiments.benchmark.profiles import Profile
 from experiments.benchmark.programs import OURS
 from experiments.benchmark.results import Outcome, grouped, mean_lead
@@ -31,7 +33,7 @@ class Report:
     def facts(self) -> dict[str, str]:
         """What a reader needs to know of the run, by label."""
         settings = self.settings
-        machine = [processor(), counted(self.threads, "thread"), f"context {settings.context}"]
+        machine = [_processor(), counted(self.threads, "thread"), f"context {settings.context}"]
         if settings.is_on_gpu:
             machine.append(f"{settings.dtype}{', captured' if settings.cuda_graph else ''}")
         if self.ceiling:
@@ -73,7 +75,7 @@ class Report:
 
     def _json(self) -> str:
         document = {
-            "processor": processor(),
+            "processor": _processor(),
             "context": self.settings.context,
             "dtype": self.settings.dtype,
             "cuda_graph": self.settings.cuda_graph,
@@ -123,3 +125,9 @@ class Report:
 def _finite(value: float | None) -> float | None:
     """JSON has no NaN."""
     return value if value is not None and math.isfinite(value) else None
+
+
+def _processor() -> str:
+    listing = Path("/proc/cpuinfo")
+    named = listing.exists() and re.search(r"model name\s*: (.+)", listing.read_text())
+    return named[1] if named else platform.processor() or platform.machine()

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
+
 from experiments.benchmark.bench import Bench, WorkerFailed
-from experiments.benchmark.machine import cores_in_use
 from experiments.benchmark.measuring import measure
 from experiments.benchmark.profiles import Profile
 from experiments.benchmark.programs import Program, find_peers
@@ -19,6 +20,7 @@ from experiments.terminal.screen import Screen
 from session.diagnostics.profiling import arithmetic_ceiling, default_threads
 
 _QUIET_CORES = 0.5
+_WATCH_SECONDS = 0.25
 
 
 def benchmark(settings: Benchmark) -> list[str]:
@@ -33,7 +35,7 @@ def benchmark(settings: Benchmark) -> list[str]:
     progress = Screen(stderr=True)
     try:
         for workload in workloads:
-            _note_other_load(report, workload, progress)
+            note_other_load(report, workload, progress)
             _raise_ceiling(report, progress)
             with TemporaryDirectory(prefix="fei-benchmark-") as folder:
                 bench = Bench(Path(folder), workload, settings, report.threads)
@@ -47,9 +49,10 @@ def benchmark(settings: Benchmark) -> list[str]:
     return report.faults
 
 
-def _note_other_load(report: Report, workload: Workload, progress: Screen) -> None:
+def note_other_load(report: Report, workload: Workload, progress: Screen) -> None:
     """OpenMP's threads spin at each barrier, so a lost core can cost a peer a hundredfold."""
-    if (cores := cores_in_use() or 0.0) > _QUIET_CORES:
+    cores = sum(psutil.cpu_percent(_WATCH_SECONDS, percpu=True)) / 100
+    if cores > _QUIET_CORES:
         report.notes.append(
             f"Other work kept {cores:.1f} cores busy before {workload} {workload.mode}. That can "
             "slow the programs very unequally; repeat it on a quiet machine."

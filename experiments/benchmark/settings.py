@@ -1,6 +1,7 @@
 """The flags of the benchmark."""
 
 import re
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -16,7 +17,7 @@ from experiments.settings.flags import Settings, flag
 from experiments.settings.model import Dtype, Location, Source
 
 PeerName = Literal["pytorch", "compile", "mxnet", "onnxruntime", "none"]
-_PEERS = "peers"
+_peer_flag = partial(flag, None, section="peers")
 _GPU_DEFAULTS = {"mode": "training", "rounds": 1, "peers": ("pytorch",)}
 
 
@@ -57,21 +58,19 @@ class Benchmark(Settings):
     profile: bool = flag(False, "give time, GFLOP/s and GB/s by kernel, and run no peer")
     json_file: Location | None = flag(None, "write every figure here", "FILE", short="--json")
     markdown: Location | None = flag(None, "write the tables here", "FILE")
-    peers: tuple[PeerName, ...] | None = flag(
-        None,
+    peers: tuple[PeerName, ...] | None = _peer_flag(
         "any of pytorch, compile (torch.compile), mxnet and onnxruntime, or none (default: all)",
         "PEER",
         nargs="+",
-        section=_PEERS,
     )
-    torch_python: Source | None = flag(
-        None, "the Python that has PyTorch (default: this one)", "PYTHON", section=_PEERS
+    torch_python: Source | None = _peer_flag(
+        "the Python that has PyTorch (default: this one)", "PYTHON"
     )
-    mxnet_python: Source | None = flag(
-        None, "the Python that has MXNet (default: this one)", "PYTHON", section=_PEERS
+    mxnet_python: Source | None = _peer_flag(
+        "the Python that has MXNet (default: this one)", "PYTHON"
     )
-    onnxruntime_python: Source | None = flag(
-        None, "the Python that has ONNX Runtime (default: this one)", "PYTHON", section=_PEERS
+    onnxruntime_python: Source | None = _peer_flag(
+        "the Python that has ONNX Runtime (default: this one)", "PYTHON"
     )
 
     @model_validator(mode="before")

@@ -4,9 +4,8 @@ import io
 import sys
 from collections.abc import Callable
 
-from experiments.terminal.invocation import as_typed
 from experiments.terminal.output import discard
-from experiments.terminal.text import printable
+from experiments.terminal.text import as_typed, printable
 
 USER_MISTAKE = 2
 INTERRUPTED = 130

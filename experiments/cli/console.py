@@ -29,5 +29,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, purpose in COMMANDS.items():
         choices.add_parser(name, help=purpose)
     name = parser.parse_args(words[:1] or ["--help"]).command
-    status: int = import_module(f"experiments.{name}").main(words[1:])
+    module = "benchmark.__main__" if name == "benchmark" else name
+    status: int = import_module(f"experiments.{module}").main(words[1:])
     return status

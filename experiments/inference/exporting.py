@@ -129,7 +129,9 @@ def _to_mxnet(trained: Trained, out: Path, screen: Screen) -> None:
     name, epoch = (numbered[1], int(numbered[2])) if numbered else (out.stem, 0)
     target = out.with_name(f"{name}-{epoch:04d}.params")
     _spare_source(trained, target)
-    net = _with_input_named(network.logits, network.input_name, _MXNET_INPUT)
+    net = network.logits
+    if _MXNET_INPUT not in (original := Graph.of(net)):
+        (net,) = original.renamed({network.input_name: _MXNET_INPUT}).outputs
     if trained.classes:  # unlike the losses, these have no label for Gluon to miss
         net = layers.sigmoid(net) if network.ending == "sigmoid" else Symbol(Softmax(), [net])
     graph = Graph.of(net)
@@ -154,11 +156,6 @@ def _spare_other_epochs(target: Path, name: str, graph: Graph) -> None:
             raise ConfigError(
                 f"--out would replace {symbol}, which {other} needs. Give another name."
             )
-
-
-def _with_input_named(net: Symbol, old: str, new: str) -> Symbol:
-    graph = Graph.of(net)
-    return net if new in graph else graph.renamed({old: new}).outputs[0]
 
 
 def _spare_source(trained: Trained, out: Path) -> None:

@@ -1,13 +1,15 @@
 """Classes or embeddings for pictures."""
 
-from collections.abc import Iterator
+import codecs
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from rich.progress import track
 
-from experiments.inference.sheets import write_csv
 from experiments.inference.trained import Trained, open_trained
 from experiments.runs.folder import check_writable
 from experiments.settings.resolving import check_context, contexts
@@ -22,6 +24,8 @@ from session.formats.atomic import atomic_write
 from session.weights.matching import load_arrays
 
 _Rows = Iterator[tuple[str, NDArray[np.float32]]]
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
+_NUMBER = re.compile(r"-\d+(\.\d+)?(e[+-]\d+)?")
 
 
 def predict(settings: Prediction) -> None:
@@ -90,7 +94,7 @@ def _give_classes(settings: Prediction, trained: Trained, rows: _Rows) -> None:
     headings = ["file", *(name + rank for rank in ranks for name in ("class", "probability"))]
     lines = (cells(name, logits) for name, logits in rows)
     if settings.out:
-        write_csv(settings.out, headings, lines)
+        _write_csv(settings.out, headings, lines)
     else:
         Screen().table(headings, lines, right=range(2, len(headings), 2))
 
@@ -112,4 +116,16 @@ def _write_embeddings(path: Path, rows: _Rows) -> None:
         return
     headings = ["file", *(f"e{index}" for index in range(len(embeddings[0])))]
     lines = ([name, *map(str, row)] for name, row in zip(names, embeddings, strict=True))
-    write_csv(path, headings, lines)
+    _write_csv(path, headings, lines)
+
+
+def _write_csv(path: Path, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """UTF-8. A cell that a spreadsheet would run as a formula gets an apostrophe in front."""
+    with atomic_write(path) as stream:
+        writer = csv.writer(codecs.getwriter("utf-8")(stream, "backslashreplace"))
+        writer.writerow(headings)
+        writer.writerows(map(_inert, row) for row in rows)
+
+
+def _inert(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

@@ -44,7 +44,7 @@ def compare(comparison: Comparison) -> None:
     """Prints each run's best scores, then the settings that are not the same in all."""
     runs = [
         _Run(folder.path, stored_settings(read_experiment(folder.settings)), folder.read_metrics())
-        for folder in dict.fromkeys(_folders(comparison.runs))
+        for folder in map(RunFolder, dict.fromkeys(_folders(comparison.runs)))
     ]
     if not runs:
         raise ConfigError(
@@ -61,7 +61,7 @@ def compare(comparison: Comparison) -> None:
         _show_differences(screen, runs)
 
 
-def _folders(paths: Sequence[Path]) -> Iterator[RunFolder]:
+def _folders(paths: Sequence[Path]) -> Iterator[Path]:
     for path in paths:
         if not path.exists():
             # Windows' shells leave `runs/*` for the program to expand.
@@ -69,9 +69,9 @@ def _folders(paths: Sequence[Path]) -> Iterator[RunFolder]:
                 raise ConfigError(f"{path}: does not exist.")
             yield from _folders([match for match in matches if match.exists()])
         elif RunFolder(path).settings.is_file():
-            yield RunFolder(path)
+            yield path
         elif inside := sorted(path.glob(f"*/{RunFolder(path).settings.name}")):
-            yield from (RunFolder(settings.parent) for settings in inside)
+            yield from (settings.parent for settings in inside)
         else:
             Screen(stderr=True).note(f"{path} is left out, as it holds no run.")
 

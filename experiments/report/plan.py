@@ -1,7 +1,6 @@
 """`--dry-run`: the plan of a run, as tables."""
 
-import math
-import time
+import timeit
 from collections import Counter
 
 import numpy as np
@@ -69,9 +68,4 @@ def _show_costs(screen: Screen, job: Job, plan: Plan) -> None:
 def _arithmetic_speed() -> float:
     """FLOP a second in a matrix product, which convolutions come near, and needs no compiling."""
     matrix = np.ones((_TRIAL_SIDE, _TRIAL_SIDE), np.float32)
-    shortest = math.inf
-    for _ in range(5):
-        began = time.perf_counter()
-        matrix @ matrix
-        shortest = min(shortest, time.perf_counter() - began)
-    return 2 * _TRIAL_SIDE**3 / shortest
+    return 2 * _TRIAL_SIDE**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=5))

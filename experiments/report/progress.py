@@ -113,9 +113,7 @@ class ProgressDisplay(Callback):
     def _draw(self) -> RenderableType:
         progress, validated = self._progress, self._recorder.validated
         validated = min(validated * ranks().size, self._val_count)  # of which this rank sees a part
-        if progress is None:
-            doing, done, total = "Validating", validated, self._val_count
-        elif progress.samples < self._train_count:
+        if progress and progress.samples < self._train_count:
             doing = f"Epoch {progress.epoch}/{progress.epochs}"
             done, total = progress.samples, self._train_count
         else:

@@ -6,7 +6,6 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -24,41 +23,16 @@ RUNS = Path("runs")
 _LOCK = ".lock"
 
 
-@dataclass(frozen=True)
 class RunFolder:
-    path: Path
-
-    @property
-    def settings(self) -> Path:
-        return self.path / "experiment.toml"
-
-    @property
-    def metrics(self) -> Path:
-        return self.path / "metrics.jsonl"
-
-    @property
-    def best(self) -> Path:
-        return self.path / "best.params"
-
-    @property
-    def last(self) -> Path:
-        return self.path / "last.params"
-
-    @property
-    def checkpoint(self) -> Path:
-        return self.path / "checkpoint.params"
-
-    @property
-    def report(self) -> Path:
-        return self.path / "report.html"
-
-    @property
-    def results(self) -> tuple[Path, ...]:
-        return self.metrics, self.best, self.last, self.checkpoint, self.report
-
-    def require_run(self) -> None:
-        if not self.settings.is_file():
-            raise ConfigError(f"{self.path}: holds no run, as it has no {self.settings.name}.")
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.settings = path / "experiment.toml"
+        self.metrics = path / "metrics.jsonl"
+        self.best = path / "best.params"
+        self.last = path / "last.params"
+        self.checkpoint = path / "checkpoint.params"
+        self.report = path / "report.html"
+        self.results = self.metrics, self.best, self.last, self.checkpoint, self.report
 
     def require_no_run(self) -> None:
         if any(path.exists() for path in (self.settings, *self.results)):
@@ -128,16 +102,16 @@ class RunFolder:
 def new_folder(model: str | None) -> RunFolder:
     """Makes a folder under runs/ that no other run has. Names sort by time."""
     name = f"{datetime.now():%Y%m%d-%H%M%S}-{Path(model or 'model').stem}"
-    attempts = count(1)
-    while True:
-        path = RUNS / (name if (attempt := next(attempts)) == 1 else f"{name}-{attempt}")
-        try:
-            RUNS.mkdir(exist_ok=True)
+    path, attempts = RUNS / name, count(2)
+    try:
+        RUNS.mkdir(exist_ok=True)
+        while True:
             with suppress(FileExistsError):
                 path.mkdir()
                 return RunFolder(path)
-        except OSError as error:
-            raise write_error(path, error) from error
+            path = RUNS / f"{name}-{next(attempts)}"
+    except OSError as error:
+        raise write_error(path, error) from error
 
 
 def check_writable(flag: str, path: Path, *, is_folder: bool = False) -> None:

@@ -16,7 +16,8 @@ from zoo.catalog import FAMILIES
 
 def resumed(asked: Experiment, folder: RunFolder) -> Experiment:
     """The stored experiment. `asked` may repeat its settings, as the first command typed them."""
-    folder.require_run()
+    if not folder.settings.is_file():
+        raise ConfigError(f"{folder.path}: holds no run, as it has no {folder.settings.name}.")
     # One epoch's results are there before the first checkpoint is.
     if not folder.checkpoint.exists() and (epochs := len(folder.read_metrics())) > 1:
         raise ConfigError(

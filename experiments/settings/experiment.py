@@ -1,6 +1,7 @@
 """A training run, as one value."""
 
 import os
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -51,12 +52,11 @@ _Share = Annotated[float, Field(gt=0, lt=1)]
 _Processes = Annotated[int, Field(ge=1, le=1024)]
 _Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
-_DATA, _RECIPE, _RUN = "data", "training (chosen to suit the case unless given)", "the run"
-MXNET_SECTION = "as in MXNet's example"
-
-
-def _mnist_flag(description: str, metavar: str) -> Any:
-    return flag(None, description, metavar, section=MXNET_SECTION, command="mnist")
+# The flags of each section of the help.
+_data_flag = partial(flag, section="data")
+_recipe_flag = partial(flag, section="training (chosen to suit the case unless given)")
+run_flag = partial(flag, section="the run")
+mnist_flag = partial(flag, None, section="as in MXNet's example", command="mnist")
 
 
 class Experiment(ModelSettings):
@@ -83,99 +83,88 @@ class Experiment(ModelSettings):
         nargs="+",
     )
 
-    data: Source | None = flag(
-        None, "a folder, file or URL, or sample: 1,500 built-in CIFAR-10 images", "D", section=_DATA
+    data: Source | None = _data_flag(
+        None, "a folder, file or URL, or sample: 1,500 built-in CIFAR-10 images", "D"
     )
-    limit: PositiveInt | None = flag(
-        None, "at most N samples of each split, from all classes", "N", section=_DATA
+    limit: PositiveInt | None = _data_flag(
+        None, "at most N samples of each split, from all classes", "N"
     )
-    val_fraction: _Share | None = flag(
-        None,
-        "the share to validate on, where the data has no such part (default: 0.2)",
-        "F",
-        section=_DATA,
+    val_fraction: _Share | None = _data_flag(
+        None, "the share to validate on, where the data has no such part (default: 0.2)", "F"
     )
-    skip_bad: bool = flag(False, "list unreadable pictures and go on without them", section=_DATA)
+    skip_bad: bool = _data_flag(False, "list unreadable pictures and go on without them")
 
-    recipe: Literal["auto", "fei"] = flag(
-        "auto", "fei: the exact settings of Fei's CIFAR-10 example", "NAME", section=_RECIPE
+    recipe: Literal["auto", "fei"] = _recipe_flag(
+        "auto", "fei: the exact settings of Fei's CIFAR-10 example", "NAME"
     )
-    epochs: NonNegativeInt | None = flag(None, "in all; 0 only evaluates", "N", section=_RECIPE)
-    head_epochs: NonNegativeInt = flag(
-        0, "train the head alone in the first N of them", "N", section=_RECIPE
+    epochs: NonNegativeInt | None = _recipe_flag(None, "in all; 0 only evaluates", "N")
+    head_epochs: NonNegativeInt = _recipe_flag(
+        0, "train the head alone in the first N of them", "N"
     )
-    batch_size: PositiveInt | None = flag(None, "samples in a batch", "N", section=_RECIPE)
-    accumulate: PositiveInt = flag(1, "batches in an update", "N", section=_RECIPE)
-    optimizer: OptimizerName | None = flag(None, "sgd, adam or adamw", "NAME", section=_RECIPE)
-    lr: PositiveFloat | None = flag(None, "the peak learning rate", "RATE", section=_RECIPE)
-    lr_scale: _Factors | None = flag(
-        None,
-        "rates by group: factors for name rules, or for head",
-        "RULE=F",
-        nargs="+",
-        section=_RECIPE,
+    batch_size: PositiveInt | None = _recipe_flag(None, "samples in a batch", "N")
+    accumulate: PositiveInt = _recipe_flag(1, "batches in an update", "N")
+    optimizer: OptimizerName | None = _recipe_flag(None, "sgd, adam or adamw", "NAME")
+    lr: PositiveFloat | None = _recipe_flag(None, "the peak learning rate", "RATE")
+    lr_scale: _Factors | None = _recipe_flag(
+        None, "rates by group: factors for name rules, or for head", "RULE=F", nargs="+"
     )
-    schedule: ScheduleName | None = flag(
-        None, "linear or cosine, each after a warm-up; constant; or fei", "NAME", section=_RECIPE
+    schedule: ScheduleName | None = _recipe_flag(
+        None, "linear or cosine, each after a warm-up; constant; or fei", "NAME"
     )
-    momentum: _BelowOne | None = flag(None, "of sgd; beta1 of the others", "M", section=_RECIPE)
-    weight_decay: NonNegativeFloat | None = flag(
-        None, "of weights; norms and biases have none", "W", section=_RECIPE
+    momentum: _BelowOne | None = _recipe_flag(None, "of sgd; beta1 of the others", "M")
+    weight_decay: NonNegativeFloat | None = _recipe_flag(
+        None, "of weights; norms and biases have none", "W"
     )
-    clip_norm: NonNegativeFloat | None = flag(
-        None, "the most that the gradient's norm may be; 0 for no limit", "C", section=_RECIPE
+    clip_norm: NonNegativeFloat | None = _recipe_flag(
+        None, "the most that the gradient's norm may be; 0 for no limit", "C"
     )
-    label_smoothing: _BelowOne | None = flag(
-        None, "the share of each label that goes to the other classes", "S", section=_RECIPE
+    label_smoothing: _BelowOne | None = _recipe_flag(
+        None, "the share of each label that goes to the other classes", "S"
     )
-    class_weights: Literal["none", "balanced"] = flag(
-        "none", "balanced: every class weighs the same in the loss", "HOW", section=_RECIPE
+    class_weights: Literal["none", "balanced"] = _recipe_flag(
+        "none", "balanced: every class weighs the same in the loss", "HOW"
     )
-    augment: Augmentation | None = flag(
+    augment: Augmentation | None = _recipe_flag(
         None,
         "none, flip, shift, crop (shift and flip) or photo (resized crop, flip, colour jitter)",
         "NAME",
-        section=_RECIPE,
     )
-    best_by: Score = flag("val_acc", "or val_f1, or val_ce", "SCORE", section=_RECIPE)
-    patience: PositiveInt | None = flag(
-        None, "stop after N epochs in a row without a new best", "N", section=_RECIPE
+    best_by: Score = _recipe_flag("val_acc", "or val_f1, or val_ce", "SCORE")
+    patience: PositiveInt | None = _recipe_flag(
+        None, "stop after N epochs in a row without a new best", "N"
     )
 
-    seed: _Seed = flag(0, "decides initial values, order and augmentation", "N", section=_RUN)
-    context: Context = flag("auto", "the device, or a list: gpu:0,gpu:1", "DEVICE", section=_RUN)
-    dtype: Dtype = flag("float32", "or bfloat16 feature maps, on a GPU", "TYPE", section=_RUN)
-    processes: _Processes = flag(1, "MPI ranks to start, which share each batch", "N", section=_RUN)
-    out: Location | None = flag(
-        None, "the run folder (default: a new one under runs/)", "DIR", section=_RUN
+    seed: _Seed = run_flag(0, "decides initial values, order and augmentation", "N")
+    context: Context = run_flag("auto", "the device, or a list: gpu:0,gpu:1", "DEVICE")
+    dtype: Dtype = run_flag("float32", "or bfloat16 feature maps, on a GPU", "TYPE")
+    processes: _Processes = run_flag(1, "MPI ranks to start, which share each batch", "N")
+    out: Location | None = run_flag(None, "the run folder (default: a new one under runs/)", "DIR")
+    save: Location | None = run_flag(None, "a copy of the final weights", "FILE")
+    tensorboard: bool = run_flag(False, "write TensorBoard events in the run folder")
+    checkpoint_seconds: NonNegativeFloat = run_flag(
+        300, "the time between checkpoints inside an epoch", "S"
     )
-    save: Location | None = flag(None, "a copy of the final weights", "FILE", section=_RUN)
-    tensorboard: bool = flag(False, "write TensorBoard events in the run folder", section=_RUN)
-    checkpoint_seconds: NonNegativeFloat = flag(
-        300, "the time between checkpoints inside an epoch", "S", section=_RUN
-    )
-    resume: bool = flag(False, "go on with the run in --out; --epochs may grow", section=_RUN)
-    dry_run: bool = flag(False, "print the plan, and neither train nor write", section=_RUN)
+    resume: bool = run_flag(False, "go on with the run in --out; --epochs may grow")
+    dry_run: bool = run_flag(False, "print the plan, and neither train nor write")
 
-    dataset: Literal["auto", "mnist", "fashion-mnist"] | None = flag(
+    dataset: Literal["auto", "mnist", "fashion-mnist"] | None = _data_flag(
         None,
         "mnist or fashion-mnist, to download into an empty folder (default: by its name)",
         "NAME",
-        section=_DATA,
         command="mnist",
     )
-    lr_factor: Annotated[float, Field(gt=0, le=1)] | None = _mnist_flag(
+    lr_factor: Annotated[float, Field(gt=0, le=1)] | None = mnist_flag(
         "multiplies the rate after every --lr-factor-epoch epochs (default: 1)", "F"
     )
-    lr_factor_epoch: PositiveFloat | None = _mnist_flag("may be a fraction (default: 1)", "E")
-    num_examples: PositiveInt | None = _mnist_flag(
+    lr_factor_epoch: PositiveFloat | None = mnist_flag("may be a fraction (default: 1)", "E")
+    num_examples: PositiveInt | None = mnist_flag(
         "the samples that --lr-factor-epoch takes for an epoch (default: the training set's)", "N"
     )
-    model_prefix: Annotated[Source, AfterValidator(_from_root)] | None = _mnist_flag(
+    model_prefix: Annotated[Source, AfterValidator(_from_root)] | None = mnist_flag(
         "write P-0-symbol.json, and P-0-0001.params and so on after each epoch", "P"
     )
-    load_epoch: NonNegativeInt | None = _mnist_flag("go on from that epoch of --model-prefix", "N")
-    kv_store: Annotated[KvStore, BeforeValidator(_in_step)] | None = _mnist_flag(
+    load_epoch: NonNegativeInt | None = mnist_flag("go on from that epoch of --model-prefix", "N")
+    kv_store: Annotated[KvStore, BeforeValidator(_in_step)] | None = mnist_flag(
         "local (the default) or device; with dist_sync or dist_device_sync, --batch-size is that "
         "of each rank",
         "KIND",
@@ -198,17 +187,6 @@ class Experiment(ModelSettings):
         if self.lr_factor not in (None, 1) and self.schedule not in (None, "constant"):
             raise ValueError(f"--lr-factor replaces --schedule {self.schedule}. Give one")
         return self
-
-
-class ExperimentFlags(Experiment):
-    config: Location | None = flag(
-        None, "a TOML file of settings, which flags override", "FILE", section=_RUN
-    )
-
-    @classmethod
-    def settings_of(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """The flags that were given, under the names of the settings."""
-        return given
 
 
 # These say what to do with an experiment this once, and change none of its results.

@@ -7,8 +7,7 @@ from typing import Any, NoReturn, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_settings import BaseSettings, CliSettingsSource
 
-from experiments.terminal.invocation import as_typed
-from experiments.terminal.text import printable
+from experiments.terminal.text import as_typed, printable
 
 
 class Settings(BaseModel):

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -53,7 +54,7 @@ _Size = Annotated[tuple[_Side, _Side], BeforeValidator(_sides)]
 _Means = Annotated[tuple[float, ...], OneOrMore, AfterValidator(_one_or_three)]
 _Deviations = Annotated[tuple[PositiveFloat, ...], OneOrMore, AfterValidator(_one_or_three)]
 
-_INPUT = "input (taken from the weights unless given)"
+_input_flag = partial(flag, section="input (taken from the weights unless given)")
 
 
 class ModelSettings(Settings):
@@ -64,14 +65,12 @@ class ModelSettings(Settings):
         "MODEL",
         short="-m",
     )
-    image_size: _Size | None = flag(None, "the model's input, as 96 or 96x128", "N", section=_INPUT)
-    mean: _Means | None = flag(
-        None, "R G B, subtracted from pixels / 255", "M", nargs="+", section=_INPUT
+    image_size: _Size | None = _input_flag(None, "the model's input, as 96 or 96x128", "N")
+    mean: _Means | None = _input_flag(None, "R G B, subtracted from pixels / 255", "M", nargs="+")
+    std: _Deviations | None = _input_flag(
+        None, "R G B, by which the result is divided", "S", nargs="+"
     )
-    std: _Deviations | None = flag(
-        None, "R G B, by which the result is divided", "S", nargs="+", section=_INPUT
+    raw_pixels: bool | None = _input_flag(
+        None, "pixels stay 0 to 255, as classic MXNet models expect"
     )
-    raw_pixels: bool | None = flag(
-        None, "pixels stay 0 to 255, as classic MXNet models expect", section=_INPUT
-    )
-    bgr: bool | None = flag(None, "the model takes blue, green, red", section=_INPUT)
+    bgr: bool | None = _input_flag(None, "the model takes blue, green, red")

@@ -10,6 +10,7 @@ from typing import TextIO, cast
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
+from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
@@ -82,11 +83,9 @@ class Screen:
             )
             self.console.file.write("  ".join(padded).rstrip() + "\n")
 
-    @contextmanager
-    def busy(self, doing: str) -> Iterator[None]:
+    def busy(self, doing: str) -> Status:
         """On a terminal, a spinner that goes when the work is done."""
-        with self.console.status(Text(printable(doing))):
-            yield
+        return self.console.status(Text(printable(doing)))
 
     @contextmanager
     def relaying_logs(self) -> Iterator[None]:

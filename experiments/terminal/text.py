@@ -1,6 +1,8 @@
-"""Values as short text that is safe to show."""
+"""Values and commands as short text that is safe to show."""
 
+import sys
 import unicodedata
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -89,3 +91,9 @@ def input_text(preprocessing: "Preprocessing") -> str:
         formula += f", std {setting_text(preprocessing.std)}"
     channels = colours.get(preprocessing.channels, counted(preprocessing.channels, "channel"))
     return f"{by(preprocessing.size)} {channels} {formula}"
+
+
+def as_typed(text: str) -> str:
+    """`text`, with `python -m experiments.NAME` as `fei NAME` where that started this program."""
+    is_console = bool(sys.argv) and Path(sys.argv[0]).stem == "fei"
+    return text.replace("python -m experiments.", "fei ") if is_console else text

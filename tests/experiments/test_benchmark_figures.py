@@ -8,10 +8,11 @@ import pytest
 
 from experiments.benchmark import workers
 from experiments.benchmark.bench import WorkerFailed
-from experiments.benchmark.machine import busy_between
 from experiments.benchmark.measuring import measure
 from experiments.benchmark.programs import PEERS
+from experiments.benchmark.report import Report
 from experiments.benchmark.results import Measurement, Outcome, Turn
+from experiments.benchmark.running import note_other_load
 from experiments.benchmark.settings import Benchmark
 from experiments.benchmark.tables import comparison_tables
 from experiments.benchmark.workloads import Workload, select_workloads
@@ -118,11 +119,12 @@ def test_tables_give_medians_spreads_ratios_and_their_geometric_mean():
     assert start.rows[0][1:] == ["2.0", "5.0"]
 
 
-def test_other_load_is_counted_in_cores():
-    before = "cpu  10 0 10 100 0 0 0 0 0 0\ncpu0 0\ncpu1 0\n"
-    after = "cpu  70 0 25 120 5 0 0 0 0 0\ncpu0 0\ncpu1 0\n"
-    assert busy_between(before, after) == 1.5
-    assert busy_between(before, before) is None
+@pytest.mark.parametrize(("percents", "notes"), [([100, 50], 1), ([30, 10], 0)])
+def test_other_load_is_counted_in_cores(percents, notes, monkeypatch):
+    monkeypatch.setattr("psutil.cpu_percent", lambda interval, percpu: percents)
+    report = Report(Benchmark(), threads=1)
+    note_other_load(report, Workload("lenet", 1, 28, training=True), Screen())
+    assert ["kept 1.5 cores busy" in note for note in report.notes] == [True] * notes
 
 
 def test_the_peers_workers_need_neither_this_project_nor_a_new_python():

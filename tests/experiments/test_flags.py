@@ -10,6 +10,7 @@ import pytest
 
 import experiments
 from experiments.cli import installation
+from experiments.cli.console import COMMANDS
 from experiments.cli.installation import DEPENDENCIES
 from experiments.settings.experiment import Augmentation
 from session.data.augment import PRESETS
@@ -133,3 +134,8 @@ def test_a_mistake_is_refused_before_any_download_or_file(flags, message, tmp_pa
 def test_finetune_asks_for_what_it_cannot_guess(pictures):
     assert "--data" in refusal("finetune", "-m", "resnet20")
     assert "-p timm/resnet18.a1_in1k" in refusal("finetune", "--data", pictures)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_fei_reaches_each_command(name):
+    assert f"experiments.{name} " in succeeds("cli.console", name, "--help").out
