@@ -18,10 +18,6 @@ if sys.argv[:1] == ["-m"]:
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, which keeps NumPy and the library out of `--help`."""
-    if name == "Experiment":
-        from experiments.settings import experiment
-
-        return experiment.Experiment
     if name in __all__:
         from experiments import runner
 

@@ -6,14 +6,11 @@
 Without --data it looks under data/, and downloads the set if it is not there.
 """
 
-from collections.abc import Sequence
+from functools import partial
 
 from experiments.cli.training import train_from_flags
 
-
-def main(argv: Sequence[str] | None = None) -> int:
-    return train_from_flags("cifar10", __doc__, argv)
-
+main = partial(train_from_flags, "cifar10", __doc__)
 
 if __name__ == "__main__":
     raise SystemExit(main())

@@ -6,14 +6,11 @@ The data may be a folder for each class, with or without train/ and val/ above t
 a CSV or .lst list, a .rec file, arrays, or an archive or URL of any of these.
 """
 
-from collections.abc import Sequence
+from functools import partial
 
 from experiments.cli.training import train_from_flags
 
-
-def main(argv: Sequence[str] | None = None) -> int:
-    return train_from_flags("finetune", __doc__, argv)
-
+main = partial(train_from_flags, "finetune", __doc__)
 
 if __name__ == "__main__":
     raise SystemExit(main())

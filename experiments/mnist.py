@@ -7,14 +7,11 @@ The defaults are mlp, 10 epochs at a batch of 128, and SGD at 0.1 with momentum 
 Without --data-dir it looks in mnist/, and downloads the set if it is not there.
 """
 
-from collections.abc import Sequence
+from functools import partial
 
 from experiments.cli.training import train_from_flags
 
-
-def main(argv: Sequence[str] | None = None) -> int:
-    return train_from_flags("mnist", __doc__, argv)
-
+main = partial(train_from_flags, "mnist", __doc__)
 
 if __name__ == "__main__":
     raise SystemExit(main())

@@ -4,14 +4,14 @@ import shlex
 from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import zoo
 from experiments.report.page import write_report
-from experiments.report.plan import show_plan
 from experiments.report.progress import ProgressDisplay
-from experiments.report.summary import show_job, show_outcome
+from experiments.report.summary import show_job, show_outcome, show_plan
 from experiments.runs.folder import RunFolder, check_writable, copy_file, new_folder
 from experiments.runs.resuming import resumed
 from experiments.settings.experiment import Experiment
@@ -22,12 +22,7 @@ from experiments.training.mxnet_checkpoints import MxnetCheckpoints, symbol_file
 from experiments.training.processes import counting_ranks, on_every_rank, run_on_new_ranks
 from experiments.training.recording import Recorder, is_sound
 from experiments.training.sources import gather
-from experiments.training.steering import (
-    HeadFirst,
-    Interruption,
-    TensorBoard,
-    require_tensorboard,
-)
+from experiments.training.steering import HeadFirst, Interruption, TensorBoard
 from session import fit
 from session.base.signals import catching_stops
 from session.callbacks import Callback, EarlyStopping
@@ -80,13 +75,9 @@ def run(experiment: Experiment) -> Result:
 
 
 def _settled(experiment: Experiment, folder: RunFolder | None) -> Experiment:
+    """The experiment to run, once all that it will write is known to be possible."""
     if folder and experiment.resume:
         experiment = resumed(experiment, folder)
-    _check_outputs(experiment, folder)
-    return experiment
-
-
-def _check_outputs(experiment: Experiment, folder: RunFolder | None) -> None:
     if folder:
         check_writable("--out", folder.path, is_folder=True)
         if not experiment.resume:
@@ -103,8 +94,9 @@ def _check_outputs(experiment: Experiment, folder: RunFolder | None) -> None:
             )
     if experiment.model_prefix and experiment.epochs != 0:
         check_writable("--model-prefix", symbol_file(experiment.model_prefix))
-    if experiment.tensorboard:
-        require_tensorboard()
+    if experiment.tensorboard and find_spec("tensorboardX") is None:
+        raise ConfigError("--tensorboard needs a package: python -m pip install tensorboardX")
+    return experiment
 
 
 def _carry_out(job: Job, folder: RunFolder, screen: Screen) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from experiments.benchmark.bench import Bench
 from experiments.benchmark.programs import OURS
-from experiments.benchmark.tables import Table, figure
+from experiments.benchmark.results import Table, figure
 from experiments.benchmark.workloads import Workload
 from experiments.terminal.text import by
 from session.diagnostics.profiling import KernelTime

@@ -11,9 +11,8 @@ from typing import Any
 
 from experiments.benchmark.profiles import Profile
 from experiments.benchmark.programs import OURS
-from experiments.benchmark.results import Outcome, grouped, mean_lead
+from experiments.benchmark.results import Outcome, Table, comparison_tables, grouped, mean_lead
 from experiments.benchmark.settings import Benchmark
-from experiments.benchmark.tables import Table, comparison_tables
 from experiments.terminal.text import counted
 from session.formats.atomic import atomic_write
 

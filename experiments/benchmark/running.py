@@ -11,8 +11,8 @@ from experiments.benchmark.measuring import measure
 from experiments.benchmark.profiles import Profile
 from experiments.benchmark.programs import Program, find_peers
 from experiments.benchmark.report import Report
+from experiments.benchmark.results import figure
 from experiments.benchmark.settings import Benchmark
-from experiments.benchmark.tables import figure
 from experiments.benchmark.workloads import Workload, select_workloads
 from experiments.runs.folder import check_writable
 from experiments.settings.resolving import check_context

@@ -4,7 +4,6 @@ import io
 import sys
 from collections.abc import Callable
 
-from experiments.terminal.output import discard
 from experiments.terminal.text import as_typed, printable
 
 USER_MISTAKE = 2
@@ -13,7 +12,9 @@ INTERRUPTED = 130
 
 def exit_status(work: Callable[[], object]) -> int:
     """Does the work. What a user can cause ends in a message; only our own bugs in a traceback."""
-    from session.errors import SessionError  # slow to import, so only once the flags are read
+    # Slow to import, so only once the flags are read.
+    from experiments.terminal.screen import discard
+    from session.errors import SessionError
 
     tolerate_any_name()
     try:

@@ -42,7 +42,7 @@ class _Flags(Experiment):
 
 
 def train_from_flags(
-    preset: PresetName, description: str | None, argv: Sequence[str] | None
+    preset: PresetName, description: str | None, argv: Sequence[str] | None = None
 ) -> int:
     """Runs the experiment that the flags describe, and gives the exit status."""
     given = read_flags(_Flags, preset, description, argv) | {"preset": preset}

@@ -8,7 +8,7 @@ from pathlib import PurePath
 import numpy as np
 from PIL import Image
 
-from experiments.report.markup import Markup, table, tag
+from experiments.report.markup import Markup, section, table, tag
 from experiments.training.recording import Validation
 from session.data import Dataset
 
@@ -49,7 +49,7 @@ def confusion_matrix(val: Dataset, best: Validation) -> Markup:
     head = tag("tr", tag("td"), *(heading(guess, "col") for guess in shown))
     rows = (tag("tr", heading(row, "row"), *(cell(row, col) for col in shown)) for row in shown)
     matrix = tag("table", tag("thead", head), tag("tbody", *rows), class_="matrix")
-    return _section("Confusion matrix", caption, tag("div", matrix, class_="scroll"))
+    return section("Confusion matrix", caption, tag("div", matrix, class_="scroll"))
 
 
 def scores_by_class(val: Dataset, best: Validation) -> Markup:
@@ -74,7 +74,7 @@ def scores_by_class(val: Dataset, best: Validation) -> Markup:
     if len(occurring) > MOST_IN_TABLE:
         caption = f"The {MOST_IN_TABLE:,} weakest of {len(occurring):,}."
     scores = table(["class", "images", "precision", "recall", "F1"], rows, class_="numbers")
-    return _section("Scores by class", caption, tag("div", scores, class_="scroll tall"))
+    return section("Scores by class", caption, tag("div", scores, class_="scroll tall"))
 
 
 def worst_mistakes(val: Dataset, best: Validation) -> Markup:
@@ -97,7 +97,7 @@ def worst_mistakes(val: Dataset, best: Validation) -> Markup:
             f"The {len(cards)} most confident of {len(wrong):,} wrong guesses. Look here for "
             "pictures that carry the wrong label."
         )
-    return _section("Worst mistakes", summary, tag("div", *cards, class_="mistakes"))
+    return section("Worst mistakes", summary, tag("div", *cards, class_="mistakes"))
 
 
 def _thumbnail(image: np.ndarray) -> str:
@@ -108,7 +108,3 @@ def _thumbnail(image: np.ndarray) -> str:
     encoded = io.BytesIO()
     picture.save(encoded, kind, quality=85)
     return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"
-
-
-def _section(title: str, caption: str, content: Markup) -> Markup:
-    return tag("section", tag("h2", title), tag("p", caption), content)

@@ -31,5 +31,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], **attributes: 
     return tag("table", tag("thead", head), tag("tbody", *body), **attributes)
 
 
+def section(title: str, caption: str, content: Markup) -> Markup:
+    return tag("section", tag("h2", title), tag("p", caption) if caption else "", content)
+
+
 def _escaped(content: str) -> str:
     return content if isinstance(content, Markup) else escape(printable(content))

@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 
 from experiments.report.charts import curves
 from experiments.report.classes import confusion_matrix, scores_by_class, worst_mistakes
-from experiments.report.markup import Markup, table, tag
+from experiments.report.markup import Markup, section, table, tag
 from experiments.settings.config_file import stored_settings
 from experiments.settings.experiment import Experiment
 from experiments.terminal.text import counted, duration, result_text, setting_text
@@ -75,10 +75,10 @@ def _epochs(rows: Rows) -> Markup:
     names = list(rows[-1])
     cells = ([result_text(name, row.get(name)) for name in names] for row in rows)
     numbers = table(names, cells, class_="numbers")
-    return tag("section", tag("h2", "Epochs"), tag("div", numbers, class_="scroll tall"))
+    return section("Epochs", "", tag("div", numbers, class_="scroll tall"))
 
 
 def _settings(experiment: Experiment) -> Markup:
     cells = ([name, setting_text(value)] for name, value in stored_settings(experiment).items())
     settings = table(["setting", "value"], cells)
-    return tag("section", tag("h2", "Settings"), tag("div", settings, class_="scroll tall"))
+    return section("Settings", "", tag("div", settings, class_="scroll tall"))

@@ -2,8 +2,8 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -49,13 +49,10 @@ class ProgressDisplay(Callback):
         self._validation_seconds: float | None = None
         self._last_line_time = time.monotonic()
 
-    @contextmanager
-    def live(self) -> Iterator[None]:
+    def live(self) -> AbstractContextManager[object]:
         if not self._screen.console.is_interactive:
-            yield
-            return
-        with Live(console=self._screen.console, get_renderable=self._draw, transient=True):
-            yield
+            return nullcontext()
+        return Live(console=self._screen.console, get_renderable=self._draw, transient=True)
 
     def on_epoch_begin(self, progress: Progress) -> None:
         self._progress = progress

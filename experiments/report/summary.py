@@ -1,9 +1,13 @@
-"""The lines before and after the table of epochs."""
+"""The lines before and after the table of epochs, and the plan that `--dry-run` gives instead."""
 
 import math
 import os
+import timeit
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+
+import numpy as np
 
 from experiments.runs.folder import RunFolder
 from experiments.settings.experiment import Experiment
@@ -14,6 +18,7 @@ from experiments.terminal.text import (
     duration,
     input_text,
     result_text,
+    scaled,
     setting_text,
 )
 from experiments.training.job import Job
@@ -22,7 +27,10 @@ from experiments.training.recording import Recorder
 from session.base.patterns import some_of
 from session.callbacks import improves
 from session.graph.ops.linear import Conv
+from session.runtime.plan import Plan
 from session.weights.matching import LoadReport
+
+_TRIAL_SIDE = 768
 
 
 def show_job(screen: Screen, job: Job) -> None:
@@ -74,6 +82,63 @@ def show_outcome(
     if experiment.save:
         screen.say("Saved", f"{experiment.save}, the weights of the last epoch")
     screen.say("Report", str(folder.report))
+
+
+def show_plan(screen: Screen, job: Job) -> None:
+    """The long tables come first, so that the summary is what stays on the screen."""
+    plan = job.session.plan(job.optimizer)
+    screen.table(
+        ["layer", "kind", "output"],
+        ([layer.name, layer.kind, by(layer.shape)] for layer in plan.layers),
+        right={2},
+    )
+    screen.console.print()
+    loaded = job.loaded.loaded if job.loaded else ()
+    origins = dict.fromkeys(loaded, "weights")
+    if job.experiment.resume:
+        origins = dict.fromkeys(job.graph.parameters, "checkpoint")
+    screen.table(
+        ["parameter", "shape", "from", "state"],
+        (
+            [p.name, by(p.shape), origins.get(p.name, p.source), _state(job, p.name, p.fixed)]
+            for p in plan.parameters
+        ),
+        right={1},
+    )
+    screen.console.print()
+    show_job(screen, job)
+    _show_costs(screen, job, plan)
+
+
+def _state(job: Job, name: str, is_fixed: bool) -> str:
+    if is_fixed:
+        return "fixed"
+    return "adapts" if job.graph.parameters[name].is_statistic else "trained"
+
+
+def _show_costs(screen: Screen, job: Job, plan: Plan) -> None:
+    flops: Counter[str] = Counter()
+    for kernel in plan.kernels:
+        flops[kernel.phase] += kernel.flops
+    phases = ", ".join(f"{scaled(n, 'FLOP')} {phase}" for phase, n in flops.items() if n)
+    screen.say("A step", f"{scaled(plan.flops, 'FLOP')}: {phases}")
+    plain = sum(kernel.reference for kernel in plan.kernels)
+    screen.say("Kernels", f"{len(plan.kernels):,} calls a step, {plain:,} of them in plain NumPy")
+    screen.say("Memory", f"{scaled(plan.peak_bytes, 'B')} at its peak")
+    speed, epochs = _arithmetic_speed(), job.recipe.epochs
+    validation = len(job.val.dataset) * flops["forward"] / job.recipe.batch_size / speed
+    epoch = len(job.train.dataset) * plan.flops / job.recipe.batch_size / speed + validation
+    estimate = (
+        f"{duration(epoch)} an epoch, {duration(epochs * epoch)} for {counted(epochs, 'epoch')}"
+    )
+    basis = f"at this processor's {scaled(speed, 'FLOP')}/s"
+    screen.say("Time", f"roughly {estimate if epochs else duration(validation)}, {basis}")
+
+
+def _arithmetic_speed() -> float:
+    """FLOP a second in a matrix product, which convolutions come near, and needs no compiling."""
+    matrix = np.ones((_TRIAL_SIDE, _TRIAL_SIDE), np.float32)
+    return 2 * _TRIAL_SIDE**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=5))
 
 
 def _nearby(source: str) -> str:

@@ -2,10 +2,11 @@
 
 import io
 import logging
+import os
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TextIO, cast
+from contextlib import contextmanager, suppress
+from typing import Any, TextIO, cast
 
 from rich import box
 from rich.cells import cell_len
@@ -14,7 +15,6 @@ from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
-from experiments.terminal.output import DispensableOutput
 from experiments.terminal.text import printable
 
 _LABEL_WIDTH = 10
@@ -28,7 +28,7 @@ class Screen:
     def __init__(
         self, *, stderr: bool = False, is_silent: bool = False, is_dispensable: bool = False
     ) -> None:
-        file = cast(TextIO, DispensableOutput(sys.stdout)) if is_dispensable else None
+        file = cast(TextIO, _DispensableOutput(sys.stdout)) if is_dispensable else None
         self.console = Console(file=file, stderr=stderr, markup=False, emoji=False, highlight=False)
         if is_silent:
             self.console = Console(file=io.StringIO(), force_terminal=False, quiet=True)
@@ -101,6 +101,40 @@ class Screen:
             for logger, level in levels.items():
                 logger.removeHandler(relay)
                 logger.setLevel(level)
+
+
+def discard(stream: TextIO) -> None:
+    """Sends the stream nowhere from now on, so that Python's last flush of it does not fail."""
+    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+class _DispensableOutput:
+    """A stream whose failure is reported once, and does not end the work that it shows."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._outlasting_failure():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._outlasting_failure():
+            self._stream.flush()
+
+    @contextmanager
+    def _outlasting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            with suppress(OSError):
+                discard(self._stream)
+                sys.stderr.write(f"Nothing more is shown ({error.strerror}).\n")
 
 
 class _Relay(logging.Handler):

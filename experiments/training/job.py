@@ -7,12 +7,10 @@ import numpy as np
 
 from experiments.settings.experiment import Experiment
 from experiments.settings.resolving import check_size, contexts, input_shape, notes_that_hold
-from experiments.training.initialization import choose_initializers
-from experiments.training.inputs import choose_preprocessing
 from experiments.training.mxnet_checkpoints import restore_momentum
 from experiments.training.optimizers import make_optimizer
 from experiments.training.presets import method_of
-from experiments.training.recipes import Recipe, Start, choose_recipe
+from experiments.training.recipes import Recipe, Start, choose_preprocessing, choose_recipe
 from experiments.training.sources import Sources, fixed_by
 from session import Config, ModelInfo, Session, layers, optim
 from session.data import Dataset, Loader, Preprocessing
@@ -62,7 +60,7 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
     config = Config(
         data={network.input_name: (recipe.batch_size, *input_shape(preprocessing))},
         labels=(label,),
-        initializers=choose_initializers(method, graph, network.head),
+        initializers=method.initializers(graph, network.head),
         fixed_params=fixed_by(recipe.freeze, graph),
         context=contexts(experiment.context),
         dtype=experiment.dtype,
@@ -94,8 +92,10 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
         names=names,
     )
     val = Loader(val_set, recipe.batch_size, transforms=preprocessing.transforms(), names=names)
+    inputs = preprocessing.model_dump(include={"mean", "std", "raw_pixels", "bgr"})
+    choices = {**asdict(chosen), **inputs, "image_size": preprocessing.size}
     return Job(
-        experiment=_resolved(experiment, chosen, preprocessing),
+        experiment=experiment.model_copy(update=choices),
         recipe=recipe,
         network=network,
         preprocessing=preprocessing,
@@ -123,9 +123,3 @@ def _with_loss(logits: Symbol, recipe: Recipe, experiment: Experiment, train: Da
         class_weights=weights,
         name=None if "softmax" in taken else "softmax",
     )
-
-
-def _resolved(experiment: Experiment, recipe: Recipe, preprocessing: Preprocessing) -> Experiment:
-    inputs = preprocessing.model_dump(include={"mean", "std", "raw_pixels", "bgr"})
-    chosen = {**asdict(recipe), **inputs, "image_size": preprocessing.size}
-    return experiment.model_copy(update=chosen)

@@ -1,13 +1,22 @@
-"""The defaults of training, for each kind of start."""
+"""The defaults of training and of the input, for each kind of start."""
 
 import math
 from dataclasses import dataclass, fields, replace
 from enum import Enum
+from statistics import median_low
 
 from experiments.settings.experiment import Augmentation, Experiment, OptimizerName, ScheduleName
-from experiments.training.inputs import is_thumbnails
+from experiments.settings.resolving import with_overrides
 from experiments.training.presets import method_of
-from session.data import Dataset
+from session.data import Dataset, Preprocessing
+from zoo.assembly import Assembly
+from zoo.weights.inputs import IMAGENET
+
+_THUMBNAIL_SIDE = 64
+_SIDE_STEP = 32  # ImageNet networks halve an image five times
+_MEASURED_IMAGES = 9
+# ImageNet's are close to those of any natural images.
+_GREY = (0.449,), (0.226,)
 
 
 @dataclass(frozen=True)
@@ -74,6 +83,47 @@ def choose_recipe(experiment: Experiment, start: Start, train: Dataset) -> Recip
     return replace(recipe, **{name: value for name, value in given.items() if value is not None})
 
 
+def _is_thumbnails(images: Dataset) -> bool:
+    """Whether the images are all of one tiny size, as CIFAR's are."""
+    return images.image_size is not None and max(images.image_size) <= _THUMBNAIL_SIDE
+
+
+def choose_preprocessing(
+    experiment: Experiment, network: Assembly, train: Dataset, least_side: int
+) -> Preprocessing:
+    """What the flags say, and for the rest what the weights expect and the images call for."""
+    base, pixels = network.preprocessing, method_of(experiment).pixels
+    if base is None:
+        channels, (height, width) = train.channels or 3, network.input_shape[-2:]
+        mean, std = IMAGENET if channels == 3 else _GREY
+        if pixels == "scaled":
+            mean, std = (0.0,), (1.0,)
+        base = Preprocessing((height, width), channels=channels, mean=mean, std=std)
+    # Weights that keep their head have been trained for these classes, on input of their own kind.
+    if pixels == "raw" and not (network.head_kept and network.preprocessing):
+        base = Preprocessing(train.image_size or base.size, channels=base.channels, raw_pixels=True)
+    elif not network.head_kept and (network.any_size or not experiment.pretrained):
+        changes: dict[str, object] = {"size": _suited_size(train, base.size, least_side)}
+        if _is_thumbnails(train):  # these have no margin to lose, and no detail for bicubic to keep
+            changes |= {"crop_fraction": 1.0, "interpolation": "bilinear"}
+        base = base.model_copy(update=changes)
+    return with_overrides(base, experiment)
+
+
+def _suited_size(train: Dataset, native: tuple[int, int], least_side: int) -> tuple[int, int]:
+    """The images' own size, within what suits the network. Enlarging adds little but time."""
+    own = train.image_size
+    if own is None or not _is_thumbnails(train):
+        step = max(len(train) // _MEASURED_IMAGES, 1)
+        side = median_low(min(train[index][0].shape[1:]) for index in range(0, len(train), step))
+        if side >= min(native):
+            return native
+        own = (max(side // _SIDE_STEP, 1) * _SIDE_STEP,) * 2
+    if min(own) >= least_side or min(native) <= least_side:
+        return own
+    return round(own[0] * least_side / min(own)), round(own[1] * least_side / min(own))
+
+
 def _usual(experiment: Experiment, row: _Row, train: Dataset) -> Recipe:
     optimizer = experiment.optimizer or row.optimizer
     batch_size = experiment.batch_size or _batch_size(len(train), row.largest_batch)
@@ -112,7 +162,7 @@ def _batch_size(samples: int, largest: int) -> int:
 
 
 def _augmentation(train: Dataset, is_brief: bool) -> Augmentation:
-    if not is_thumbnails(train):
+    if not _is_thumbnails(train):
         return "photo"
     # Small grey images are mostly digits and letters, which a mirror changes into others.
     images = (train[index][0] for index in range(0, len(train), max(len(train) // 8, 1)))

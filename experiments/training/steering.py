@@ -2,11 +2,9 @@
 
 import signal
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 
 from session.callbacks import Callback, Progress
-from session.errors import ConfigError
 
 
 class HeadFirst(Callback):
@@ -38,11 +36,6 @@ class Interruption(Callback):
         if self._is_asked:
             self.has_stopped = True
             progress.stop()
-
-
-def require_tensorboard() -> None:
-    if find_spec("tensorboardX") is None:
-        raise ConfigError("--tensorboard needs a package: python -m pip install tensorboardX")
 
 
 class TensorBoard(Callback):

@@ -11,10 +11,9 @@ from experiments.benchmark.bench import WorkerFailed
 from experiments.benchmark.measuring import measure
 from experiments.benchmark.programs import PEERS
 from experiments.benchmark.report import Report
-from experiments.benchmark.results import Measurement, Outcome, Turn
+from experiments.benchmark.results import Measurement, Outcome, Turn, comparison_tables
 from experiments.benchmark.running import note_other_load
 from experiments.benchmark.settings import Benchmark
-from experiments.benchmark.tables import comparison_tables
 from experiments.benchmark.workloads import Workload, select_workloads
 from experiments.terminal.screen import Screen
 

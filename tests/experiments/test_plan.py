@@ -11,10 +11,9 @@ import pytest
 import zoo
 from experiments import Experiment
 from experiments.terminal.screen import Screen
-from experiments.training.initialization import usual_initializers
-from experiments.training.inputs import choose_preprocessing
 from experiments.training.optimizers import make_optimizer
-from experiments.training.recipes import Start, choose_recipe
+from experiments.training.presets import usual_initializers
+from experiments.training.recipes import Start, choose_preprocessing, choose_recipe
 from session import layers
 from session.data import from_arrays
 from session.graph.symbol import Graph
