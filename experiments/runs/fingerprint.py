@@ -1,13 +1,13 @@
 """What a run remembers of its data and settings, to know them again when it resumes."""
 
 import json
-import zlib
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 from experiments.runs.folder import RunFolder
 from experiments.settings.experiment import UNSTORED, Experiment
 from session.data import Loader
+from session.data.loader import checksums
 from session.errors import ConfigError
 
 
@@ -18,8 +18,7 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def of(cls, loader: Loader) -> Self:
-        dataset = loader.dataset
-        return cls(len(dataset), zlib.crc32(dataset.labels.tobytes()), dataset._checksum())
+        return cls(*checksums(loader))
 
     def change_from(self, earlier: "Fingerprint") -> str | None:
         if self.samples != earlier.samples:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from session.data.dataset import is_records
 from session.data.labels import is_number, numbered
 from session.data.splits import Splits
 from zoo.assembly import Assembly, Pretrained, assemble
@@ -25,7 +26,7 @@ def match_classes(
     )
     # Records cannot name their classes, so they borrow names. Folders called 0 to 9 may be digits,
     # and training on those must not give a model that calls a zero an airplane.
-    borrows = train._is_records and not all(map(is_number, network.classes))
+    borrows = is_records(train) and not all(map(is_number, network.classes))
     if not (only_evaluates or train.named_classes or borrows):
         network = replace(network, classes=train.classes)
     if (name := network.classes[splits.val.labels[0]]) != first_class:

@@ -21,7 +21,7 @@ def training_transforms(
     """
     if preset not in PRESETS:
         raise ConfigError(f"augment: expected one of {', '.join(PRESETS)}; got {preset!r}.")
-    size, finish = preprocessing.size, preprocessing._finish()
+    size, (resize, *finish) = preprocessing.size, preprocessing.transforms()
     if preset == "photo":
         crop = ResizedCrop(size, interpolation=preprocessing.interpolation)
         return (crop, Flip(), ColorJitter(), *finish)
@@ -33,5 +33,5 @@ def training_transforms(
     if preset in ("flip", "crop"):
         moves.append(Flip())
     if small_size == size:
-        return (preprocessing._resize(), *moves, *finish)
-    return (*moves, preprocessing._resize(), *finish)
+        return (resize, *moves, *finish)
+    return (*moves, resize, *finish)

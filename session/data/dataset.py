@@ -126,7 +126,7 @@ class Dataset:
         classes = checked_classes(classes)
         if classes == self._classes:
             return self
-        self._require_classes()
+        require_classes(self)
         used, first, positions = np.unique(self.labels, return_index=True, return_inverse=True)
         numbers = numbers_among([self._classes[label] for label in used], classes)
         if None in numbers:
@@ -138,33 +138,10 @@ class Dataset:
             )
         return Dataset(self._store, np.array(numbers, np.int64)[positions], classes, self._rows)
 
-    def _checksum(self) -> int:
-        """A number that changes with the images, and not with where they are kept."""
-        return self._store.checksum(self._rows)
-
-    @property
-    def _is_records(self) -> bool:
-        return isinstance(self._store, RecordStore)
-
-    def _require_classes(self) -> None:
-        if self._classes:
-            return
-        if self.labels.ndim > 1:
-            raise DataError(
-                f"{self.name_of(0)}: has {self.labels[0].size} label values, and classifying "
-                "needs one class number for each sample."
-            )
-        odd = (self.labels % 1 != 0) | (self.labels < 0)
-        index = int(odd.argmax() if odd.any() else self.labels.argmax())
-        raise DataError(
-            f"{self.name_of(index)}: has the label {self.labels[index]:g}, and classifying needs "
-            "whole numbers that count the classes from 0."
-        )
-
     def _choose(self, count: int, key: tuple[int, ...], *, spare_last: bool) -> NDArray[np.bool_]:
         """A mask of `count` random samples, shared among the classes in proportion to their sizes.
 
-        A sample's turn is the share of its class that is taken before it, so every class gives
+        Samples go by the share of their class that is taken before them, so every class gives
         one sample before any gives two.
         """
         shuffled = permutation(key, len(self))
@@ -173,7 +150,36 @@ class Dataset:
         ranks = np.empty(len(self), np.int64)
         ranks[np.argsort(groups, kind="stable")] = np.arange(len(self))
         ranks -= (np.cumsum(sizes) - sizes)[groups]
-        turns = ranks / sizes[groups] + (spare_last & (ranks == sizes[groups] - 1))
+        shares = ranks / sizes[groups] + (spare_last & (ranks == sizes[groups] - 1))
         mask = np.zeros(len(self), np.bool_)
-        mask[shuffled[np.argsort(turns, kind="stable")[:count]]] = True
+        mask[shuffled[np.argsort(shares, kind="stable")[:count]]] = True
         return mask
+
+
+def storage_of(dataset: Dataset) -> tuple[Store, NDArray[np.int64]]:
+    """Where the images are kept, and each sample's row there."""
+    return dataset._store, dataset._rows
+
+
+def has_labels(dataset: Dataset) -> bool:
+    return dataset._labels is not None
+
+
+def is_records(dataset: Dataset) -> bool:
+    return isinstance(dataset._store, RecordStore)
+
+
+def require_classes(dataset: Dataset) -> None:
+    if dataset.classes:
+        return
+    if dataset.labels.ndim > 1:
+        raise DataError(
+            f"{dataset.name_of(0)}: has {dataset.labels[0].size} label values, and classifying "
+            "needs one class number for each sample."
+        )
+    odd = (dataset.labels % 1 != 0) | (dataset.labels < 0)
+    index = int(odd.argmax() if odd.any() else dataset.labels.argmax())
+    raise DataError(
+        f"{dataset.name_of(index)}: has the label {dataset.labels[index]:g}, and classifying needs "
+        "whole numbers that count the classes from 0."
+    )

@@ -1,8 +1,10 @@
 """Batches from a data set: shuffled, transformed and made ahead of time."""
 
+import copy
 import os
+import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -10,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from session.base.checks import whole_number
-from session.data.dataset import Dataset
+from session.data.dataset import Dataset, has_labels, storage_of
 from session.data.draws import Purpose, permutation
 from session.data.pipeline import Pipeline
 from session.data.stores import ArrayStore, EncodedStore
-from session.data.transforms import Transform, TransformFunction
+from session.data.transforms import Transform, TransformFunction, least_side
 from session.errors import ConfigError
 
 Batch = dict[str, NDArray[Any]]
@@ -51,7 +53,7 @@ class Loader:
                 f"Loader: expected a data set from data.load or data.from_arrays, got a "
                 f"{type(dataset).__name__}."
             )
-        least_names = 1 if dataset._labels is None else 2
+        least_names = 2 if has_labels(dataset) else 1
         if isinstance(names, str) or not least_names <= len(set(names)) == len(names) <= 2:
             raise ConfigError(
                 f"names: expected two different names, for images and labels; got {names!r}."
@@ -65,9 +67,11 @@ class Loader:
             threads = _default_threads(dataset)
         self._threads = whole_number("threads", threads)
         self._pictures = _Pictures(
-            self._pipeline.least_side, whole_number("cache_bytes", cache_bytes)
+            least_side(self._pipeline.transforms), whole_number("cache_bytes", cache_bytes)
         )
         self._next_epoch = 0
+        self._substitute: Callable[[int, Indices], Any] | None = None
+        self._checksums: tuple[int, int, int] | None = None
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""
@@ -75,58 +79,98 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         """Epoch 0 the first time, then epoch 1, and so on."""
-        self._next_epoch += 1
-        return self.epoch(self._next_epoch - 1)
+        return self.epoch(begin_epoch(self))
 
     def epoch(self, n: int, start: int = 0) -> Iterator[Batch]:
         """The batches of epoch `n`, from batch `start` on. Both count from 0."""
-        return self._load(n, self._index_batches(n, start))
-
-    @property
-    def _is_random(self) -> bool:
-        return self._pipeline.is_random
-
-    def _index_batches(self, n: int, start: int = 0) -> list[Indices]:
-        key = (Purpose.ORDER, self._pipeline.seed, whole_number("epoch", n))
-        count, size = len(self.dataset), self.batch_size
-        order = permutation(key, count) if self._shuffle else np.arange(count)
-        first = whole_number("start", start) * size
-        return [order[offset : offset + size] for offset in range(first, count, size)]
-
-    def _labels_of(self, indices: Indices) -> NDArray[Any]:
-        return self.dataset.labels[indices]
-
-    def _load(self, epoch: int, index_batches: Iterable[Indices]) -> Iterator[Batch]:
-        if self._threads == 0:
-            yield from (self._batch(epoch, indices) for indices in index_batches)
-            return
-        pool = ThreadPoolExecutor(self._threads, thread_name_prefix="session-loader")
-        ahead: deque[Future[Batch]] = deque()
-        try:
-            for indices in index_batches:
-                ahead.append(pool.submit(self._batch, epoch, indices))
-                if len(ahead) > self._threads + 1:
-                    yield ahead.popleft().result()
-            while ahead:
-                yield ahead.popleft().result()
-        finally:
-            # Also reached when the iterator is dropped. Each thread ends with its current batch;
-            # waiting for that could deadlock, as the garbage collector may run this on one of them.
-            pool.shutdown(wait=False, cancel_futures=True)
+        return load_batches(self, n, index_batches(self, n, start))
 
     def _batch(self, epoch: int, indices: Indices) -> Batch:
-        store, rows = self.dataset._store, self.dataset._rows[indices]
+        images = (self._substitute or self._images)(epoch, indices)
+        return {self.names[0]: images, **labels_at(self, indices)}
+
+    def _images(self, epoch: int, indices: Indices) -> NDArray[np.float32]:
+        store, rows = storage_of(self.dataset)
         images: NDArray[Any] | Iterable[NDArray[Any]]
         if isinstance(store, ArrayStore):
-            images = store.array[rows]
+            images = store.array[rows[indices]]
         else:
-            images = (self._pictures.get(store, row) for row in rows.tolist())
-        batch: Batch = {
-            self.names[0]: self._pipeline.run(images, epoch, indices, self.dataset.name_of)
-        }
-        if self.dataset._labels is not None:
-            batch[self.names[1]] = self._labels_of(indices)
-        return batch
+            images = (self._pictures.get(store, row) for row in rows[indices].tolist())
+        return self._pipeline.run(images, epoch, indices, self.dataset.name_of)
+
+
+def pipeline_of(loader: Loader) -> Pipeline:
+    return loader._pipeline
+
+
+def begin_epoch(loader: Loader) -> int:
+    """The number of the epoch that iterating gives now. The next call gives one more."""
+    loader._next_epoch += 1
+    return loader._next_epoch - 1
+
+
+def index_batches(loader: Loader, epoch: int, start: int = 0) -> list[Indices]:
+    key = (Purpose.ORDER, loader._pipeline.seed, whole_number("epoch", epoch))
+    count, size = len(loader.dataset), loader.batch_size
+    order = permutation(key, count) if loader._shuffle else np.arange(count)
+    first = whole_number("start", start) * size
+    return [order[offset : offset + size] for offset in range(first, count, size)]
+
+
+def labels_at(loader: Loader, indices: Indices) -> Batch:
+    return {loader.names[1]: loader.dataset.labels[indices]} if has_labels(loader.dataset) else {}
+
+
+def load_batches(loader: Loader, epoch: int, batches: Iterable[Indices]) -> Iterator[Batch]:
+    if loader._threads == 0:
+        yield from (loader._batch(epoch, indices) for indices in batches)
+        return
+    pool = ThreadPoolExecutor(loader._threads, thread_name_prefix="session-loader")
+    ahead: deque[Future[Batch]] = deque()
+    try:
+        for indices in batches:
+            ahead.append(pool.submit(loader._batch, epoch, indices))
+            if len(ahead) > loader._threads + 1:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+    finally:
+        # Also reached when the iterator is dropped. Each thread ends with its current batch;
+        # waiting for that could deadlock, as the garbage collector may run this on one of them.
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def with_images(loader: Loader, images: Callable[[int, Indices], Any]) -> Loader:
+    """A copy that takes a batch's images from `images(epoch, indices)`, when it is asked for."""
+    other = copy.copy(loader)
+    other._substitute, other._threads = images, 0
+    return other
+
+
+def checksums(loader: Loader) -> tuple[int, int, int]:
+    """The number of samples, and sums that change with the labels and with the images.
+
+    Stored runs hold them. They do not depend on where the data is kept.
+    """
+    if loader._checksums is None:
+        store, rows = storage_of(loader.dataset)
+        labels = zlib.crc32(loader.dataset.labels.tobytes())
+        loader._checksums = len(rows), labels, store.checksum(rows)
+    return loader._checksums
+
+
+def order_of(loader: Loader) -> dict[str, Any]:
+    """What decides which samples a batch has, for a run that starts now."""
+    samples, labels, images = checksums(loader)
+    loader._checksums = None  # arrays are not copied, so they may change before another run
+    return {
+        "samples": samples,
+        "batch_size": loader.batch_size,
+        "shuffle": bool(loader._shuffle),
+        "seed": loader._pipeline.seed,
+        "labels_checksum": labels,
+        "images_checksum": images,
+    }
 
 
 class _Pictures:
@@ -150,6 +194,6 @@ class _Pictures:
 
 def _default_threads(dataset: Dataset) -> int:
     """One thread keeps up with arrays. Decoding gains from more, where there are cores."""
-    if isinstance(dataset._store, ArrayStore):
+    if isinstance(storage_of(dataset)[0], ArrayStore):
         return 1
     return min(max((os.cpu_count() or 1) // 2, 1), _MOST_THREADS)

@@ -8,7 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from session.data.draws import Purpose, uniform
-from session.data.transforms import DRAWS_PER_IMAGE, Draws, Images, Transform, TransformFunction
+from session.data.transforms import (
+    DRAWS_PER_IMAGE,
+    Draws,
+    Images,
+    Transform,
+    TransformFunction,
+    apply,
+    takes_draws,
+)
 from session.errors import ConfigError, DataError
 
 # Images go through in stacks of about this many values: enough to spread NumPy's cost per call,
@@ -32,23 +40,13 @@ class Pipeline:
     @property
     def is_random(self) -> bool:
         """Whether a sample may come out differently next epoch. A plain function's may."""
-        return any(not isinstance(step, Transform) or step._random for step in self.transforms)
-
-    @property
-    def least_side(self) -> int | None:
-        """The shortest side to which pictures may be shrunk while they are decoded, if any."""
-        for step in self.transforms:
-            if not isinstance(step, Transform):
-                break
-            if not step._any_size:
-                return step._least_side()
-        return None
+        return any(not isinstance(step, Transform) or takes_draws(step) for step in self.transforms)
 
     def draws(self, epoch: int, samples: NDArray[np.int64]) -> list[Draws]:
         """For each transform, a row of random numbers for each sample."""
         return [
             uniform((Purpose.AUGMENT, self.seed, epoch, position), samples, DRAWS_PER_IMAGE)
-            if isinstance(step, Transform) and step._random
+            if takes_draws(step)
             else np.empty((len(samples), 0))
             for position, step in enumerate(self.transforms)
         ]
@@ -97,7 +95,7 @@ class _Run:
         rows = slice(start, start + len(stack))
         for position, step in enumerate(self._steps[first_step:], first_step):
             if isinstance(step, Transform):
-                stack = step._apply(step._checked(stack), self._draws[position][rows])
+                stack = apply(step, stack, self._draws[position][rows])
                 continue
             # A function may give each image a shape of its own, so its results are stacked anew.
             results = [

@@ -49,14 +49,9 @@ class Preprocessing(Value):
 
     def transforms(self) -> tuple[Transform, ...]:
         """The pipeline that validation and prediction share. It has nothing random."""
-        return (self._resize(), *self._finish())
-
-    def _resize(self) -> Resize:
-        return Resize(self.size, crop_fraction=self.crop_fraction, interpolation=self.interpolation)
-
-    def _finish(self) -> tuple[Transform, ...]:
         order = slice(None, None, -1 if self.bgr else 1)
         return (
+            Resize(self.size, crop_fraction=self.crop_fraction, interpolation=self.interpolation),
             Channels(self.channels, bgr=self.bgr),
             Normalize(self.mean[order], std=self.std[order], scale=self.scale),
         )

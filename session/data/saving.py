@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from session.data.dataset import Dataset
+from session.data.dataset import Dataset, storage_of
 from session.data.decoding import decode
 from session.data.stores import EncodedStore
 from session.errors import DataError
@@ -39,10 +39,10 @@ def _as_label(label: NDArray[Any]) -> float | tuple[float, ...]:
 
 
 def _encoded(dataset: Dataset, index: int) -> bytes:
-    store, name = dataset._store, dataset.name_of(index)
+    (store, rows), name = storage_of(dataset), dataset.name_of(index)
     if not isinstance(store, EncodedStore):
         return _as_png(dataset[index][0], name)
-    encoded = store.encoded(dataset._rows[index])
+    encoded = store.encoded(rows[index])
     image = decode(encoded, name)  # a damaged picture is reported now, while it has its name
     return encoded if encoded.startswith(_JPEG_OR_PNG) else _as_png(image, name)
 

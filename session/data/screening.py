@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from session.data.dataset import Dataset
+from session.data.dataset import Dataset, storage_of
 from session.data.decoding import decode
 from session.data.parts import Reading
 from session.data.stores import ArrayStore
@@ -18,12 +18,12 @@ def screen(dataset: Dataset, reading: Reading) -> Dataset:
 
     Without it, the first bad picture is an error; a large set is checked only in part.
     """
-    store = dataset._store
+    store, rows = storage_of(dataset)
     if isinstance(store, ArrayStore):
         return dataset
     good = np.ones(len(dataset), np.bool_)
     checked_bytes = 0
-    for index, row in enumerate(dataset._rows.tolist()):
+    for index, row in enumerate(rows.tolist()):
         spent = index >= _SPOT_CHECK_PICTURES or checked_bytes > _SPOT_CHECK_BYTES
         if spent and not reading.skip_bad:
             break

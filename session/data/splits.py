@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from session.data.dataset import Dataset
+from session.data.dataset import Dataset, require_classes
 from session.data.labels import listed
 from session.data.parts import Parts, Reading
 from session.data.screening import screen
@@ -71,7 +71,7 @@ def load_splits(
     """
     reading = Reading(skip_bad)
     parts = read_source(source, reading, with_partner=True)
-    parts.train._require_classes()
+    require_classes(parts.train)
     train, val = _aligned(parts, classes, reading)
     if split and len(train.classes) < 2:
         raise DataError(

@@ -6,7 +6,7 @@ never writes to its input.
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -50,8 +50,8 @@ class Transform(Value):
 
     def __call__(self, image: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
         """Transforms one (C, H, W) image."""
-        images = self._checked(np.asarray(image)[None])
-        return np.array(self._apply(images, rng.random((1, DRAWS_PER_IMAGE)))[0])
+        draws = rng.random((1, DRAWS_PER_IMAGE))
+        return np.array(apply(self, np.asarray(image)[None], draws)[0])
 
     @abstractmethod
     def _apply(self, images: Images, draws: Draws) -> Images: ...
@@ -68,6 +68,24 @@ class Transform(Value):
         return images
 
 
+def apply(step: Transform, images: Images, draws: Draws) -> Images:
+    return step._apply(step._checked(images), draws)
+
+
+def takes_draws(step: Transform | TransformFunction) -> bool:
+    return isinstance(step, Transform) and step._random
+
+
+def least_side(steps: Iterable[Transform | TransformFunction]) -> int | None:
+    """The shortest side to which pictures may be shrunk while they are decoded, if any."""
+    for step in steps:
+        if not isinstance(step, Transform):
+            break
+        if not step._any_size:
+            return step._least_side()
+    return None
+
+
 class Resize(Transform):
     """Resizes to `size`, a side or (height, width), with antialiasing.
 
@@ -81,19 +99,22 @@ class Resize(Transform):
     interpolation: Interpolation = "bilinear"
 
     def _apply(self, images: Images, draws: Draws) -> Images:
-        return resize_batch(images, self.size, self._box(*images.shape[2:]), self.interpolation)
+        return resize_batch(
+            images, self.size, kept_box(self, *images.shape[2:]), self.interpolation
+        )
 
     def _least_side(self) -> int:
         # From twice the final size, the filter hides the cruder shrinking that came before it.
         return math.ceil(2 * max(self.size) / (self.crop_fraction or 1))
 
-    def _box(self, height: int, width: int) -> Box:
-        if self.crop_fraction is None:
-            return Box(0, 0, width, height)
-        cover_height, cover_width = (int(side / self.crop_fraction) for side in self.size)
-        top, bottom = _centre(height, self.size[0], cover_height, height * cover_width // width)
-        left, right = _centre(width, self.size[1], cover_width, width * cover_height // height)
-        return Box(left, top, right, bottom)
+
+def kept_box(step: Resize, height: int, width: int) -> Box:
+    if step.crop_fraction is None:
+        return Box(0, 0, width, height)
+    cover_height, cover_width = (int(side / step.crop_fraction) for side in step.size)
+    top, bottom = _centre(height, step.size[0], cover_height, height * cover_width // width)
+    left, right = _centre(width, step.size[1], cover_width, width * cover_height // height)
+    return Box(left, top, right, bottom)
 
 
 def _centre(side: int, kept: int, *candidates: int) -> tuple[float, float]:
@@ -131,13 +152,14 @@ class PadCrop(Transform):
     def _apply(self, images: Images, draws: Draws) -> Images:
         border = [(0, 0), (0, 0), *[(self.padding, self.padding)] * 2]
         padded = np.pad(images, border, "reflect" if self.fill == "reflect" else "constant")
-        top, left = self._corners(draws)
+        top, left = crop_corners(self, draws)
         windows = sliding_window_view(padded, images.shape[2:], axis=(2, 3))
         return windows[np.arange(len(images)), :, top, left]
 
-    def _corners(self, draws: Draws) -> NDArray[np.intp]:
-        """The tops, then the left edges, of the crops from the padded images."""
-        return (draws[:, :2] * (2 * self.padding + 1)).astype(np.intp).T
+
+def crop_corners(step: PadCrop, draws: Draws) -> NDArray[np.intp]:
+    """The tops, then the left edges, of the crops from the padded images."""
+    return (draws[:, :2] * (2 * step.padding + 1)).astype(np.intp).T
 
 
 class Flip(Transform):
@@ -149,13 +171,14 @@ class Flip(Transform):
     _any_size: ClassVar[bool] = True
 
     def _apply(self, images: Images, draws: Draws) -> Images:
-        chosen = self._chosen(draws)
+        chosen = is_flipped(self, draws)
         flipped = images.copy()
         flipped[chosen] = flipped[chosen, ..., ::-1]
         return flipped
 
-    def _chosen(self, draws: Draws) -> NDArray[np.bool_]:
-        return draws[:, 0] < self.probability
+
+def is_flipped(step: Flip, draws: Draws) -> NDArray[np.bool_]:
+    return draws[:, 0] < step.probability
 
 
 class ResizedCrop(Transform):

@@ -1,5 +1,6 @@
 """What the processes of a job can do together."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import pairwise
@@ -58,6 +59,25 @@ class Ranks(ABC):
     def own_rows(self, count: int) -> slice:
         """This rank's slice of a batch of `count` samples. It may be empty."""
         return cut(count, self.size)[self.rank]
+
+
+class Alone(Ranks):
+    """A job of one process, which needs no MPI."""
+
+    rank = local_rank = 0
+    size = 1
+
+    def gather(self, value: T, purpose: str) -> list[T]:
+        return [value]
+
+    def broadcast(self, value: T, purpose: str) -> T:
+        return value
+
+    def add_up(self, array: NDArray[Any], purpose: str) -> None:
+        """The sum of one array is that array."""
+
+    def fail(self, message: str, status: int) -> None:
+        sys.stderr.write(f"{message}\n")
 
 
 def cut(count: int, parts: int) -> list[slice]:

@@ -2,16 +2,13 @@
 
 import functools
 import os
-from importlib.util import find_spec
 
-from session.errors import DeviceError, SessionError
-from session.parallel.alone import Alone
-from session.parallel.base import Ranks
+from session.errors import SessionError
+from session.parallel.base import Alone, Ranks
+from session.parallel.launcher import require_mpi
 
 #: Where MPICH with its relatives, and Open MPI, tell a process how many were started.
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
-
-INSTALL_MPI = 'In a checkout of fei-session, run: pip install ".[mpi]"'
 
 
 @functools.cache
@@ -41,8 +38,3 @@ def report_failure(message: str, status: int) -> None:
     except SessionError:
         job = Alone()
     job.fail(message, status)
-
-
-def require_mpi() -> None:
-    if find_spec("mpi4py") is None:
-        raise DeviceError(f"Several processes need MPI, which is not installed. {INSTALL_MPI}")

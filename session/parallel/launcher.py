@@ -7,11 +7,12 @@ import sys
 import sysconfig
 import threading
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 
 from session.base.signals import catching_stops
 from session.errors import DeviceError
-from session.parallel.job import INSTALL_MPI, require_mpi
 
+INSTALL_MPI = 'In a checkout of fei-session, run: pip install ".[mpi]"'
 _LAUNCHED = "FEI_LAUNCHED"
 
 
@@ -31,6 +32,11 @@ def launch(processes: int, arguments: Sequence[str], variables: Mapping[str, str
         catching_stops(job.send_signal),
     ):
         return job.wait()
+
+
+def require_mpi() -> None:
+    if find_spec("mpi4py") is None:
+        raise DeviceError(f"Several processes need MPI, which is not installed. {INSTALL_MPI}")
 
 
 def find_mpiexec() -> str:

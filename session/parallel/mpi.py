@@ -21,11 +21,10 @@ from typing import Any, NoReturn
 
 from numpy.typing import NDArray
 
+from session.backends.cpu.host import thread_count
 from session.errors import ConfigError, DeviceError
 from session.parallel.base import Ranks, T
-from session.parallel.job import INSTALL_MPI
-from session.parallel.launcher import end_with_launcher
-from session.parallel.machine import share_machine
+from session.parallel.launcher import INSTALL_MPI, end_with_launcher
 
 try:
     from mpi4py import MPI
@@ -58,7 +57,7 @@ class MpiRanks(Ranks):
         self._is_busy = self._has_left = False
         sys.excepthook = self._report_uncaught
         atexit.register(self._leave)
-        self.local_rank = share_machine(self, MPI.Get_processor_name())
+        self.local_rank = _share_machine(self, MPI.Get_processor_name())
         if self.rank == 0:
             end_with_launcher()
         else:
@@ -128,9 +127,8 @@ class MpiRanks(Ranks):
             if waited > _SPIN_SECONDS:
                 time.sleep(min(waited / 50, 0.02))
         headers = list(_HEADER.iter_unpack(everyones))
-        return [header[0].decode() for header in headers], [
-            data[:size] for _, size, data in headers
-        ]
+        purposes = [theirs.decode() for theirs, _, _ in headers]
+        return purposes, [data[:size] for _, size, data in headers]
 
     def _abort(self, message: str, status: int = 1, speaker: int = 0) -> NoReturn:
         if self.rank == speaker:
@@ -161,3 +159,15 @@ def _timeout_seconds() -> float:
         if float(setting) > 0:
             return float(setting)
     raise ConfigError(f"FEI_RANK_TIMEOUT is {setting!r}; use a number of seconds above 0.")
+
+
+def _share_machine(ranks: Ranks, machine: str) -> int:
+    """Gives this rank its part of the cores, unless it was told a number, and its local rank."""
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+    places = ranks.gather((machine, cores), "starting")
+    neighbours = {rank: theirs for rank, (name, theirs) in enumerate(places) if name == machine}
+    # A cluster may have bound each rank to cores of its own, which it then need not share.
+    rivals = sum(not cores.isdisjoint(theirs) for theirs in neighbours.values())
+    if not os.environ.get("FEI_NUM_THREADS"):
+        os.environ["FEI_NUM_THREADS"] = str(max(thread_count() // rivals, 1))
+    return list(neighbours).index(ranks.rank)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from session.base.arrays import Array, Batch
-from session.data import Loader
+from session.data.loader import Loader, index_batches, load_batches
 from session.errors import DataError
 from session.parallel.base import Ranks
 
@@ -57,10 +57,10 @@ def load_parts(
 ) -> Iterator[Batch]:
     """The batches with these indices, of which each rank reads only its own samples."""
     if ranks.size == 1:
-        yield from loader._load(epoch, batches)
+        yield from load_batches(loader, epoch, batches)
         return
     own = [indices[ranks.own_rows(len(indices))] for indices in batches]
-    loaded = loader._load(epoch, filter(len, own))
+    loaded = load_batches(loader, epoch, filter(len, own))
     for indices, own_indices in zip(batches, own, strict=True):
         yield LoadedPart(next(loaded) if len(own_indices) else {}, indices)
 
@@ -69,7 +69,7 @@ def load_epoch(loader: Loader, epoch: int, start: int, ranks: Ranks) -> Iterator
     """`loader.epoch(epoch, start)`, in parts if there are several ranks."""
     if ranks.size == 1:
         return loader.epoch(epoch, start)
-    return load_parts(loader, epoch, loader._index_batches(epoch, start), ranks)
+    return load_parts(loader, epoch, index_batches(loader, epoch, start), ranks)
 
 
 def _require_same(witnesses: Sequence[Array], ranks: Ranks) -> None:

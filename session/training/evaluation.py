@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from session.base.arrays import Batch
 from session.data import Dataset, Loader
+from session.data.loader import begin_epoch
 from session.errors import ConfigError, DataError
 from session.metrics import Metric
 from session.metrics.meter import Meter, Results
@@ -23,8 +24,7 @@ def evaluate(
         )
     meter = Meter(metric, prefix)
     if isinstance(loader, Loader) and model._ranks.size > 1:
-        loader._next_epoch += 1  # as iterating it would
-        loader = load_epoch(loader, loader._next_epoch - 1, 0, model._ranks)
+        loader = load_epoch(loader, begin_epoch(loader), 0, model._ranks)
     score(model, loader, meter)
     return meter.results()
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from session.base.arrays import Array, Batch
-from session.data import Loader
+from session.data.loader import Loader, index_batches, labels_at, pipeline_of
 from session.metrics.meter import Meter
 from session.models.model import Model
 from session.models.session import Session
@@ -65,7 +65,7 @@ class FeatureCache:
 
     def _new_table(self, loader: Loader) -> "_Table | None":
         session = self._model
-        if loader._is_random or not self._limit or not isinstance(session, Session):
+        if pipeline_of(loader).is_random or not self._limit or not isinstance(session, Session):
             return None
         binding = session._binding
         kept = self._meter._reads(binding.graph.inputs)
@@ -101,24 +101,21 @@ class _Table:
         self._model = model
         self._loader = loader
         self._features = features
-        self._blocks = loader._index_batches(0)
+        self._blocks = index_batches(loader, 0)
         self._block_of = np.argsort(np.concatenate(self._blocks)) // loader.batch_size
         self._is_filled = np.zeros(len(self._blocks), bool)
 
     def epoch(self, epoch: int, start: int) -> Iterator[Batch]:
         loader = self._loader
-        batches = loader._index_batches(epoch, start)
+        batches = index_batches(loader, epoch, start)
         needs = self._first_needs(batches)
         unseen = [self._blocks[block] for blocks in needs for block in blocks]
         images = load_parts(loader, 0, unseen, self._model._ranks)
         for indices, blocks in zip(batches, needs, strict=True):
             for block in blocks:
                 self._fill(block, next(images))
-            is_labelled = loader.dataset._labels is not None
-            yield CachedBatch(
-                {name: array[indices] for name, array in self._features.items()},
-                {loader.names[1]: loader._labels_of(indices)} if is_labelled else {},
-            )
+            features = {name: array[indices] for name, array in self._features.items()}
+            yield CachedBatch(features, labels_at(loader, indices))
 
     def _first_needs(self, batches: Sequence[Array]) -> list[Array]:
         """For each batch, the empty blocks that no earlier batch will have filled."""

@@ -1,18 +1,19 @@
 """The data of `fit`: a `Loader` or any other batches, behind one way to go through an epoch."""
 
-import zlib
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sized
 from itertools import islice
 from typing import Any
 
 from session.base.arrays import Batch
 from session.data import Dataset, Loader
+from session.data.dataset import has_labels
+from session.data.loader import order_of
 from session.errors import DataError
 from session.models.model import Model
 from session.parallel.sharding import load_epoch
 from session.runtime.batches import CachedBatch, check_input, check_names
 from session.training.feature_cache import FeatureCache
-from session.training.resident import ResidentLoader
+from session.training.resident import resident
 
 
 class Feed:
@@ -32,8 +33,8 @@ class Feed:
                 "itself, a list, or an object whose __iter__ starts again."
             )
         is_on_gpu = all(session._replica.finite_check for session in model._sessions.values())
-        self._data = ResidentLoader(data) if is_on_gpu and type(data) is Loader else data
-        self._cache = cache
+        self._data = resident(data) if is_on_gpu and type(data) is Loader else data
+        self._given, self._cache = data, cache
         self._ranks = model._ranks
         self.length = len(data) if isinstance(data, Sized) else None
         if self.length == 0:
@@ -44,17 +45,8 @@ class Feed:
     @property
     def order(self) -> dict[str, Any]:
         """What decides which samples a batch has, as far as that can be seen."""
-        data = self._data
-        if not isinstance(data, Loader):
-            return {"batches": self.length}
-        return {
-            "samples": len(data.dataset),
-            "batch_size": data.batch_size,
-            "shuffle": bool(data._shuffle),
-            "seed": data._pipeline.seed,
-            "labels_checksum": zlib.crc32(data.dataset.labels.tobytes()),
-            "images_checksum": data.dataset._checksum(),
-        }
+        data = self._given
+        return order_of(data) if isinstance(data, Loader) else {"batches": self.length}
 
     def epoch(self, n: int, start: int) -> Generator[Batch, None, None]:
         """The batches of epoch `n`, from batch `start` on. Both count from 0."""
@@ -76,11 +68,10 @@ class Feed:
 
 
 def _check_loader(role: str, loader: Loader, model: Model) -> None:
-    labels = loader.dataset._labels
     try:
         check_names(model._input_names, loader.names)
         for session in model._sessions.values():
-            if labels is not None and loader.names[1] in session._binding.graph.labels:
-                check_input(session._binding, loader.names[1], labels)
+            if has_labels(loader.dataset) and loader.names[1] in session._binding.graph.labels:
+                check_input(session._binding, loader.names[1], loader.dataset.labels)
     except DataError as error:
         raise DataError(f"fit: in the {role} data set: {error}") from None

@@ -6,6 +6,7 @@ import pytest
 from session import data
 from session.data import stores
 from session.data.draws import _mix
+from session.data.loader import pipeline_of
 from session.errors import ConfigError, DataError
 from tests.data.making import images_of, noise, save, save_records
 
@@ -166,7 +167,9 @@ def test_pictures_of_two_sizes_in_a_batch_are_named(tmp_path):
 
 def test_only_random_and_plain_function_transforms_count_as_random():
     def is_random(*transforms):
-        return data.Loader(counting(2), 1, shuffle=True, transforms=transforms)._is_random
+        return pipeline_of(
+            data.Loader(counting(2), 1, shuffle=True, transforms=transforms)
+        ).is_random
 
     assert not is_random(*data.Preprocessing(8).transforms(), data.CenterCrop(4))
     random = (data.Flip(), data.PadCrop(), data.ResizedCrop(4), data.ColorJitter(), add_noise)

@@ -19,7 +19,7 @@ def loader_of(dataset, transforms):
 
 
 def pairs(loader):
-    return zip(resident.ResidentLoader(loader).epoch(2), loader.epoch(2), strict=True)
+    return zip(resident.resident(loader).epoch(2), loader.epoch(2), strict=True)
 
 
 @pytest.mark.parametrize(
