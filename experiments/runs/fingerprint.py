@@ -1,10 +1,9 @@
 """What a run remembers of its data and settings, to know them again when it resumes."""
 
 import json
-from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple, Self
 
-from experiments.runs.folder import RunFolder
 from experiments.settings.experiment import UNSTORED, Experiment
 from session.data import Loader
 from session.data.loader import checksums
@@ -34,10 +33,8 @@ def lasting_settings(experiment: Experiment) -> dict[str, str]:
     return {name: json.dumps(value, default=str) for name, value in settings.items()}
 
 
-def require_unedited(now: Mapping[str, str], began: Mapping[str, str], folder: RunFolder) -> None:
-    """Compares two `lasting_settings`."""
-    if edits := [f"{n} is {now[n]}, and was {x}" for n, x in began.items() if now.get(n, x) != x]:
-        raise ConfigError(
-            f"--resume: {folder.settings} has changed since the run began: {'; '.join(edits)}. "
-            f"Put it back, or start a new run with -p {folder.last}."
-        )
+def changed_error(what: object, how: str, weights: Path) -> ConfigError:
+    return ConfigError(
+        f"--resume: {what} has changed since the run began{how}. Put it back, or start a new run "
+        f"with -p {weights}."
+    )

@@ -35,8 +35,10 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"error: {printable(message)}. See {self.prog} --help.\n")
 
 
-def make_parser(kind: type[Settings], command: str, description: str | None) -> _Parser:
-    """A parser with a flag for each of the fields that `flag` made."""
+def read_flags(
+    kind: type[Settings], command: str, description: str | None, argv: Sequence[str] | None
+) -> dict[str, Any]:
+    """The flags that were given, out of one for each of the fields that `flag` made."""
     parser = _Parser(
         prog=as_typed(f"python -m experiments.{command}"),
         usage="%(prog)s [flags]" if len(kind.model_fields) > _MOST_FLAGS_IN_USAGE else None,
@@ -76,17 +78,8 @@ def make_parser(kind: type[Settings], command: str, description: str | None) -> 
         add_argument_method=add,
         cli_kebab_case=True,
     )
-    return parser
-
-
-def read_flags(
-    kind: type[Settings], command: str, description: str | None, argv: Sequence[str] | None
-) -> dict[str, Any]:
-    """The flags that were given, as typed.
-
-    They bypass pydantic-settings' own decoding, which would split a file name at a comma.
-    """
-    return vars(make_parser(kind, command, description).parse_intermixed_args(argv))
+    # As typed: pydantic-settings' own decoding would split a file name at a comma.
+    return vars(parser.parse_intermixed_args(argv))
 
 
 def validated(

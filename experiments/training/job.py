@@ -7,10 +7,11 @@ import numpy as np
 
 from experiments.settings.experiment import Experiment
 from experiments.settings.resolving import check_size, contexts, input_shape, notes_that_hold
+from experiments.training import recipes
 from experiments.training.mxnet_checkpoints import restore_momentum
 from experiments.training.optimizers import make_optimizer
 from experiments.training.presets import method_of
-from experiments.training.recipes import Recipe, Start, choose_preprocessing, choose_recipe
+from experiments.training.recipes import Recipe, choose_preprocessing, choose_recipe
 from experiments.training.sources import Sources, fixed_by
 from session import Config, ModelInfo, Session, layers, optim
 from session.data import Dataset, Loader, Preprocessing
@@ -47,12 +48,12 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
     """Compiles nothing. A checkpoint is left for `fit` to load."""
     experiment, network, splits = sources.experiment, sources.network, sources.splits
     method = method_of(experiment)
-    start = Start.SAME_CLASSES if network.head_kept else Start.NEW_CLASSES
-    start = start if sources.weights else Start.SCRATCH
+    start = recipes.SAME_CLASSES if network.head_kept else recipes.NEW_CLASSES
+    start = start if sources.weights else recipes.SCRATCH
     chosen = recipe = choose_recipe(experiment, start, splits.train)
     if (experiment.kv_store or "").startswith("dist_"):  # every rank has a batch of the size given
         recipe = replace(chosen, batch_size=chosen.batch_size * ranks().size)
-    preprocessing = choose_preprocessing(experiment, network, splits.train, start.value.least_side)
+    preprocessing = choose_preprocessing(experiment, network, splits.train, start.least_side)
     check_size(network, preprocessing)
 
     graph = Graph.of(_with_loss(network.logits, recipe, experiment, splits.train))

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, fields, replace
-from enum import Enum
 from statistics import median_low
 
 from experiments.settings.experiment import Augmentation, Experiment, OptimizerName, ScheduleName
@@ -20,7 +19,9 @@ _GREY = (0.449,), (0.226,)
 
 
 @dataclass(frozen=True)
-class _Row:
+class Start:
+    """The defaults that go with what a run starts from."""
+
     optimizer: OptimizerName
     sgd_rate: float  # at a batch of 128, and in proportion at others
     adam_rate: float  # at a batch of 64, and as the square root at others
@@ -31,16 +32,12 @@ class _Row:
     least_side: int  # smaller images are enlarged to this, for a network made for larger ones
 
 
-class Start(Enum):
-    """What a run starts from. Each value is a row of defaults."""
-
-    # fmt: off
-    #                optimizer  sgd   adam  smooth  clip  batch  epochs  side
-    SCRATCH      = _Row("sgd",   0.4,  3e-3,  0.0,   2.0,  128,    10,    64)
-    NEW_CLASSES  = _Row("adamw", 0.08, 3e-3,  0.1,   0.0,   64,     3,    96)
-    SAME_CLASSES = _Row("adamw", 0.02, 5e-4,  0.0,   0.0,   64,     3,     0)
-    # fmt: on
-
+# fmt: off
+#                  optimizer  sgd   adam  smooth  clip  batch  epochs  side
+SCRATCH      = Start("sgd",   0.4,  3e-3,  0.0,   2.0,  128,    10,    64)
+NEW_CLASSES  = Start("adamw", 0.08, 3e-3,  0.1,   0.0,   64,     3,    96)
+SAME_CLASSES = Start("adamw", 0.02, 5e-4,  0.0,   0.0,   64,     3,     0)
+# fmt: on
 
 _WEIGHT_DECAY = {"sgd": 5e-4, "adam": 0.0, "adamw": 0.05}
 _SMALLEST_BATCH = 32
@@ -72,7 +69,7 @@ def choose_recipe(experiment: Experiment, start: Start, train: Dataset) -> Recip
     method = method_of(experiment)
     is_sgd = experiment.optimizer in (None, "sgd")
     changes = {**method.settings, **(method.with_sgd if is_sgd else method.with_adam)}
-    recipe = replace(_usual(experiment, start.value, train), **changes)
+    recipe = replace(_usual(experiment, start, train), **changes)
     recipe = replace(recipe, epochs=experiment.head_epochs + recipe.epochs)
     if method.rate_a_sample and is_sgd:
         samples = (experiment.batch_size or recipe.batch_size) * experiment.accumulate
@@ -124,33 +121,33 @@ def _suited_size(train: Dataset, native: tuple[int, int], least_side: int) -> tu
     return round(own[0] * least_side / min(own)), round(own[1] * least_side / min(own))
 
 
-def _usual(experiment: Experiment, row: _Row, train: Dataset) -> Recipe:
-    optimizer = experiment.optimizer or row.optimizer
-    batch_size = experiment.batch_size or _batch_size(len(train), row.largest_batch)
+def _usual(experiment: Experiment, start: Start, train: Dataset) -> Recipe:
+    optimizer = experiment.optimizer or start.optimizer
+    batch_size = experiment.batch_size or _batch_size(len(train), start.largest_batch)
     samples_an_update = batch_size * experiment.accumulate
     needed = math.ceil(_LEAST_UPDATES / math.ceil(len(train) / samples_an_update))
     is_brief = experiment.pretrained is not None and experiment.epochs == 1
     return Recipe(
         freeze=("fei",) if experiment.pretrained else ("none",),
-        epochs=max(row.epochs, min(needed, _MOST_EPOCHS)),
+        epochs=max(start.epochs, min(needed, _MOST_EPOCHS)),
         batch_size=batch_size,
         optimizer=optimizer,
-        lr=_rate(row, optimizer, samples_an_update),
+        lr=_rate(start, optimizer, samples_an_update),
         lr_scale={},
         schedule="linear",
         momentum=0.9,
         weight_decay=_WEIGHT_DECAY[optimizer],
-        clip_norm=row.clip_norm,
-        label_smoothing=row.label_smoothing,
+        clip_norm=start.clip_norm,
+        label_smoothing=start.label_smoothing,
         augment=_augmentation(train, is_brief),
     )
 
 
-def _rate(row: _Row, optimizer: OptimizerName, samples_an_update: int) -> float:
+def _rate(start: Start, optimizer: OptimizerName, samples_an_update: int) -> float:
     if optimizer == "sgd":
-        rate = row.sgd_rate * samples_an_update / 128
+        rate = start.sgd_rate * samples_an_update / 128
     else:
-        rate = row.adam_rate * math.sqrt(samples_an_update / 64)
+        rate = start.adam_rate * math.sqrt(samples_an_update / 64)
     return float(f"{rate:.2g}")
 
 

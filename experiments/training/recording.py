@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
-from experiments.runs.fingerprint import Fingerprint, lasting_settings, require_unedited
+from experiments.runs.fingerprint import Fingerprint, changed_error, lasting_settings
 from experiments.runs.folder import RunFolder, link_file
 from experiments.settings.experiment import Experiment
 from session import Session, evaluate, metrics
+from session.base.values import changes
 from session.callbacks import Callback, Progress, improves
 from session.data import Loader
-from session.errors import ConfigError
 from session.parallel import ranks
 
 _KEPT = ("epoch", "train_ce", "train_acc", "val_ce", "val_acc", "val_f1", "lr")
@@ -119,17 +119,16 @@ class Recorder(Callback):
 
     def set_state(self, state: dict[str, Any]) -> None:
         stored = _State.model_validate(state)
-        changes = [
+        folder = self._folder
+        of_data = [
             f"the {part} set {change}"
             for part, earlier in stored.data.items()
             if (change := self._data[part].change_from(earlier))
         ]
-        if changes:
-            raise ConfigError(
-                f"--resume: the data has changed since the run began: {', and '.join(changes)}. "
-                f"Put it back, or start a new run with -p {self._folder.last}."
-            )
-        require_unedited(self._settings, stored.settings, self._folder)
+        if of_data:
+            raise changed_error("the data", f": {', and '.join(of_data)}", folder.last)
+        if edits := changes(stored.settings, self._settings, "{name} is {new}, and was {old}"):
+            raise changed_error(folder.settings, f": {'; '.join(edits)}", folder.last)
         self.start = stored.start
         self.best = Validation(**state["best"]) if stored.best else None
         self._clock = time.monotonic() - stored.seconds

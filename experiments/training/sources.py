@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import zoo
+from experiments.runs.fingerprint import changed_error
 from experiments.settings.experiment import Experiment
 from experiments.settings.resolving import check_context, check_size, weights_named, with_overrides
 from experiments.terminal.screen import Screen
@@ -80,15 +81,9 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
         only_evaluates=experiment.epochs == 0,
         new_head=experiment.new_head and not checkpoint,
     )
-    if (
-        checkpoint
-        and weights
-        and not (network.head_kept and weights.classes in ((), network.classes))
-    ):
-        raise ConfigError(
-            f"--resume: the data has changed since the run began with the classes "
-            f"{some_of(weights.classes)}. Put it back, or start a new run with -p {checkpoint}."
-        )
+    classes = weights.classes if weights else ()
+    if checkpoint and not (network.head_kept and classes in ((), network.classes)):
+        raise changed_error("the data", f" with the classes {some_of(classes)}", checkpoint)
     if experiment.load_epoch is not None and not network.head_kept:
         raise ConfigError(
             f"--load-epoch: {source} is for other classes than the data's. To fine-tune it, give "

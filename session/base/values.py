@@ -1,5 +1,6 @@
 """The base of every setting: a frozen, typed value that survives JSON and TOML."""
 
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -48,3 +49,12 @@ def by_form(expected: str) -> Discriminator:
     return Discriminator(
         _form, custom_error_type="wrong_form", custom_error_message=f"Input should be {expected}"
     )
+
+
+def changes(earlier: Mapping[str, Any], now: Mapping[str, Any], phrase: str) -> list[str]:
+    """`phrase` for each shared setting that differs, with its {name}, {old} and {new}."""
+    return [
+        phrase.format(name=name, old=earlier[name], new=value)
+        for name, value in now.items()
+        if earlier.get(name, value) != value
+    ]

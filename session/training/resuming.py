@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from session.base.values import changes
 from session.callbacks import Callback, Progress
 from session.errors import ConfigError, FormatError
 from session.formats.container import StoredFile
@@ -21,6 +22,8 @@ from session.training.packing import pack, unpack
 from session.weights.stored import Count, checking_trailer, parse_record, read_shared
 
 logger = logging.getLogger(__name__)
+
+_CHANGE = "{name}={old}, and now has {name}={new}"
 
 
 class _LoopState(BaseModel):
@@ -115,22 +118,14 @@ class RunFile:
 
     def _name_changes(self, state: _LoopState) -> None:
         """Half an epoch cannot go on in another order. Any other change may well be meant."""
-        reordered = _changes(state.order, self._order)
+        reordered = changes(state.order, self._order, _CHANGE)
         if reordered and state.batch:
             raise ConfigError(
                 f"{self._path}: the run stopped in mid-epoch with {'; '.join(reordered)}. Resume "
                 "it with the same data."
             )
-        if changes := reordered + _changes(state.optimizer, self._optimizer):
-            logger.warning("%s: the run had %s.", self._path, "; ".join(changes))
-
-
-def _changes(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    return [
-        f"{key}={earlier[key]}, and now has {key}={value}"
-        for key, value in now.items()
-        if earlier.get(key, value) != value
-    ]
+        if changed := reordered + changes(state.optimizer, self._optimizer, _CHANGE):
+            logger.warning("%s: the run had %s.", self._path, "; ".join(changed))
 
 
 def _described(optimizer: Optimizer | None) -> dict[str, Any]:

@@ -13,7 +13,13 @@ from experiments import Experiment
 from experiments.terminal.screen import Screen
 from experiments.training.optimizers import make_optimizer
 from experiments.training.presets import usual_initializers
-from experiments.training.recipes import Start, choose_preprocessing, choose_recipe
+from experiments.training.recipes import (
+    NEW_CLASSES,
+    SAME_CLASSES,
+    SCRATCH,
+    choose_preprocessing,
+    choose_recipe,
+)
 from session import layers
 from session.data import from_arrays
 from session.graph.symbol import Graph
@@ -29,19 +35,19 @@ def images(count, side, channels=3):
 @pytest.mark.parametrize(
     ("model", "start", "side", "expected"),
     [
-        ("resnet18", Start.NEW_CLASSES, 32, 96),
-        ("resnet18", Start.NEW_CLASSES, 160, 160),
-        ("resnet18", Start.NEW_CLASSES, 500, 224),
-        ("resnet18", Start.SAME_CLASSES, 32, 224),
-        ("resnet18", Start.SCRATCH, 32, 64),
-        ("resnet20", Start.SCRATCH, 32, 32),
-        ("resnet20", Start.NEW_CLASSES, 160, 32),
+        ("resnet18", NEW_CLASSES, 32, 96),
+        ("resnet18", NEW_CLASSES, 160, 160),
+        ("resnet18", NEW_CLASSES, 500, 224),
+        ("resnet18", SAME_CLASSES, 32, 224),
+        ("resnet18", SCRATCH, 32, 64),
+        ("resnet20", SCRATCH, 32, 32),
+        ("resnet20", NEW_CLASSES, 160, 32),
     ],
 )
 def test_images_are_enlarged_only_as_far_as_the_network_needs(model, start, side, expected):
     network = assemble(model, None, classes=("a", "b"))
-    network = replace(network, head_kept=start is Start.SAME_CLASSES)
-    chosen = choose_preprocessing(Experiment(), network, images(4, side), start.value.least_side)
+    network = replace(network, head_kept=start is SAME_CLASSES)
+    chosen = choose_preprocessing(Experiment(), network, images(4, side), start.least_side)
     assert chosen.size == (expected, expected)
 
 
@@ -49,26 +55,24 @@ def test_images_are_enlarged_only_as_far_as_the_network_needs(model, start, side
     ("side", "channels", "augment"), [(32, 3, "crop"), (160, 3, "photo"), (28, 1, "shift")]
 )
 def test_augmentation_suits_the_images(side, channels, augment):
-    assert choose_recipe(Experiment(), Start.SCRATCH, images(4, side, channels)).augment == augment
+    assert choose_recipe(Experiment(), SCRATCH, images(4, side, channels)).augment == augment
 
 
 @pytest.mark.parametrize(("epochs", "augment"), [(1, "flip"), (2, "crop")])
 def test_fine_tuning_does_not_shift_thumbnails_that_it_sees_once(epochs, augment):
     experiment = Experiment(pretrained="weights.params", epochs=epochs)
-    assert choose_recipe(experiment, Start.NEW_CLASSES, images(4, 32)).augment == augment
+    assert choose_recipe(experiment, NEW_CLASSES, images(4, 32)).augment == augment
 
 
 def test_a_small_set_gets_smaller_batches_and_more_epochs():
-    small, large = (
-        choose_recipe(Experiment(), Start.NEW_CLASSES, images(n, 2)) for n in (400, 50_000)
-    )
+    small, large = (choose_recipe(Experiment(), NEW_CLASSES, images(n, 2)) for n in (400, 50_000))
     assert small.batch_size < large.batch_size
     assert small.epochs > large.epochs
 
 
 def test_the_rate_warms_up_again_when_the_body_is_freed():
     experiment = Experiment(epochs=3, head_epochs=1, batch_size=1, lr=7)
-    recipe = choose_recipe(experiment, Start.NEW_CLASSES, images(4, 2))
+    recipe = choose_recipe(experiment, NEW_CLASSES, images(4, 2))
     graph = Graph.of(zoo.build("mlp", layers.variable("x"), num_classes=2))
     rate = make_optimizer(experiment, recipe, graph, (), samples=4).lr
     expected = [7, 5.25, 3.5, 1.75, 3.5, 7, 6, 5, 4, 3, 2, 1]
