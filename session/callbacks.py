@@ -11,8 +11,9 @@ from pydantic import BaseModel
 
 from session.base.arrays import Array, Batch, as_array
 from session.base.checks import names_in, whole_number
-from session.diagnostics.probing import Watched, first_broken_node, root_mean_square
+from session.diagnostics.probing import Watched, root_mean_square
 from session.errors import ConfigError, did_you_mean
+from session.models.model import core_of
 from session.weights.stored import Count
 
 __all__ = ["Callback", "EarlyStopping", "Monitor", "Progress"]
@@ -21,6 +22,15 @@ logger = logging.getLogger(__name__)
 
 #: More than a GPU can be behind when it reports that a batch has diverged.
 _BATCHES_KEPT = 8
+
+
+@dataclass
+class Control:
+    """What `fit` and the hooks tell each other besides the position."""
+
+    is_stopping: bool = False
+    begin_epoch: int = 0
+    read_batch: Callable[[], Batch] | None = None
 
 
 @dataclass(eq=False)
@@ -48,18 +58,15 @@ class Progress:
     samples: int = 0
     results: dict[str, Any] = field(default_factory=dict)
     history: list[dict[str, Any]] = field(default_factory=list)
-    _stopping: bool = field(default=False, init=False, repr=False)
-    _begin_epoch: int = field(default=0, init=False, repr=False)
-    _last_started: int = field(default=0, init=False, repr=False)
-    _read_batch: Callable[[], Batch] | None = field(default=None, init=False, repr=False)
-
-    @property
-    def _epochs_done(self) -> int:
-        return self._begin_epoch + len(self.history)
+    _control: Control = field(default_factory=Control, init=False, repr=False)
 
     def stop(self) -> None:
         """Ends the run as soon as no gradient waits for its update, and writes the checkpoint."""
-        self._stopping = True
+        self._control.is_stopping = True
+
+
+def control_of(progress: Progress) -> Control:
+    return progress._control
 
 
 class Callback:
@@ -86,10 +93,6 @@ class Callback:
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Takes back what `get_state` gave, when a run resumes."""
-
-    def _explain(self, progress: Progress) -> str:
-        """What to add to the message when training diverges."""
-        return ""
 
 
 class _Patience(BaseModel):
@@ -192,16 +195,16 @@ class Monitor(Callback):
         self._recent: dict[int, Callable[[], Batch]] = {}
 
     def on_epoch_begin(self, progress: Progress) -> None:
-        self._watched = Watched(progress.model, self._rules)
+        self._watched = Watched(core_of(progress.model), self._rules)
         self._recent.clear()
 
     def on_batch_begin(self, progress: Progress) -> None:
-        if progress._read_batch:
-            self._recent[progress.batch] = progress._read_batch
+        if read_batch := progress._control.read_batch:
+            self._recent[progress.batch] = read_batch
             self._recent.pop(progress.batch - _BATCHES_KEPT, None)
         self._step_before = progress.model.step
-        if self._step_before % self._every == 0 and progress._read_batch:
-            self._record(progress, "output", self._watched.outputs(progress._read_batch()))
+        if self._step_before % self._every == 0 and read_batch:
+            self._record(progress, "output", self._watched.outputs(read_batch()))
 
     def on_batch_end(self, progress: Progress) -> None:
         if self._step_before % self._every == 0 and progress.model.step > self._step_before:
@@ -218,11 +221,13 @@ class Monitor(Callback):
             self.records.append(place | {"name": name, "value": value})
             logger.info("Epoch %d, batch %d: %s %s %.6g", *place.values(), name, value)
 
-    def _explain(self, progress: Progress) -> str:
-        if progress.batch not in self._recent:
-            return ""
-        broken = first_broken_node(progress.model, self._recent[progress.batch]())
-        return f" The first node that is not finite is {broken}." if broken else ""
+
+def explain_divergence(callback: Callback, batch: int) -> str:
+    """What a callback can add to the message when `batch` has diverged."""
+    if not (isinstance(callback, Monitor) and batch in callback._recent):
+        return ""
+    broken = callback._watched.first_broken_node(callback._recent[batch]())
+    return f" The first node that is not finite is {broken}." if broken else ""
 
 
 def improves(

@@ -5,14 +5,13 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
+from session.base.checks import parse_context
 from session.base.values import Value
 from session.init import He, Initializer
 
 
 def _check_context(context: str) -> str:
-    device, colon, index = context.partition(":")
-    if context != "auto" and (device not in ("cpu", "gpu") or (colon and not index.isdecimal())):
-        raise ValueError(f"{context!r} is not 'auto', 'cpu', 'cpu:N', 'gpu' or 'gpu:N'")
+    parse_context(context)
     return context
 
 
@@ -27,7 +26,7 @@ class Config(Value):
         data: The shape of each input, batch axis first. A batch may have any number of samples.
             A `Stage` leaves out the inputs that an earlier stage feeds.
         labels: The inputs that only training needs. Their shapes are inferred.
-        initializers: First values, by name rule. A glob never reaches running statistics.
+        initializers: Initial values, by name rule. A glob never reaches running statistics.
         default_initializer: For what no rule names. One from `init` fills the weights, and leaves
             biases and betas at 0 and gammas at 1. A plain function is asked for those too.
         fixed_params: Name rules for what training must not change. A batch norm whose running
@@ -40,7 +39,7 @@ class Config(Value):
         tf32: Whether a GPU may round the factors of float32 products to 11 bits, which is faster.
         cuda_graph: Whether a GPU replays each pass as a captured CUDA graph.
         input_grads: The inputs whose gradients `Session.backward` returns.
-        seed: Decides the first values and the dropout masks.
+        seed: Decides the initial values and the dropout masks.
     """
 
     data: dict[str, _InputShape] = Field(default_factory=dict, kw_only=False)

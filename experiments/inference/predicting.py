@@ -21,7 +21,7 @@ from session.data import Dataset, Loader
 from session.data.pictures import load_pictures
 from session.errors import ConfigError, WeightsError
 from session.formats.atomic import atomic_write
-from session.weights.matching import load_arrays
+from session.models.session import load_arrays
 
 _Rows = Iterator[tuple[str, NDArray[np.float32]]]
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")

@@ -17,8 +17,9 @@ from session import Config, ModelInfo, Session, layers, optim
 from session.data import Dataset, Loader, Preprocessing
 from session.data.augment import training_transforms
 from session.graph.symbol import Graph, Symbol
+from session.models.session import load_arrays
 from session.parallel import ranks
-from session.weights.matching import LoadReport, load_arrays
+from session.weights.matching import LoadReport
 from zoo.assembly import Assembly
 
 

@@ -15,6 +15,7 @@ from session.base.patterns import some_of
 from session.callbacks import Callback, Progress
 from session.errors import WeightsError
 from session.graph.symbol import Graph
+from session.models.session import engine_of
 from session.parallel import ranks
 from session.weights.stored import read_weights, write_weights
 from zoo.families.resnets.namings import EXAMPLE_LAYERS
@@ -53,7 +54,7 @@ def restore_momentum(session: Session, weights: Path) -> tuple[str, ...]:
     seed = session.config.seed
     session.load_checkpoint(path)
     session.reconfigure(seed=seed)
-    session._updater.step = 0  # `fit` works it out from the epoch, which suits any batch size
+    engine_of(session).move_to(0)  # `fit` works it out from the epoch, which suits any batch size
     return ()
 
 

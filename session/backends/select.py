@@ -6,6 +6,7 @@ import logging
 from session.backends.base import Backend
 from session.backends.gpu import libraries
 from session.backends.reference.backend import ReferenceBackend
+from session.base.checks import parse_context
 from session.errors import ConfigError, DeviceError
 
 _log = logging.getLogger("session.backends")
@@ -27,17 +28,17 @@ def select_backend(
     if dtype not in (("float32", "float64") if backend == "reference" else ("float32", "bfloat16")):
         remedy = 'backend="auto"' if backend == "reference" else 'backend="reference"'
         raise ConfigError(f'dtype "{dtype}" needs {remedy}.')
-    device, _, number = context.partition(":")
-    needs_gpu = device == "gpu" or (device == "auto" and dtype == "bfloat16")
-    if needs_gpu or (device == "auto" and backend != "reference" and _is_gpu_likely()):
+    kind, number = parse_context(context)
+    needs_gpu = kind == "gpu" or (kind == "auto" and dtype == "bfloat16")
+    if needs_gpu or (kind == "auto" and backend != "reference" and _is_gpu_likely()):
         from session.backends.gpu.opening import open_backend
 
         try:
-            index = int(number) if number else local_rank % max(libraries.device_count(), 1)
+            index = local_rank % max(libraries.device_count(), 1) if number is None else number
             chosen = open_backend(index, backend, dtype, tf32=tf32, cuda_graph=cuda_graph)
         except DeviceError as error:
             if needs_gpu:
-                what = f'context "{context}"' if device == "gpu" else 'dtype "bfloat16" needs a GPU'
+                what = f'context "{context}"' if kind == "gpu" else 'dtype "bfloat16" needs a GPU'
                 raise DeviceError(f"{what}: {error}") from error
             _say_once(logging.WARNING, f"Running on the CPU, as the GPU cannot be used. {error}")
         else:

@@ -1,19 +1,33 @@
 """Checks on the plain arguments of public calls. `what` says where an argument was given."""
 
-import math
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from numbers import Real
-from typing import Any
+from typing import Any, SupportsIndex, cast
 
-from session.errors import ConfigError
+from session.errors import ConfigError, SessionError
 
 
-def whole_number(what: str, value: Any, least: int = 0) -> int:
-    is_number = isinstance(value, Real) and not isinstance(value, bool)
-    if not (is_number and least <= value < math.inf and value == int(value)):
-        raise ConfigError(f"{what} must be a whole number from {least}, not {value!r}.")
-    return int(value)
+def whole_number(
+    what: str, value: object, least: int | None = 0, error: type[SessionError] = ConfigError
+) -> int:
+    number = None
+    if isinstance(value, Real | SupportsIndex) and not isinstance(value, bool):
+        with suppress(OverflowError, TypeError, ValueError):  # infinity, an array or NaN
+            number = int(cast(Any, value))
+    if number is None or number != value or (least is not None and number < least):
+        bound = "" if least is None else f" from {least}"
+        raise error(f"{what} must be a whole number{bound}, not {value!r}.")
+    return number
+
+
+def parse_context(context: str) -> tuple[str, int | None]:
+    """The kind of device, and its number if it has one. `Config` passes the error on."""
+    kind, colon, index = context.partition(":")
+    if context != "auto" and (kind not in ("cpu", "gpu") or (colon and not index.isdecimal())):
+        raise ValueError(f"{context!r} is not 'auto', 'cpu', 'cpu:N', 'gpu' or 'gpu:N'")
+    return kind, int(index) if colon else None
 
 
 def names_in(what: str, value: Any) -> tuple[str, ...]:

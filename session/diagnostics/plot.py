@@ -1,23 +1,144 @@
 """Pictures of networks."""
 
+import html
 import logging
+import math
 import shutil
 import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from session.base.patterns import match_rules
-from session.diagnostics.plot_forms import Box, as_dot, as_text, boxes_of
 from session.errors import ConfigError, FormatError
 from session.formats.atomic import atomic_write
+from session.graph.op import Constant, Op, Shape, Variable
+from session.graph.ops.activation import Activation, Prelu, Relu
+from session.graph.ops.dropout import Dropout
+from session.graph.ops.linear import Conv, Dense
+from session.graph.ops.loss import Loss
+from session.graph.ops.norm import BatchNorm
+from session.graph.ops.pool import GlobalPool, Pool
 from session.graph.symbol import Graph, Symbol
-from session.models.session import Session
+from session.models.session import Session, engine_of
 from session.weights.stored import PathLike
 
 logger = logging.getLogger(__name__)
 
 _PICTURES = (".svg", ".png", ".pdf")
 _SOURCES = (".dot", ".gv")
+_COLOURS = (
+    (Variable, "#ffffff"),
+    (Conv | Dense, "#bcd8f5"),
+    (BatchNorm, "#dccff2"),
+    (Relu | Activation | Prelu, "#fdf0bd"),
+    (Pool | GlobalPool, "#c6e9cf"),
+    (Loss, "#f8c9c0"),
+)
+_OTHER_COLOUR, _FIXED_COLOUR = "#fbe0c4", "#dddddd"
+
+
+@dataclass(frozen=True)
+class Box:
+    """An input, a label or a layer. Parameters are part of their layer's box.
+
+    Attributes:
+        shape: That of its output, as text; empty if unknown.
+        weights: How many values it can learn, as text; empty if none or unknown.
+        fixed: "fixed" if all of its parameters are, the roles of those that are, or empty.
+    """
+
+    name: str
+    op: Op
+    kind: str
+    sources: tuple[str, ...]
+    shape: str
+    weights: str
+    fixed: str
+
+
+def boxes_of(graph: Graph, shapes: Mapping[str, Shape], fixed: Collection[str]) -> list[Box]:
+    nodes = (node for node in graph.nodes if node.name not in graph.parameters)
+    return [_box(graph, node, shapes, fixed) for node in nodes]
+
+
+def _box(graph: Graph, node: Symbol, shapes: Mapping[str, Shape], fixed: Collection[str]) -> Box:
+    own = {x.name: graph.parameters[x.name] for x in node.inputs if x.name in graph.parameters}
+    roles = [use.slot or use.role for name, use in own.items() if name in fixed]
+    learnt = [name for name, use in own.items() if not use.is_statistic and name in shapes]
+    variable = "input" if node.name in graph.inputs else "label"
+    variable = "constant" if isinstance(node.op, Constant) else variable
+    return Box(
+        name=node.name,
+        op=node.op,
+        kind=variable if isinstance(node.op, Variable) else _described(node.op),
+        sources=tuple(source.name for source in node.inputs if source.name not in own),
+        shape=_by(shapes.get(node.name, ())),
+        weights=f"{sum(math.prod(shapes[name]) for name in learnt):,}" if learnt else "",
+        fixed="fixed" + (f" {', '.join(roles)}" if len(roles) < len(own) else "") if roles else "",
+    )
+
+
+def _described(op: Op) -> str:
+    if isinstance(op, Conv | Pool):
+        details = [f"{op.kind} {_by(op.kernel)}"]
+        details += [f"{op.filters} filters"] if isinstance(op, Conv) else []
+        details += [f"stride {_by(tuple(dict.fromkeys(op.stride)))}"] if max(op.stride) > 1 else []
+        details += [f"{op.groups} groups"] if isinstance(op, Conv) and op.groups > 1 else []
+        return ", ".join(details)
+    if isinstance(op, Dense):
+        return f"{op.kind} {op.units}"
+    return f"{op.kind} {op.rate:g}" if isinstance(op, Dropout) else op.kind
+
+
+def _by(shape: Shape) -> str:
+    return "x".join(map(str, shape))
+
+
+def as_text(boxes: Sequence[Box]) -> str:
+    """A row for each box. `from` is blank where a layer reads just the row above."""
+    rows: list[Sequence[str]] = [("layer", "kind", "output", "weights", "from", "state")]
+    for above, box in zip([None, *boxes], boxes, strict=False):
+        sources = "" if above and box.sources == (above.name,) else ", ".join(box.sources)
+        cells = (box.name, box.kind, box.shape, box.weights, sources, box.fixed)
+        rows.append([_printable(cell) for cell in cells])
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+    return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))
+
+
+def as_dot(boxes: Sequence[Box]) -> str:
+    """Nodes are numbered, so that a name appears only inside an escaped label."""
+    numbers = {box.name: number for number, box in enumerate(boxes)}
+    lines = [
+        'graph [ranksep=0.25, pad=0.2, bgcolor="white"]',
+        'node [fontname="Helvetica", fontsize=11, color="#555555", margin="0.15,0.06"]',
+        'edge [color="#555555", arrowsize=0.7]',
+    ]
+    for number, box in enumerate(boxes):
+        lines.append(f"n{number} [{_looks(box)}, label=<{_label(box)}>]")
+        lines += [f"n{numbers[source]} -> n{number}" for source in box.sources]
+    return "digraph network {\n" + "".join(f"  {line}\n" for line in lines) + "}"
+
+
+def _looks(box: Box) -> str:
+    colours = (colour for kinds, colour in _COLOURS if isinstance(box.op, kinds))
+    colour = _FIXED_COLOUR if box.fixed == "fixed" else next(colours, _OTHER_COLOUR)
+    shape = "ellipse" if isinstance(box.op, Variable) else "box"
+    style = "rounded,filled,dashed" if box.fixed else "rounded,filled"
+    return f'shape={shape}, style="{style}", fillcolor="{colour}"'
+
+
+def _label(box: Box) -> str:
+    # Graphviz expands \N and its like in any label.
+    name = html.escape(_printable(box.name)).replace("\\", "\\\\")
+    lines = [f"<b>{name}</b>", box.kind, box.shape, box.fixed and f"<i>{box.fixed}</i>"]
+    return "<br/>".join(filter(None, lines))
+
+
+def _printable(text: str) -> str:
+    """Names come from other people's files."""
+    return text if text.isprintable() else ascii(text)[1:-1]
 
 
 class NetworkPlot:
@@ -86,7 +207,7 @@ def plot_network(
     A symbol without `data` is drawn without shapes.
     """
     if isinstance(net, Session):
-        graph = net._binding.graph
+        graph = engine_of(net).binding.graph
         data = net.config.data if data is None else data
         fixed_params = net.config.fixed_params if fixed_params is None else fixed_params
     else:

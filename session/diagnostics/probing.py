@@ -1,6 +1,6 @@
 """Looking inside a model while it trains."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -8,20 +8,26 @@ import numpy as np
 from session.base.arrays import Array, Batch, first_not_finite
 from session.errors import ConfigError, did_you_mean
 from session.graph.op import Variable
-from session.models.model import Model, Values
+from session.parallel.sharding import own_part
+from session.runtime.engine import Engine, Trainable, Values
 
 
 class Watched:
     """The layers and parameters of a model that name rules pick."""
 
-    def __init__(self, model: Model, rules: Sequence[str]) -> None:
-        self._model = model
+    def __init__(self, core: Trainable, rules: Sequence[str]) -> None:
+        self._core = core
         self._names: set[str] = set()
-        layers = _layers_of(model)
-        candidates = layers | {
-            prefix + name: name
-            for prefix, session in model._sessions.items()
-            for name in session._binding.parameter_shapes
+        engines = core.engines.items()
+        # Each node's name in its own engine, by its name in the model, in the order they run.
+        self._layers = {
+            prefix + node.name: node.name
+            for prefix, engine in engines
+            for node in engine.binding.graph.nodes
+            if not isinstance(node.op, Variable)
+        }
+        candidates = self._layers | {
+            prefix + name: name for prefix, its in engines for name in its.binding.parameter_shapes
         }
         for rule in rules:
             matches = {
@@ -33,50 +39,39 @@ class Watched:
                 hint = did_you_mean(rule, candidates)
                 raise ConfigError(f"Monitor: {rule!r} matches no layer and no parameter.{hint}")
             self._names |= matches
-        self._layers = tuple(name for name in layers if name in self._names)
 
     def outputs(self, batch: Batch) -> Values:
         """From a pass of their own, so that the step itself stays fused and keeps its bits."""
-        if not self._layers:
+        if not (layers := tuple(name for name in self._layers if name in self._names)):
             return {}
-        _, own = self._model._rehearse(batch, self._layers)
-        return self._model._whole({name: own[name] for name in self._layers if own})
+        own = self._rehearse(batch, layers)
+        return self._core.whole({name: own[name] for name in layers if own})
 
     def gradients(self) -> Values:
-        sessions = self._model._sessions.items()
-        return self._chosen({prefix: session.get_grads() for prefix, session in sessions})
+        return self._chosen(self._read(Engine.mean_gradients))
 
     def weights(self) -> Values:
-        return self._chosen(_parameters_of(self._model))
+        return self._chosen(self._read(Engine.read))
 
-    def _chosen(self, arrays: Mapping[str, Values]) -> Values:
-        return {name: array for name, array in _flat(arrays).items() if name in self._names}
+    def first_broken_node(self, batch: Batch) -> str | None:
+        """Any parameter that is not finite, or else the first such layer in a training pass."""
+        parameter = first_not_finite(self._read(Engine.read))
+        return parameter or self._core.first_broken(self._rehearse(batch, tuple(self._layers)))
 
+    def _rehearse(self, batch: Batch, nodes: tuple[str, ...]) -> Values:
+        """The values that the next training pass would have here, with the same dropout."""
+        core = self._core
+        with core.lock:
+            return core.forward(own_part(batch, core.check_to_train, core.ranks).inputs, nodes)
 
-def first_broken_node(model: Model, batch: Batch) -> str | None:
-    """A parameter that is not finite, or else the first such layer in a training pass."""
-    return first_not_finite(_flat(_parameters_of(model))) or model._first_broken(
-        model._rehearse(batch, tuple(_layers_of(model)))[1]
-    )
+    def _read(self, read: Callable[[Engine], Values]) -> Values:
+        engines = self._core.engines.items()
+        with self._core.lock:
+            return {prefix + name: x for prefix, its in engines for name, x in read(its).items()}
+
+    def _chosen(self, arrays: Values) -> Values:
+        return {name: array for name, array in arrays.items() if name in self._names}
 
 
 def root_mean_square(array: Array) -> float:
     return float(np.sqrt(np.mean(np.square(array, dtype=np.float64))))
-
-
-def _layers_of(model: Model) -> dict[str, str]:
-    """Each layer's name in its own session, by its name in the model, in the order they run."""
-    return {
-        prefix + node.name: node.name
-        for prefix, session in model._sessions.items()
-        for node in session._binding.graph.nodes
-        if not isinstance(node.op, Variable)
-    }
-
-
-def _parameters_of(model: Model) -> dict[str, Values]:
-    return {prefix: session.get_params() for prefix, session in model._sessions.items()}
-
-
-def _flat(arrays: Mapping[str, Values]) -> Values:
-    return {prefix + name: array for prefix, own in arrays.items() for name, array in own.items()}

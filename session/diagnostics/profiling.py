@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from session.base.arrays import Batch
 from session.graph.op import Shape
-from session.models.session import Session
+from session.models.session import Session, engine_of
 from session.runtime.batches import check_batch
 
 
@@ -27,7 +27,7 @@ class KernelTime:
 
 def time_kernels(session: Session, batch: Batch, repeats: int) -> list[KernelTime]:
     """The median time of each kernel that `plan()` lists. The parameters stay as they are."""
-    binding, replica = session._binding, session._replicas.first
+    binding, replica = engine_of(session).binding, engine_of(session).replicas.first
     training = bool(binding.objectives)
     inputs = check_batch(binding, batch, (*binding.graph.inputs, *binding.graph.labels))
     step = replica.describe({name: x.shape for name, x in inputs.items()}, training=training)
@@ -49,7 +49,7 @@ def time_kernels(session: Session, batch: Batch, repeats: int) -> list[KernelTim
 
 def device_barrier(session: Session) -> Callable[[], object]:
     """A call that returns once the session's device has finished the last update."""
-    shapes, replica = session._binding.parameter_shapes, session._replicas.first
+    shapes, replica = engine_of(session).binding.parameter_shapes, engine_of(session).replicas.first
     smallest = min(replica.trainable, key=lambda name: math.prod(shapes[name]))
     return lambda: replica.read([smallest])  # a copy to the host waits for the work before it
 

@@ -9,12 +9,12 @@ from session.backends.base import Counting, FiniteCheck
 from session.base.arrays import Array, Batch
 from session.errors import ConfigError, DataError
 from session.graph.ops.loss import SoftmaxOutput
-from session.metrics.definitions import Metric, parts_of
-from session.metrics.outputs import Objective, pick_output
-from session.metrics.predictions import Prediction
+from session.metrics.definitions import Metric, key_of, parts_of
+from session.metrics.predictions import Objective, Prediction, pick_output
+from session.metrics.tallies import COUNTED, from_counts, result, tally
 
 Results: TypeAlias = dict[str, Any]
-_Totals: TypeAlias = dict[str, tuple[Array, float]]
+Sums: TypeAlias = dict[str, tuple[Array, float]]
 
 
 class Meter:
@@ -25,43 +25,59 @@ class Meter:
     """
 
     def __init__(self, metric: Metric, prefix: str | None = None) -> None:
-        start = f"{prefix}_" if prefix else ""
-        self._metrics = {start + part._key: part for part in parts_of(metric)}
-        self._totals: _Totals = {}
-        # What devices have counted besides, by the device and the names of the results.
-        self._on_devices: dict[tuple[FiniteCheck, tuple[str, ...]], Counting] = {}
+        self._totals = Totals(metric, prefix)
 
     def update(self, batch: Batch, outputs: Sequence[Any]) -> None:
         """Counts one batch. If any metric refuses it, none counts it."""
         if not isinstance(batch, Mapping):
             raise DataError(f"update takes a batch, a dict by name, not a {type(batch).__name__}.")
-        self._add(self._tally(batch, outputs))
+        self._totals.add(self._totals.tally(batch, outputs))
 
     def results(self) -> Results:
         """Each metric's value over all that was counted since the last `reset`."""
-        return self._results(wait=True)
+        return self._totals.results()
 
     def reset(self) -> None:
         """Forgets what was counted."""
-        self._totals, self._on_devices = {}, {}
+        self._totals.reset()
 
-    def _results(self, *, wait: bool) -> Results:
+
+def totals_of(meter: Meter | None) -> "Totals | None":
+    if not isinstance(meter, Meter | None):
+        raise ConfigError(f"meter must be a metrics.Meter, not {meter!r:.80}. Wrap it in one.")
+    return None if meter is None else meter._totals
+
+
+class Totals:
+    """What the host and the devices have counted, by the names of the results."""
+
+    def __init__(self, metric: Metric, prefix: str | None = None) -> None:
+        start = f"{prefix}_" if prefix else ""
+        self._metrics = {start + key_of(part): part for part in parts_of(metric)}
+        self._on_host: Sums = {}
+        # What devices have counted besides, by the device and the names of the results.
+        self._on_devices: dict[tuple[FiniteCheck, tuple[str, ...]], Counting] = {}
+
+    def reset(self) -> None:
+        self._on_host, self._on_devices = {}, {}
+
+    def results(self, *, wait: bool = True) -> Results:
         """Without `wait`, a device's last few batches may be missing."""
         results = dict.fromkeys(self._metrics, float("nan"))
         for key, (amount, count) in self._all_totals(wait).items():
             if count and not np.isnan(amount).any():
-                results[key] = self._metrics[key]._result(amount, count)
+                results[key] = result(self._metrics[key], amount, count)
         return results
 
-    def _all_totals(self, wait: bool) -> _Totals:
-        totals = self._totals
+    def _all_totals(self, wait: bool) -> Sums:
+        totals = self._on_host
         for (_, keys), counting in self._on_devices.items():
             counts = counting.read(wait=wait)
-            amounts = {key: np.asarray(self._metrics[key]._from_counts(counts)) for key in keys}
+            amounts = {key: np.asarray(from_counts(self._metrics[key], counts)) for key in keys}
             totals = _sum(totals, {key: (amounts[key], counts.samples) for key in keys})
         return totals
 
-    def _by_classifier(
+    def by_classifier(
         self, outputs: Sequence[str], objectives: Mapping[str, Objective]
     ) -> dict[str, tuple[str, ...]] | None:
         """The names of the results for each softmax output, if a device can count them all."""
@@ -70,14 +86,14 @@ class Meter:
         for key, metric in self._metrics.items():
             name = numbered.get(metric.output, str(metric.output))
             objective = objectives.get(name) if name in outputs else None
-            if not (objective and isinstance(objective.loss, SoftmaxOutput) and metric._is_counted):
+            if not (objective and isinstance(objective.loss, SoftmaxOutput)):
                 return None
-            if metric.label not in (None, objective.label):
+            if not isinstance(metric, COUNTED) or metric.label not in (None, objective.label):
                 return None
             groups[name] = (*groups.get(name, ()), key)
         return groups
 
-    def _counting(
+    def counting(
         self, finite_check: FiniteCheck, objective: Objective, classes: int, keys: tuple[str, ...]
     ) -> Counting:
         if (finite_check, keys) not in self._on_devices:
@@ -87,43 +103,43 @@ class Meter:
             self._on_devices[finite_check, keys] = counting
         return self._on_devices[finite_check, keys]
 
-    def _tally(self, batch: Batch, outputs: Sequence[Any]) -> _Totals:
+    def tally(self, batch: Batch, outputs: Sequence[Any]) -> Sums:
         tallies = {}
         for key, metric in self._metrics.items():
             output, loss, label = pick_output(outputs, metric.output, key)
             prediction = Prediction(key, output, loss, batch, metric.label or label)
-            amount, count = metric._tally(prediction)
+            amount, count = tally(metric, prediction)
             tallies[key] = np.asarray(amount, np.float64), count
         return tallies
 
-    def _add(self, tallies: _Totals) -> None:
-        self._totals = _sum(self._totals, tallies)
+    def add(self, tallies: Sums) -> None:
+        self._on_host = _sum(self._on_host, tallies)
 
-    def _nodes(self) -> list[str]:
+    def nodes(self) -> list[str]:
         """The nodes that the metrics ask for by name."""
         return [part.output for part in self._metrics.values() if isinstance(part.output, str)]
 
-    def _reads(self, inputs: Collection[str]) -> list[str]:
+    def reads(self, inputs: Collection[str]) -> list[str]:
         """Those nodes, and any of the network's `inputs` that serves a metric as its label."""
         labels = (part.label for part in self._metrics.values())
-        return [*self._nodes(), *(name for name in labels if name and name in inputs)]
+        return [*self.nodes(), *(name for name in labels if name and name in inputs)]
 
-    def _state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Any]:
         return {key: [amount, count] for key, (amount, count) in self._all_totals(True).items()}
 
-    def _restore(self, state: Mapping[str, Any]) -> None:
+    def restore(self, state: Mapping[str, Any]) -> None:
         if state and state.keys() != self._metrics.keys():
             raise ConfigError(
                 f"The run stopped in mid-epoch while counting {list(state)}, so it cannot go on "
                 f"with {list(self._metrics)}. Resume it with the same metric."
             )
         self.reset()
-        self._totals = {
+        self._on_host = {
             key: (np.asarray(amount, np.float64), count) for key, (amount, count) in state.items()
         }
 
 
-def _sum(earlier: _Totals, tallies: _Totals) -> _Totals:
+def _sum(earlier: Sums, tallies: Sums) -> Sums:
     totals = dict(earlier)
     for key, (amount, count) in tallies.items():
         earlier_amount, earlier_count = totals.get(key, (0.0, 0.0))

@@ -10,9 +10,9 @@ from session.errors import ConfigError, SessionError, did_you_mean
 from session.graph.op import Shape
 from session.graph.ops.dropout import Dropout
 from session.graph.symbol import Graph, Symbol
-from session.models.model import Values
-from session.models.session import Session
+from session.models.session import Session, engine_of
 from session.optim import Optimizer
+from session.runtime.engine import Engine, Values
 from session.runtime.updates import rule_of
 
 
@@ -57,13 +57,17 @@ class Link:
     wires: dict[str, str]
 
     @property
+    def engine(self) -> Engine:
+        return engine_of(self.session)
+
+    @property
     def prefix(self) -> str:
         return f"{self.stage.name}/"
 
     @property
     def offers(self) -> dict[str, Shape]:
         """The outputs that can feed a later stage. No gradient flows back through a loss."""
-        binding = self.session._binding
+        binding = self.engine.binding
         names = (name for name in binding.outputs if name not in binding.objectives)
         return {self.prefix + name: binding.shapes[name] for name in names}
 
@@ -144,8 +148,8 @@ def _wires(
 def _seed(stage: Stage, graph: Graph, earlier: list[Link]) -> int:
     """Draws depend on a seed and a name, so namesakes in two stages need different seeds."""
     seed = stage.config.seed
-    rivals = (other.session for other in earlier if other.session.config.seed == seed)
-    if any(_drawing(graph) & _drawing(rival._binding.graph) for rival in rivals):
+    rivals = (other.engine for other in earlier if other.session.config.seed == seed)
+    if any(_drawing(graph) & _drawing(rival.binding.graph) for rival in rivals):
         return zlib.crc32(f"{seed}/{stage.name}".encode())
     return seed
 

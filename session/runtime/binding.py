@@ -1,6 +1,6 @@
 """A graph and a `Config`, checked against each other."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from session.base.patterns import match_rules
@@ -13,7 +13,7 @@ from session.graph.ops.loss import Loss, SoftmaxOutput
 from session.graph.ops.norm import BatchNorm
 from session.graph.ops.shape import Concat
 from session.graph.symbol import Graph
-from session.metrics.outputs import Objective
+from session.metrics.predictions import Objective
 
 
 class Binding:
@@ -75,10 +75,6 @@ class Binding:
         labels = self.graph.labels or ("y",)
         return labels[0] if len(labels) == 1 else None
 
-    def with_outputs(self, nodes: Iterable[str]) -> tuple[str, ...]:
-        """The network's outputs, and then any other of `nodes`."""
-        return tuple(dict.fromkeys([*self.outputs, *nodes]))
-
     def inputs_for(self, nodes: tuple[str, ...]) -> tuple[str, ...]:
         """The inputs from which inference computes `nodes`."""
         if nodes not in self._needs:
@@ -110,6 +106,13 @@ class Binding:
                 f"Give it labels={list(self.graph.labels)}."
             )
         return declared
+
+    def require_loss(self) -> None:
+        if not self.objectives:
+            raise ConfigError(
+                "The network has no loss. End it in one, such as layers.softmax_output, or give "
+                "backward the output_grads."
+            )
 
     def require_separable(self) -> None:
         """Refuses a network whose results on slices of a batch do not join into the batch's."""

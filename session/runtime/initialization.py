@@ -38,7 +38,7 @@ def describe(initializer: Initializer) -> str:
     return str(getattr(initializer, "__name__", type(initializer).__name__))
 
 
-def first_value(binding: Binding, name: str) -> Array:
+def initial_value(binding: Binding, name: str) -> Array:
     """Depends on the seed and the name alone, so other layers can come and go."""
     shape = binding.parameter_shapes[name]
     digest = hashlib.sha256(f"initializer/{binding.config.seed}/{name}".encode()).digest()

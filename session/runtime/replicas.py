@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from session.backends.base import Memory
 from session.backends.select import select_backend
+from session.base.checks import parse_context
 from session.errors import ConfigError, DeviceError
-from session.graph.ops.update import UpdateRule
 from session.parallel.base import Ranks, T, cut
 from session.runtime.binding import Binding
 from session.runtime.replica import Arrays, Replica
@@ -33,7 +33,7 @@ class Replicas:
         self.trainable = self.first.trainable
         self.count = len(local) * ranks.size
         self.statistics = Statistics(local, ranks, adapting)
-        self._local = local
+        self.local = local
         self._ranks = ranks
         self._lengths: list[dict[str, int]] = []  # of the outputs, for each replica with samples
         self._is_summed = False
@@ -45,7 +45,7 @@ class Replicas:
     def write(self, values: Arrays) -> None:
         """Gives every replica rank 0's `values`."""
         values = self._ranks.broadcast(values, "setting parameters")
-        for replica in self._local:
+        for replica in self.local:
             replica.write(values)
         self.statistics.note_written(values)
 
@@ -56,7 +56,7 @@ class Replicas:
 
     def forward(self, inputs: Arrays, nodes: Sequence[str], noise_key: tuple[int, ...]) -> Arrays:
         self.statistics.use_own()
-        numbered = enumerate(self._deal(inputs), self._ranks.rank * len(self._local))
+        numbered = enumerate(self._deal(inputs), self._ranks.rank * len(self.local))
         calls = [
             partial(replica.forward, part, noise_key=(*noise_key, number), outputs=nodes)
             for number, (replica, part) in numbered
@@ -74,19 +74,19 @@ class Replicas:
         return self.first.start_forward(inputs, noise_key=(*noise_key, 0), outputs=nodes)
 
     def commit_statistics(self) -> None:
-        for index, replica in enumerate(self._local[: len(self._lengths)]):
+        for index, replica in enumerate(self.local[: len(self._lengths)]):
             replica.commit_statistics()
             self.statistics.note_moved(index)
 
     def backward(self, output_grads: Arrays, *, accumulate: bool) -> Arrays:
         self._is_summed = False
         calls, rest = [], dict(output_grads)
-        for replica, lengths in zip(self._local, self._lengths, strict=False):
+        for replica, lengths in zip(self.local, self._lengths, strict=False):
             own = {name: array[: lengths[name]] for name, array in rest.items()}
             rest = {name: array[lengths[name] :] for name, array in rest.items()}
             calls.append(partial(replica.backward, own, accumulate=accumulate))
         if not accumulate:
-            for idle in self._local[len(calls) :]:
+            for idle in self.local[len(calls) :]:
                 idle.clear_gradients()
         return join(self._run(calls))
 
@@ -94,35 +94,27 @@ class Replicas:
         """The sum over all replicas. Looking leaves their buffers, and so the run, as they are."""
         total = self.first.read_gradients()
         if not self._is_summed:
-            for replica in self._local[1:]:
+            for replica in self.local[1:]:
                 for name, gradient in replica.read_gradients().items():
                     total[name] += gradient
             for gradient in total.values():
                 self._ranks.add_up(gradient, "reading gradients")
         return total
 
-    def update(
-        self,
-        rule: UpdateRule,
-        rates: Mapping[str, tuple[float, float]],
-        *,
-        scale: float,
-        clip_norm: float | None,
-    ) -> None:
+    def sum_gradients(self) -> None:
+        """Gives every replica the gradient of the whole batch, for its update."""
         if self.count > 1 and self.trainable:
-            self._sum_gradients()
+            self._sum()
         self._is_summed = True
-        for replica in self._local:
-            replica.update(rule, rates, scale=scale, clip_norm=clip_norm)
 
     def write_state(self, state: Mapping[str, Mapping[str, NDArray[Any]]]) -> None:
-        for replica in self._local:
+        for replica in self.local:
             replica.write_state(state)
 
     @cached_property
-    def _sum_gradients(self) -> Callable[[], None]:
+    def _sum(self) -> Callable[[], None]:
         gather = partial(self._ranks.gather, purpose="connecting devices")
-        if (direct := self.first.direct_sum(self._local, self._ranks.rank, gather)) is None:
+        if (direct := self.first.direct_sum(self.local, self._ranks.rank, gather)) is None:
             return self._sum_on_host
 
         def sum_directly() -> None:
@@ -133,7 +125,7 @@ class Replicas:
 
     def _sum_on_host(self) -> None:
         with ExitStack() as stack:
-            total, *others = (stack.enter_context(r.gradients_on_host()) for r in self._local)
+            total, *others = (stack.enter_context(r.gradients_on_host()) for r in self.local)
             for other in others:
                 total += other
             self._ranks.add_up(total, "summing gradients")
@@ -145,9 +137,7 @@ class Replicas:
         count = len(next(iter(inputs.values()), ()))
         return [
             (replica, {name: array[rows] for name, array in inputs.items()})
-            for replica, rows in zip(
-                self._local[:count], cut(count, len(self._local)), strict=False
-            )
+            for replica, rows in zip(self.local[:count], cut(count, len(self.local)), strict=False)
         ]
 
     def _run(self, calls: Sequence[Callable[[], T]]) -> list[T]:
@@ -166,7 +156,7 @@ def join(parts: Iterable[Arrays]) -> Arrays:
 
 
 def place(binding: Binding, ranks: Ranks) -> Replicas:
-    """The engine for `binding`, with its parameters still to be written."""
+    """The replicas for `binding`, with their parameters still to be written."""
     config = binding.config
     contexts = (config.context,) if isinstance(config.context, str) else config.context
     _check_list(contexts)
@@ -207,12 +197,13 @@ def place(binding: Binding, ranks: Ranks) -> Replicas:
 
 
 def _check_list(contexts: tuple[str, ...]) -> None:
-    kinds = {context.partition(":")[0] for context in contexts}
+    devices = [parse_context(context) for context in contexts]
+    kinds = {kind for kind, _ in devices}
     if len(contexts) > 1 and (len(kinds) > 1 or "auto" in kinds):
         raise DeviceError(
             f"context: the devices of a list must be all 'cpu:N' or all 'gpu:N', not "
             f"{list(contexts)}."
         )
-    numbered = Counter(name if ":" in name else f"{name}:0" for name in contexts)
+    numbered = Counter(f"{kind}:{index or 0}" for kind, index in devices)
     if repeated := [name for name, uses in numbered.items() if uses > 1]:
         raise DeviceError(f"context: lists {repeated[0]!r} twice. Give each device its own number.")

@@ -1,4 +1,4 @@
-"""From an optimizer's settings to the engine's update, and the counts that go with it."""
+"""From an optimizer's settings to the replicas' update, and the counts that go with it."""
 
 import logging
 import math
@@ -66,7 +66,9 @@ class Updater:
                 logger.warning("No parameter is trainable, so updates change no weight.")
         updates = {name: self.updates.get(name, 0) + 1 for name in replicas.trainable}
         rates = {name: self._rates(optimizer, lr, name, count) for name, count in updates.items()}
-        replicas.update(rule, rates, scale=1 / samples, clip_norm=optimizer.clip_norm)
+        replicas.sum_gradients()
+        for replica in replicas.local:
+            replica.update(rule, rates, scale=1 / samples, clip_norm=optimizer.clip_norm)
         self.step, self.last_lr, self.updates = self.step + 1, lr, updates
 
     def restore(self, replicas: Replicas, slots: Mapping[str, Mapping[str, Array]]) -> None:

@@ -7,9 +7,10 @@ from session.data import Dataset, Loader
 from session.data.loader import begin_epoch
 from session.errors import ConfigError, DataError
 from session.metrics import Metric
-from session.metrics.meter import Meter, Results
-from session.models.model import Model
+from session.metrics.meter import Results, Totals
+from session.models.model import Model, core_of
 from session.parallel.sharding import load_epoch
+from session.runtime.engine import Trainable
 
 
 def evaluate(
@@ -22,16 +23,16 @@ def evaluate(
         raise DataError(
             f"evaluate takes a data.Loader or a list of batches, not a {type(loader).__name__}."
         )
-    meter = Meter(metric, prefix)
-    if isinstance(loader, Loader) and model._ranks.size > 1:
-        loader = load_epoch(loader, begin_epoch(loader), 0, model._ranks)
-    score(model, loader, meter)
-    return meter.results()
+    core, totals = core_of(model), Totals(metric, prefix)
+    if isinstance(loader, Loader) and core.ranks.size > 1:
+        loader = load_epoch(loader, begin_epoch(loader), 0, core.ranks)
+    score(core, loader, totals)
+    return totals.results()
 
 
-def score(model: Model, batches: Iterable[Batch], meter: Meter) -> bool:
-    """Counts every batch in `meter`, and tells whether all outputs were finite."""
-    finite = [model._score(batch, meter) for batch in batches]
+def score(core: Trainable, batches: Iterable[Batch], totals: Totals) -> bool:
+    """Counts every batch in `totals`, and tells whether all outputs were finite."""
+    finite = [core.score(batch, totals) for batch in batches]
     if not finite:
         raise DataError("There is nothing to evaluate: the data gave no batches.")
     return all(finite)

@@ -2,18 +2,24 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from session.base.arrays import Array, Batch
 from session.data.loader import Loader, index_batches, labels_at, pipeline_of
-from session.metrics.meter import Meter
-from session.models.model import Model
-from session.models.session import Session
+from session.graph.cost import multiply_adds
+from session.graph.op import Constant
+from session.graph.ops.activation import Softmax
+from session.graph.ops.dropout import Dropout
+from session.graph.ops.loss import Loss
+from session.graph.ops.norm import BatchNorm
+from session.graph.symbol import Symbol
+from session.metrics.meter import Totals
 from session.parallel.sharding import load_epoch, load_parts
 from session.runtime.batches import CachedBatch
-from session.training.frozen import frozen_edge, products_up_to
+from session.runtime.binding import Binding
+from session.runtime.engine import Engine, Trainable
 
 logger = logging.getLogger(__name__)
 
@@ -26,12 +32,13 @@ _NOTEWORTHY = 10 << 20
 class FeatureCache:
     """Holds a whole data set or none of it, for as many loaders as fit in `limit` bytes.
 
-    Shuffling takes any sample to any rank, so every rank holds all features. A chain has none kept.
+    Shuffling takes any sample to any rank, so every rank holds all features.
+    Only a lone engine has any kept.
     """
 
-    def __init__(self, model: Model, meter: Meter, limit: int) -> None:
-        self._model = model
-        self._meter = meter
+    def __init__(self, core: Trainable, totals: Totals, limit: int) -> None:
+        self._core = core
+        self._totals = totals
         self._limit = limit
         self._generation = self._current_generation()
         self._tables: dict[Loader, _Table | None] = {}
@@ -46,7 +53,7 @@ class FeatureCache:
                 # data for each batch, under a callback that sets parameters as often.
                 if self.is_stale:
                     break
-        yield from load_epoch(loader, epoch, start, self._model._ranks)
+        yield from load_epoch(loader, epoch, start, self._core.ranks)
 
     @property
     def is_stale(self) -> bool:
@@ -54,7 +61,7 @@ class FeatureCache:
         return self._generation != self._current_generation()
 
     def _current_generation(self) -> int:
-        return sum(session._generation for session in self._model._sessions.values())
+        return sum(engine.generation for engine in self._core.engines.values())
 
     def _table(self, loader: Loader) -> "_Table | None":
         if self.is_stale:
@@ -64,12 +71,12 @@ class FeatureCache:
         return self._tables[loader]
 
     def _new_table(self, loader: Loader) -> "_Table | None":
-        session = self._model
-        if pipeline_of(loader).is_random or not self._limit or not isinstance(session, Session):
+        engine = self._core
+        if pipeline_of(loader).is_random or not self._limit or not isinstance(engine, Engine):
             return None
-        binding = session._binding
-        kept = self._meter._reads(binding.graph.inputs)
-        edge = frozen_edge(binding, session._replicas.trainable, kept)
+        binding = engine.binding
+        kept = self._totals.reads(binding.graph.inputs)
+        edge = frozen_edge(binding, engine.replicas.trainable, kept)
         if not edge:
             return None
         dtype = np.dtype(binding.host_dtype)
@@ -86,7 +93,7 @@ class FeatureCache:
             return None
         level = logging.INFO if size > _NOTEWORTHY else logging.DEBUG
         logger.log(level, "Keeping %s, as the layers up to there are frozen", what)
-        return _Table(session, loader, {n: np.empty(s, dtype) for n, s in shapes.items()})
+        return _Table(engine, loader, {n: np.empty(s, dtype) for n, s in shapes.items()})
 
 
 class _Table:
@@ -96,9 +103,9 @@ class _Table:
     batches of epoch 0, called blocks here, and a resumed run gets the bits of an unbroken one.
     """
 
-    def __init__(self, model: Session, loader: Loader, features: dict[str, Array]) -> None:
+    def __init__(self, engine: Engine, loader: Loader, features: dict[str, Array]) -> None:
         self.size = sum(array.nbytes for array in features.values())
-        self._model = model
+        self._engine = engine
         self._loader = loader
         self._features = features
         self._blocks = index_batches(loader, 0)
@@ -110,7 +117,7 @@ class _Table:
         batches = index_batches(loader, epoch, start)
         needs = self._first_needs(batches)
         unseen = [self._blocks[block] for blocks in needs for block in blocks]
-        images = load_parts(loader, 0, unseen, self._model._ranks)
+        images = load_parts(loader, 0, unseen, self._engine.ranks)
         for indices, blocks in zip(batches, needs, strict=True):
             for block in blocks:
                 self._fill(block, next(images))
@@ -127,7 +134,57 @@ class _Table:
         return needs
 
     def _fill(self, block: int, batch: Batch) -> None:
-        _, own = self._model._infer_part(batch, tuple(self._features))
-        for name, value in self._model._whole(own).items():
+        _, own = self._engine.infer_part(batch, tuple(self._features))
+        for name, value in self._engine.whole(own).items():
             self._features[name][self._blocks[block]] = value
         self._is_filled[block] = True
+
+
+def frozen_edge(binding: Binding, trainable: Collection[str], kept: Iterable[str]) -> list[str]:
+    """The last frozen nodes: from these and the labels, the outputs and `kept` can be computed.
+
+    It is empty where no layer is frozen, or where the rest of the network reads an input itself.
+    """
+    graph, changing = binding.graph, set(trainable)
+    sources = set(graph.inputs) - set(binding.config.input_grads) - set(graph.labels)
+    constant = {name for name in graph.parameters if name not in changing}
+    constant |= {node.name for node in graph.nodes if isinstance(node.op, Constant)}
+    frozen = set(sources)
+    for node in graph.nodes:
+        inputs = {source.name for source in node.inputs}
+        is_settled = all(name in frozen or name in constant for name in inputs)
+        if inputs and is_settled and _is_steady(node, binding):
+            if inputs.isdisjoint(frozen):
+                constant.add(node.name)
+            elif _keeps_samples_apart(node, binding):
+                frozen.add(node.name)
+    rest = graph.needed_for([*binding.outputs, *kept], frozen)
+    if any(node.name in graph.inputs for node in rest):
+        return []
+    return [node.name for node in rest if node.name in frozen]
+
+
+def products_up_to(binding: Binding, edge: Iterable[str]) -> int:
+    """The multiplications that one sample takes in the convolutions and dense layers to `edge`."""
+    shapes = binding.shapes
+    a_batch = sum(
+        multiply_adds(node.op, [shapes[source.name] for source in node.inputs], shapes[node.name])
+        for node in binding.graph.needed_for(edge)
+    )
+    return a_batch // binding.batch_size
+
+
+def _is_steady(node: Symbol, binding: Binding) -> bool:
+    """Whether the node acts in training as it does in inference."""
+    if isinstance(node.op, BatchNorm):
+        return node.inputs[3].name not in binding.adapting
+    if isinstance(node.op, Dropout):
+        return node.op.rate == 0
+    return not isinstance(node.op, Loss)
+
+
+def _keeps_samples_apart(node: Symbol, binding: Binding) -> bool:
+    shape = binding.shapes[node.name]
+    if isinstance(node.op, Softmax) and node.op.axis % len(shape) == 0:
+        return False
+    return shape[0] == binding.batch_size

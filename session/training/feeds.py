@@ -9,9 +9,9 @@ from session.data import Dataset, Loader
 from session.data.dataset import has_labels
 from session.data.loader import order_of
 from session.errors import DataError
-from session.models.model import Model
 from session.parallel.sharding import load_epoch
 from session.runtime.batches import CachedBatch, check_input, check_names
+from session.runtime.engine import Trainable
 from session.training.feature_cache import FeatureCache
 from session.training.resident import resident
 
@@ -20,7 +20,7 @@ class Feed:
     """Checks at once what can be checked without reading a batch."""
 
     def __init__(
-        self, role: str, data: Iterable[Batch], model: Model, cache: FeatureCache, epochs: int
+        self, role: str, data: Iterable[Batch], core: Trainable, cache: FeatureCache, epochs: int
     ) -> None:
         if isinstance(data, Dataset | Mapping | str) or not isinstance(data, Iterable):
             raise DataError(
@@ -32,15 +32,15 @@ class Feed:
                 f"fit: {role} is an iterator, which the first epoch would use up. Give the Loader "
                 "itself, a list, or an object whose __iter__ starts again."
             )
-        is_on_gpu = all(session._replica.finite_check for session in model._sessions.values())
-        self._data = resident(data) if is_on_gpu and type(data) is Loader else data
         self._given, self._cache = data, cache
-        self._ranks = model._ranks
+        self._ranks = core.ranks
         self.length = len(data) if isinstance(data, Sized) else None
         if self.length == 0:
             raise DataError(f"fit: {role} has no batches.")
         if isinstance(data, Loader):
-            _check_loader(role, data, model)
+            _check_loader(role, data, core)
+        is_on_gpu = all(its.replicas.first.finite_check for its in core.engines.values())
+        self._data = resident(data) if is_on_gpu and type(data) is Loader else data
 
     @property
     def order(self) -> dict[str, Any]:
@@ -67,11 +67,11 @@ class Feed:
         return batch
 
 
-def _check_loader(role: str, loader: Loader, model: Model) -> None:
+def _check_loader(role: str, loader: Loader, core: Trainable) -> None:
     try:
-        check_names(model._input_names, loader.names)
-        for session in model._sessions.values():
-            if has_labels(loader.dataset) and loader.names[1] in session._binding.graph.labels:
-                check_input(session._binding, loader.names[1], loader.dataset.labels)
+        check_names(core.inputs, loader.names)
+        for engine in core.engines.values():
+            if has_labels(loader.dataset) and loader.names[1] in engine.binding.graph.labels:
+                check_input(engine.binding, loader.names[1], loader.dataset.labels)
     except DataError as error:
         raise DataError(f"fit: in the {role} data set: {error}") from None

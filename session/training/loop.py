@@ -11,13 +11,15 @@ from pathlib import Path
 
 from session.base.arrays import Batch
 from session.base.checks import require_path, whole_number
-from session.callbacks import Callback, Progress
+from session.callbacks import Callback, Control, Progress, control_of, explain_divergence
 from session.errors import ConfigError, DataError, DivergenceError
 from session.metrics import Metric
-from session.metrics.meter import Meter, Results
-from session.models.model import Model
+from session.metrics.meter import Results, Totals
+from session.models.model import Model, core_of
+from session.models.session import Session
 from session.optim import Optimizer
 from session.runtime.ahead import LateDivergenceError
+from session.runtime.engine import Trainable
 from session.training.evaluation import score
 from session.training.feature_cache import FeatureCache
 from session.training.feeds import Feed
@@ -83,54 +85,64 @@ def fit(
     for callback in hooks:
         if not isinstance(callback, Callback):
             raise ConfigError(f"fit: {callback!r} is not an instance of callbacks.Callback.")
-    model._check_optimizer(optimizer)
+    if optimizer is None and isinstance(model, Session):
+        raise ConfigError("fit: a Session needs optimizer=, such as optim.SGD(0.1).")
+    core = core_of(model)
+    core.rates(optimizer)
 
-    meter = Meter(metric, "train")
-    cache = FeatureCache(model, meter, cache_bytes)
-    feed = Feed("train", train, model, cache, epochs - begin_epoch)
-    val_feed = None if val is None else Feed("val", val, model, cache, epochs - begin_epoch)
+    totals = Totals(metric, "train")
+    cache = FeatureCache(core, totals, cache_bytes)
+    feed = Feed("train", train, core, cache, epochs - begin_epoch)
+    val_feed = None if val is None else Feed("val", val, core, cache, epochs - begin_epoch)
     progress = Progress(model, epochs=epochs, batches=feed.length)
-    progress._begin_epoch = begin_epoch
+    control = control_of(progress)
+    control.begin_epoch = begin_epoch
     file = None
     if checkpoint is not None:
         file = RunFile(
-            Path(checkpoint), interval, progress, feed, meter, hooks, optimizer, accumulate
+            Path(checkpoint), interval, progress, feed, totals, hooks, optimizer, accumulate
         )
     if file and resume:
         file.resume()
-    if progress._begin_epoch and not model.step and feed.length:
-        for session in model._sessions.values():
-            session._updater.step = progress._begin_epoch * math.ceil(feed.length / accumulate)
-    loop = _Loop(model, progress, optimizer, accumulate, hooks, meter, Meter(metric, "val"), file)
+    if control.begin_epoch and not core.step and feed.length:
+        core.move_to(control.begin_epoch * math.ceil(feed.length / accumulate))
+    val_totals = Totals(metric, "val")
+    loop = _Loop(core, progress, control, optimizer, accumulate, hooks, totals, val_totals, file)
     loop.run(feed, val_feed)
     return progress.history
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Loop:
-    """Between hooks, the run's position is `progress._epochs_done` and `progress.batch`."""
+    """Between hooks, the run's position is `_epochs_done` and `progress.batch`."""
 
-    model: Model
+    core: Trainable
     progress: Progress
+    control: Control
     optimizer: Optimizer | None
     accumulate: int
     callbacks: tuple[Callback, ...]
-    meter: Meter
-    val_meter: Meter
+    totals: Totals
+    val_totals: Totals
     file: RunFile | None
+    last_started: int = 0
+
+    @property
+    def _epochs_done(self) -> int:
+        return self.control.begin_epoch + len(self.progress.history)
 
     def run(self, train: Feed, val: Feed | None) -> None:
         progress = self.progress
-        while progress._epochs_done < progress.epochs and not progress._stopping:
-            progress.epoch = progress._epochs_done + 1
+        while self._epochs_done < progress.epochs and not self.control.is_stopping:
+            progress.epoch = self._epochs_done + 1
             try:
                 is_whole = self._train(train)
-                self.model._check_finite()
+                self.core.check_finite()
             except DivergenceError as error:
                 if isinstance(error, LateDivergenceError):
-                    progress.batch = progress._last_started - error.later
+                    progress.batch = self.last_started - error.later
                 place = f"Epoch {progress.epoch}, batch {progress.batch}"
-                clues = "".join(callback._explain(progress) for callback in self.callbacks)
+                clues = "".join(explain_divergence(each, progress.batch) for each in self.callbacks)
                 raise DivergenceError(f"{place}: {error}{clues}") from None
             is_sound = self._finish_epoch(val) if is_whole else True
             if self.file and is_sound:
@@ -139,9 +151,9 @@ class _Loop:
     def _train(self, feed: Feed) -> bool:
         """Goes through the rest of the epoch, and tells whether it reached the end."""
         progress = self.progress
-        progress.results = self.meter.results()
+        progress.results = self.totals.results()
         self._call("on_epoch_begin")
-        if progress._stopping:
+        if self.control.is_stopping:
             return False
         with closing(feed.epoch(progress.epoch - 1, progress.batch)) as batches:
             for batch in batches:
@@ -149,46 +161,46 @@ class _Loop:
                     return False
         if not progress.batch:
             raise DataError(f"fit: train gave no batches in epoch {progress.epoch}.")
-        if self.model._is_waiting and progress.batch % self.accumulate:
-            self.model._update(self.optimizer)
+        if self.core.is_waiting and progress.batch % self.accumulate:
+            self.core.update(self.optimizer)
         return True
 
     def _train_on(self, batch: Batch, feed: Feed) -> bool:
         """Tells whether to go on. A stop waits for an update, so a checkpoint loses no gradient."""
-        progress, model = self.progress, self.model
+        progress = self.progress
         is_first = progress.batch % self.accumulate == 0
         progress.batch += 1
-        progress._read_batch = partial(feed.uncached, batch, progress.epoch - 1, progress.batch - 1)
+        place = (progress.epoch - 1, progress.batch - 1)
+        self.control.read_batch = partial(feed.uncached, batch, *place)
         self._call("on_batch_begin")
-        if progress._stopping and is_first:
+        if self.control.is_stopping and is_first:
             progress.batch -= 1
             return False
-        batch = feed.refreshed(batch, progress.epoch - 1, progress.batch - 1)
+        batch = feed.refreshed(batch, *place)
         is_last = progress.batch % self.accumulate == 0 or progress.batch == progress.batches
-        with model._turn:
-            progress.samples += model._learn(batch, self.meter, accumulate=not is_first)
-            progress._last_started = progress.batch
-            if is_last:
-                model._update(self.optimizer)
-        progress.results = self.meter._results(wait=progress.batch == progress.batches)
+        progress.samples += self.core.train_step(
+            batch, self.optimizer, self.totals, accumulate=not is_first, update=is_last
+        )
+        self.last_started = progress.batch
+        progress.results = self.totals.results(wait=progress.batch == progress.batches)
         self._call("on_batch_end")
         if not is_last:
             return True
-        if self.file and not progress._stopping and self.file.is_due():
-            model._check_finite()
+        if self.file and not self.control.is_stopping and self.file.is_due():
+            self.core.check_finite()
             self.file.save()
-        return not progress._stopping
+        return not self.control.is_stopping
 
     def _finish_epoch(self, val: Feed | None) -> bool:
         """Validates and records the epoch, and tells whether the model gave finite outputs."""
         progress, is_sound = self.progress, True
-        row: Results = {"epoch": progress.epoch, **self.meter.results()}
+        row: Results = {"epoch": progress.epoch, **self.totals.results()}
         if val is not None:
-            self.val_meter.reset()
+            self.val_totals.reset()
             with closing(val.epoch(progress.epoch - 1, 0)) as batches:
-                is_sound = score(self.model, batches, self.val_meter)
-            row |= self.val_meter.results()
-        progress.results = row | {"lr": self.model.last_lr}
+                is_sound = score(self.core, batches, self.val_totals)
+            row |= self.val_totals.results()
+        progress.results = row | {"lr": progress.model.last_lr}
         if not is_sound:
             logger.warning(
                 "Epoch %d: validation gave outputs that are not finite, so no checkpoint is "
@@ -202,12 +214,12 @@ class _Loop:
         progress.history.append(progress.results)
         self._call("on_epoch_end")
         progress.batch = progress.samples = 0
-        self.meter.reset()
+        self.totals.reset()
         return is_sound
 
     def _call(self, hook: str) -> None:
         for callback in self.callbacks:
             getattr(callback, hook)(self.progress)
         # A stop, such as one for a signal, may have been asked on one rank alone.
-        asked = self.model._ranks.gather(self.progress._stopping, f"at {hook}")
-        self.progress._stopping = any(asked)
+        asked = self.core.ranks.gather(self.control.is_stopping, f"at {hook}")
+        self.control.is_stopping = any(asked)

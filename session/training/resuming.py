@@ -1,24 +1,27 @@
 """The checkpoint of a run of `fit`: the model's state, and the loop's on top of it."""
 
 import logging
+import math
 import os
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel
 
+from session.base.arrays import Array
 from session.base.values import changes
-from session.callbacks import Callback, Progress
+from session.callbacks import Callback, Progress, control_of
 from session.errors import ConfigError, FormatError
 from session.formats.container import StoredFile
-from session.metrics.meter import Meter
-from session.models.model import Model
+from session.metrics.meter import Totals
+from session.models.model import checkpoint_of, core_of, restore
 from session.optim import Optimizer
 from session.training.feeds import Feed
-from session.training.packing import pack, unpack
+from session.weights.checkpoints import write_checkpoint
 from session.weights.stored import Count, checking_trailer, parse_record, read_shared
 
 logger = logging.getLogger(__name__)
@@ -48,7 +51,7 @@ class RunFile:
         interval: float,
         progress: Progress,
         feed: Feed,
-        meter: Meter,
+        totals: Totals,
         callbacks: Sequence[Callback],
         optimizer: Optimizer | None,
         accumulate: int,
@@ -57,18 +60,19 @@ class RunFile:
         self._interval = interval
         self._saved_at = time.monotonic()
         self._progress = progress
-        self._model: Model = progress.model
+        self._core = core_of(progress.model)
         self._order = feed.order | {"accumulate": accumulate}
-        self._meter = meter
+        self._totals = totals
         self._optimizer = _described(optimizer)
         self._callbacks = _by_name(callbacks)
-        self._fixed_at_start = self._model._fixed_names
-        self._model._ranks.on_first(lambda: _check_writable(path), "starting to fit")
+        engines = self._core.engines.items()
+        self._fixed_at_start = sorted(p + name for p, its in engines for name in its.binding.fixed)
+        self._core.ranks.on_first(lambda: _check_writable(path), "starting to fit")
 
     def is_due(self) -> bool:
         """Whether the interval has passed on any rank's clock, for all of them must save."""
         is_late = time.monotonic() - self._saved_at >= self._interval
-        return any(self._model._ranks.gather(is_late, "looking at the clock"))
+        return any(self._core.ranks.gather(is_late, "looking at the clock"))
 
     def save(self) -> None:
         progress = self._progress
@@ -78,43 +82,50 @@ class RunFile:
             samples=progress.samples,
             order=self._order,
             optimizer=self._optimizer,
-            meter=self._meter._state(),
+            meter=self._totals.state(),
             callbacks={name: callback.get_state() for name, callback in self._callbacks.items()},
             fixed_at_start=self._fixed_at_start,
-            fixed_params=self._model._fixed_rules,
-            begin_epoch=progress._begin_epoch,
+            fixed_params=self._fixed_rules(),
+            begin_epoch=control_of(progress).begin_epoch,
         )
-        stored = self._model._checkpoint()
+        stored = checkpoint_of(progress.model)
         trailer = {**(stored.metadata or {}), "loop": pack(dict(state), stored.arrays, "fit")}
-        self._model._write_checkpoint(self._path, StoredFile(stored.arrays, trailer))
+        write_checkpoint(self._path, StoredFile(stored.arrays, trailer), self._core.ranks)
         self._saved_at = time.monotonic()
 
     def resume(self) -> None:
-        source, progress, model = str(self._path), self._progress, self._model
-        if not model._ranks.on_first(self._path.exists, "resuming"):
+        source, progress, ranks = str(self._path), self._progress, self._core.ranks
+        if not ranks.on_first(self._path.exists, "resuming"):
             logger.warning("%s does not exist yet, so the run starts from the beginning.", source)
             return
-        stored = read_shared(self._path, model._ranks)
+        stored = read_shared(self._path, ranks)
         if (loop := (stored.metadata or {}).get("loop")) is None:
             raise ConfigError(
                 f"{source}: was not written by fit, so it has no position in the data. Read it "
                 "with load_checkpoint or load_state, and call fit without resume."
             )
         state = parse_record(_LoopState, unpack(loop, stored.arrays, source), source)
-        model._ranks.on_first(lambda: self._name_changes(state), "resuming")
-        self._meter._restore(state.meter)
+        ranks.on_first(lambda: self._name_changes(state), "resuming")
+        self._totals.restore(state.meter)
 
         # A session set up as the run began takes over what the run's callbacks fixed or freed.
         is_as_it_began = self._fixed_at_start == state.fixed_at_start
-        model._restore(stored, source, state.fixed_params if is_as_it_began else None)
-        if model._fixed_rules == state.fixed_params:
+        restore(progress.model, stored, source, state.fixed_params if is_as_it_began else None)
+        if self._fixed_rules() == state.fixed_params:
             self._fixed_at_start = state.fixed_at_start
         for name in self._callbacks.keys() & state.callbacks.keys():
             with checking_trailer(source):
                 self._callbacks[name].set_state(state.callbacks[name])
-        progress.history, progress._begin_epoch = state.history, state.begin_epoch
+        progress.history, control_of(progress).begin_epoch = state.history, state.begin_epoch
         progress.batch, progress.samples = state.batch, state.samples
-        logger.info("Resuming after %d epochs and %d batches", progress._epochs_done, state.batch)
+        done = state.begin_epoch + len(state.history)
+        logger.info("Resuming after %d epochs and %d batches", done, state.batch)
+
+    def _fixed_rules(self) -> list[str]:
+        engines = self._core.engines.items()
+        return [
+            prefix + rule for prefix, its in engines for rule in its.binding.config.fixed_params
+        ]
 
     def _name_changes(self, state: _LoopState) -> None:
         """Half an epoch cannot go on in another order. Any other change may well be meant."""
@@ -155,3 +166,47 @@ def _check_writable(path: Path) -> None:
         raise FormatError(f"{path}: cannot be written, as {nearest} is no writable folder.")
     if path.is_dir():
         raise FormatError(f"{path}: is a folder. Give checkpoint= the name of a file.")
+
+
+def pack(state: object, arrays: dict[str, Array], where: str) -> Any:
+    """Strict JSON for `state`. Its arrays go to `arrays`, by key, and tuples become lists."""
+    match state:
+        case np.generic() | np.ndarray(ndim=0):
+            return pack(state.item(), arrays, where)
+        case np.ndarray():
+            if not state.size:  # MXNet's lists cannot hold an empty array
+                return {"$empty": [state.shape, state.dtype.str]}
+            key = f"state:{len(arrays)}"
+            arrays[key] = state
+            return {"$array": key}
+        case float() if not math.isfinite(state):
+            return {"$float": str(state)}
+        case None | int() | float() | str():
+            return state
+        case list() | tuple():
+            return [pack(item, arrays, where) for item in state]
+        case Mapping() if all(isinstance(key, str) and key[:1] != "$" for key in state):
+            return {key: pack(item, arrays, f"{where}.{key}") for key, item in state.items()}
+    raise ConfigError(
+        f"{where}: a checkpoint cannot hold this {type(state).__name__}. Use numbers, text, None "
+        "and arrays, in lists and in dicts whose keys are text that does not start with '$'."
+    )
+
+
+def unpack(packed: Any, arrays: Mapping[str, Array], source: str) -> Any:
+    """The state that `pack` was given."""
+    try:
+        match packed:
+            case {"$array": str(key)}:
+                return arrays[key].copy()
+            case {"$empty": [list(shape), str(dtype)]} if 0 in shape:
+                return np.empty(shape, dtype)
+            case {"$float": str(text)}:
+                return float(text)
+            case dict():
+                return {key: unpack(item, arrays, source) for key, item in packed.items()}
+            case list():
+                return [unpack(item, arrays, source) for item in packed]
+    except (KeyError, RecursionError, TypeError, ValueError) as error:
+        raise FormatError(f"{source}: the stored state of the run is damaged.") from error
+    return packed

@@ -8,19 +8,34 @@ for `arg:` and `aux:`.
 A chain's checkpoint has each stage's keys behind `STAGE/`, and each stage's trailer in `stages`.
 """
 
-from collections.abc import Collection, Mapping
+import logging
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
-from session.base.arrays import Array
 from session.base.patterns import some_of
 from session.errors import WeightsError
-from session.formats.container import StoredFile
+from session.formats.container import StoredFile, write_file
+from session.parallel.base import Ranks
 from session.runtime.binding import Binding
+from session.runtime.engine import Engine, Values
+from session.runtime.passes import Passes
+from session.runtime.updates import Updater
+from session.weights.info import ModelInfo
 from session.weights.matching import check_values
-from session.weights.stored import Count, Weights, encode_weights, parse_record, weights_of
+from session.weights.stored import (
+    Count,
+    PathLike,
+    Weights,
+    encode_weights,
+    parse_record,
+    weights_of,
+)
+
+logger = logging.getLogger(__name__)
 
 
 class TrainingState(BaseModel):
@@ -40,51 +55,88 @@ class _ChainTrailer(BaseModel):
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A file's state, checked against `binding`, which has the file's seed."""
+
+    binding: Binding
     weights: Weights
     training: TrainingState
-    slots: dict[str, dict[str, Array]]
-    statistics: dict[int, dict[str, Array]]
+    slots: dict[str, Values]
+    statistics: dict[int, Values]
 
 
-def encode_checkpoint(checkpoint: Checkpoint) -> StoredFile:
-    arrays, trailer = encode_weights(checkpoint.weights)
-    for slot, values in checkpoint.slots.items():
+def weights_in(engine: Engine, info: ModelInfo | None) -> Weights:
+    engine.refuse_broken(params := engine.read())
+    return Weights(params, engine.binding.graph, info, engine.binding.config.data)
+
+
+def encode_checkpoint(engine: Engine, info: ModelInfo | None) -> StoredFile:
+    arrays, trailer = encode_weights(weights_in(engine, info))
+    if engine.is_waiting:
+        logger.warning("A checkpoint leaves out the gradients that wait for an update.")
+    updater, replicas = engine.updater, engine.replicas
+    training = TrainingState(
+        step=updater.step,
+        last_lr=updater.last_lr,
+        seed=engine.binding.config.seed,
+        optimizer=updater.kind,
+        updates=updater.updates,
+        replicas=replicas.count,
+    )
+    for slot, values in replicas.first.read_state().items():
         arrays |= {f"opt:{slot}:{name}": value for name, value in values.items()}
-    for number, values in checkpoint.statistics.items():
+    for number, values in replicas.statistics.by_replica().items():
         arrays |= {f"replica:{number}:{name}": value for name, value in values.items()}
-    return StoredFile(arrays, trailer | {"training": checkpoint.training.model_dump()})
+    return StoredFile(arrays, trailer | {"training": training.model_dump()})
 
 
-def decode_checkpoint(stored: StoredFile, source: str) -> Checkpoint:
+def write_checkpoint(path: PathLike, stored: StoredFile, ranks: Ranks) -> None:
+    ranks.on_first(lambda: write_file(path, stored.arrays, stored.metadata), "saving a checkpoint")
+
+
+def match_checkpoint(
+    binding: Binding, stored: StoredFile, source: str, fixed_rules: Sequence[str] | None
+) -> Checkpoint:
+    """All that can go wrong with a checkpoint goes wrong here, before anything changes."""
     trailer = stored.metadata or {}
     if "training" not in trailer and "stages" not in trailer:
         raise WeightsError(
             f"{source}: holds weights but no state of training, so it is not a checkpoint. "
             "Read it with load_state."
         )
-    replicas = _groups(stored, "replica:").items()
-    return Checkpoint(
-        weights_of(stored, source),
-        parse_record(TrainingState, trailer["training"], source),
-        _groups(stored, "opt:"),
-        {int(number): own for number, own in replicas if number.isdecimal() and len(number) < 10},
-    )
-
-
-def match_checkpoint(binding: Binding, checkpoint: Checkpoint, source: str) -> Checkpoint:
-    """The checkpoint with checked arrays, which must be those of this very network."""
-    arrays = checkpoint.weights.arrays
-    if strangers := sorted(arrays.keys() ^ binding.parameter_shapes.keys()):
+    weights = weights_of(stored, source)
+    training = parse_record(TrainingState, trailer["training"], source)
+    rules = binding.config.fixed_params if fixed_rules is None else fixed_rules
+    binding = binding.changed({"seed": training.seed, "fixed_params": rules})
+    if strangers := sorted(weights.arrays.keys() ^ binding.parameter_shapes.keys()):
         raise WeightsError(
             f"{source}: is a checkpoint of another network: only one of the two has "
             f"{some_of(strangers)}. To take the weights that fit, use load_state."
         )
+    checked = partial(check_values, binding, source=source)
+    replicas = _groups(stored, "replica:").items()
     return Checkpoint(
-        replace(checkpoint.weights, arrays=check_values(binding, arrays, source)),
-        checkpoint.training,
-        {slot: check_values(binding, state, source) for slot, state in checkpoint.slots.items()},
-        {n: check_values(binding, own, source) for n, own in checkpoint.statistics.items()},
+        binding,
+        replace(weights, arrays=checked(weights.arrays)),
+        training,
+        {slot: checked(state) for slot, state in _groups(stored, "opt:").items()},
+        {int(n): checked(own) for n, own in replicas if n.isdecimal() and len(n) < 10},
     )
+
+
+def resume(engine: Engine, checkpoint: Checkpoint, source: str) -> None:
+    state = checkpoint.training
+    engine.rebind(checkpoint.binding)
+    engine.write(checkpoint.weights.arrays, source)
+    if state.replicas == engine.replicas.count:
+        engine.replicas.statistics.restore(checkpoint.statistics)
+    else:
+        logger.warning(
+            "%s comes from %d replicas and this run has %d, so it will not repeat bit for bit.",
+            *(source, state.replicas, engine.replicas.count),
+        )
+    engine.passes = Passes()
+    engine.updater = Updater(state.step, state.last_lr, state.optimizer, state.updates)
+    engine.updater.restore(engine.replicas, checkpoint.slots)
 
 
 def join_stages(stages: Mapping[str, StoredFile]) -> StoredFile:
@@ -107,13 +159,13 @@ def split_stages(stored: StoredFile, names: Collection[str], source: str) -> dic
     return {name: StoredFile(_behind(stored, f"{name}/"), trailers[name]) for name in names}
 
 
-def _behind(stored: StoredFile, prefix: str) -> dict[str, Array]:
+def _behind(stored: StoredFile, prefix: str) -> Values:
     arrays = stored.arrays.items()
     return {key.removeprefix(prefix): array for key, array in arrays if key.startswith(prefix)}
 
 
-def _groups(stored: StoredFile, prefix: str) -> dict[str, dict[str, Array]]:
-    groups: dict[str, dict[str, Array]] = {}
+def _groups(stored: StoredFile, prefix: str) -> dict[str, Values]:
+    groups: dict[str, Values] = {}
     for key, array in _behind(stored, prefix).items():
         group, _, name = key.partition(":")
         groups.setdefault(group, {})[name] = array

@@ -1,20 +1,14 @@
 """Matching stored arrays to a network's parameters: all of them fit, or nothing is loaded."""
 
-import logging
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from session.base.arrays import Array, as_array, as_floats, first_not_finite
 from session.base.checks import names_in, require_mapping
 from session.base.patterns import match_rules, some_of
 from session.errors import WeightsError, did_you_mean
 from session.runtime.binding import Binding
-
-if TYPE_CHECKING:
-    from session.models.session import Session
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,16 +34,6 @@ class LoadReport:
             lines.append(f"  the prefix {self.prefix!r} was taken off the file's names")
         lines += [f"  {what}: {some_of(names)}" for what, names in others.items() if names]
         return "\n".join(lines)
-
-
-def load_arrays(
-    session: "Session", arrays: Mapping[str, Array], *, skip: Iterable[str] = (), source: str
-) -> LoadReport:
-    """Puts `arrays`, which came from `source`, into the session."""
-    values, report = match_arrays(session._binding, arrays, skip=skip, source=source)
-    session._write(values, source)
-    logger.info("%s", report)
-    return report
 
 
 def match_arrays(

@@ -12,6 +12,7 @@ import pytest
 
 from experiments import finetune
 from experiments.report.progress import ProgressDisplay
+from session.models.session import engine_of
 from session.runtime.replica import Replica
 from tests.experiments.helpers import changed, command, metrics_of, refusal, succeeds
 
@@ -140,7 +141,7 @@ def test_a_nan_loss_is_placed_and_spares_every_good_file(tiny, after_batch):
     succeeds("finetune", *tiny, "--schedule", "constant", "--epochs", 1, "--out", "good")
     Path("final.params").write_text("earlier")
     poison = {"output.bias": np.full(3, np.nan, np.float32)}
-    after_batch(2, 1, lambda progress: progress.model._replica.write(poison))
+    after_batch(2, 1, lambda progress: engine_of(progress.model).replicas.first.write(poison))
     flags = "--schedule", "constant", "--epochs", 3, "--out", "run", "--save", "final.params"
     message = refusal("finetune", *tiny, *flags)
     assert "Epoch 2, batch 2" in message

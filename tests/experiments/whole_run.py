@@ -38,7 +38,7 @@ class Turns:
         self.is_bare = True
         for place in range(self.steps):
             start = time.perf_counter()
-            loop.model.fit_and_eval(loop.optimizer, batch)
+            loop.progress.model.fit_and_eval(loop.optimizer, batch)
             if place >= SETTLING_STEPS:
                 self.bare.append(time.perf_counter() - start)
         self.is_bare = False

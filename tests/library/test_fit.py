@@ -158,7 +158,9 @@ def test_the_clock_starts_again_at_each_checkpoint(file, monkeypatch):
     session, saved_at = nets.conv_session(), []
     clock = SimpleNamespace(monotonic=lambda: 10.0 * session.step)
     monkeypatch.setattr("session.training.resuming.time", clock)
-    monkeypatch.setattr(session, "_write_checkpoint", lambda *_: saved_at.append(session.step))
+    monkeypatch.setattr(
+        "session.training.resuming.write_checkpoint", lambda *_: saved_at.append(session.step)
+    )
     run(session, epochs=2, checkpoint=file, checkpoint_seconds=25)
     assert saved_at == [3, 5, 8, 10]
 

@@ -9,6 +9,7 @@ import pytest
 from session import Config, Session, layers, optim
 from session.errors import DeviceError, DivergenceError
 from session.formats.container import read_file
+from session.models.session import engine_of
 from session.runtime.replica import Replica
 from tests.library import nets
 from tests.parallel import jobs
@@ -134,7 +135,7 @@ def test_devices_may_run_in_threads_and_sum_among_themselves(monkeypatch):
 
     monkeypatch.setattr(Replica, "direct_sum", direct_sum)
     model = jobs.session(3)
-    model._replica.runs_apart = True
+    engine_of(model).replicas.first.runs_apart = True
     nets.assert_same(jobs.train(model)[1], expected[1])
     assert len(sums) == model.step
 

@@ -9,7 +9,7 @@ from session import Config, Session, layers
 from session.formats.container import write_file
 from session.formats.safetensors import write_safetensors
 from session.graph.symbol import Graph
-from session.weights.matching import load_arrays
+from session.models.session import load_arrays
 from session.weights.stored import write_weights
 from tests.fixtures.zoo import formula
 from zoo.assembly import assemble, open_weights

@@ -2,23 +2,20 @@
 
 import logging
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from session.base.patterns import match_rules, some_of
 from session.errors import WeightsError
-from session.weights.matching import LoadReport, load_arrays
+from session.models.session import Session, engine_of, load_arrays
+from session.weights.matching import LoadReport
 from session.weights.stored import PathLike
 from zoo.structure.identity import eps_values
 from zoo.structure.matching import shared_parameters
 from zoo.weights.opening import open_weights
 
-if TYPE_CHECKING:
-    from session.models.session import Session
-
 logger = logging.getLogger(__name__)
 
 
-def load_weights(session: "Session", source: PathLike, skip: Iterable[str] = ()) -> LoadReport:
+def load_weights(session: Session, source: PathLike, skip: Iterable[str] = ()) -> LoadReport:
     """Loads a file, a folder or a hub name, whichever library named its parameters.
 
     Layers are paired by their place in the two networks, so weights that only look alike are
@@ -26,7 +23,7 @@ def load_weights(session: "Session", source: PathLike, skip: Iterable[str] = ())
     other classes, say. Either everything else loads, or nothing changes.
     """
     weights = open_weights(source)
-    graph = session._binding.graph
+    graph = engine_of(session).binding.graph
     rules = [skip] if isinstance(skip, str) else list(skip)
     if weights.graph is None and weights.stored.keys() <= graph.parameters.keys():
         return load_arrays(session, weights.stored, skip=rules, source=weights.source)
