@@ -100,7 +100,5 @@ def _show(report: Report, screen: Screen) -> None:
         screen.table(table.headings, table.rows, right=table.number_columns)
     if report.notes or report.faults:
         screen.console.print()
-    for note in report.notes:
-        screen.note(note)
-    for fault in report.faults:
-        screen.warn(fault)
+    screen.note(*report.notes)
+    screen.warn(*report.faults)

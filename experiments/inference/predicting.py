@@ -36,8 +36,7 @@ def predict(settings: Prediction) -> None:
     check_context(settings.context)
     with screen.relaying_logs():
         pictures, notes = load_pictures(settings.pictures, skip_bad=settings.skip_bad)
-        for note in notes:
-            screen.note(note)
+        screen.note(*notes)
         trained = open_trained(settings, screen)
         if not (settings.embeddings or trained.classes):
             raise ConfigError(f"{trained.source}: the network gives no classes. Add --embeddings.")

@@ -37,8 +37,7 @@ def open_trained(settings: TrainedModel, screen: Screen) -> Trained:
     if network.preprocessing is None:
         raise WeightsError(f"{source}: the network's input, {network.input_shape}, is no image.")
     if not (weights.info and weights.info.preprocessing):
-        for note in notes_that_hold(network, settings):
-            screen.note(note)
+        screen.note(*notes_that_hold(network, settings))
     preprocessing = with_overrides(network.preprocessing, settings)
     check_size(network, preprocessing)
     return Trained(weights.source, network, preprocessing)

@@ -56,10 +56,8 @@ def show_job(screen: Screen, job: Job) -> None:
         share = f"{len(fixed)} of {len(sizes)} parameters, {sum(map(sizes.__getitem__, fixed)):,}"
         screen.say("Fixed", f"{setting_text(recipe.freeze)}: {share} weights" if fixed else "none")
         screen.say("Training", ", ".join(_training(job)))
-    for note in job.notes:
-        screen.note(note)
-    for warning in _warnings(job, shapes):
-        screen.warn(warning)
+    screen.note(*job.notes)
+    screen.warn(*_warnings(job, shapes))
 
 
 def show_outcome(

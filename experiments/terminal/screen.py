@@ -44,11 +44,13 @@ class Screen:
             self.console.print(Text.assemble(heading, line))
             heading = Text(" " * _LABEL_WIDTH)
 
-    def note(self, text: str) -> None:
-        self.say("Note", text, style="dim")
+    def note(self, *texts: str) -> None:
+        for text in texts:
+            self.say("Note", text, style="dim")
 
-    def warn(self, text: str) -> None:
-        self.say("Warning", text, style="bold yellow")
+    def warn(self, *texts: str) -> None:
+        for text in texts:
+            self.say("Warning", text, style="bold yellow")
 
     def table(
         self,
