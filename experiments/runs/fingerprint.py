@@ -2,11 +2,9 @@
 
 import json
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from experiments.settings.experiment import UNSTORED, Experiment
-from session.data import Loader
-from session.data.loader import checksums
 from session.errors import ConfigError
 
 
@@ -14,10 +12,6 @@ class Fingerprint(NamedTuple):
     samples: int
     labels: int
     images: int
-
-    @classmethod
-    def of(cls, loader: Loader) -> Self:
-        return cls(*checksums(loader))
 
     def change_from(self, earlier: "Fingerprint") -> str | None:
         if self.samples != earlier.samples:

@@ -147,5 +147,5 @@ class _Relay(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
             self._screen.warn(record.getMessage())
-        elif record.name != "session.weights.matching":  # the load report has lines of its own
+        elif record.name != "session.models.session":  # the load report has lines of its own
             self._screen.note(record.getMessage())

@@ -18,6 +18,7 @@ from session import Session, evaluate, metrics
 from session.base.values import changes
 from session.callbacks import Callback, Progress, improves
 from session.data import Loader
+from session.data.loader import checksums
 from session.parallel import ranks
 
 _KEPT = ("epoch", "train_ce", "train_acc", "val_ce", "val_acc", "val_f1", "lr")
@@ -70,7 +71,8 @@ class Recorder(Callback):
         self._val = val
         self._settings = lasting_settings(experiment)
         self._first_epoch = (experiment.load_epoch or 0) if experiment.epochs else 0
-        self._data = {"training": Fingerprint.of(train), "validation": Fingerprint.of(val)}
+        parts = {"training": train, "validation": val}
+        self._data = {part: Fingerprint(*checksums(loader)) for part, loader in parts.items()}
         self._guesses: list[tuple[NDArray[np.int64], NDArray[np.float32]]] = []
         self._clock = time.monotonic()
 

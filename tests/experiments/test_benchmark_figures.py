@@ -8,11 +8,10 @@ import pytest
 
 from experiments.benchmark import workers
 from experiments.benchmark.bench import WorkerFailed
-from experiments.benchmark.measuring import measure
 from experiments.benchmark.programs import PEERS
 from experiments.benchmark.report import Report
 from experiments.benchmark.results import Measurement, Outcome, Turn, comparison_tables
-from experiments.benchmark.running import note_other_load
+from experiments.benchmark.running import measure, note_other_load
 from experiments.benchmark.settings import Benchmark
 from experiments.benchmark.workloads import Workload, select_workloads
 from experiments.terminal.screen import Screen
