@@ -22,11 +22,11 @@ from session.diagnostics.profiling import arithmetic_ceiling, default_threads
 from session.graph.ops.dropout import Dropout
 from session.graph.symbol import Graph
 
-_QUIET_CORES = 0.5
-_WATCH_SECONDS = 0.25
 #: The outputs of a program's first two steps.
 Outputs = NDArray[np.float64]
 
+_QUIET_CORES = 0.5
+_WATCH_SECONDS = 0.25
 _TOLERANCE = 1e-3
 _GPU_TOLERANCES = {"float32": 2e-2, "bfloat16": 16e-2}  # TF32 keeps 10 bits, and bfloat16 7
 # Rounding flips ReLUs, which an untrained deep network magnifies. A missing update would give 1.
