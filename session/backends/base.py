@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from session.backends.counts import ClassCounts
 from session.backends.gather import Gather
-from session.compiler.layout import Array, Layout
+from session.compiler.layout import OWN_TYPE, ROW_ORDER, Array, Layout, NumberType
 from session.compiler.program import Phase, Program, Space
 from session.graph.op import Shape, Term
 from session.graph.ops.loss import SoftmaxOutput
@@ -29,13 +29,15 @@ class Memory:
 
     def flat(self, term: Term) -> Array:
         place = self.program.places[term]
-        return self.spaces[place.space][place.offset : place.offset + place.layout.size(term.shape)]
+        return self.spaces[place.space][place.offset : place.offset + place.size(term.shape)]
 
     def read(self, term: Term) -> Array:
-        return self.program.places[term].layout.read(self.flat(term), term.shape)
+        place = self.program.places[term]
+        return place.number_type.read(self.flat(term), place.layout, term.shape)
 
     def write(self, term: Term, values: Array) -> None:
-        self.program.places[term].layout.write(self.flat(term), term.shape, values)
+        place = self.program.places[term]
+        place.number_type.write(self.flat(term), place.layout, term.shape, values)
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ class Backend(ABC):
     dtype: np.dtype[Any]
     fuses: bool = False
     fuses_into_kernels: bool = True
-    activation_layout: Layout = Layout()
+    map_layout: Layout = ROW_ORDER
     #: The memory of the device that is in use before any array is.
     overhead_bytes: int = 0
     #: What a device offers that works while the host goes on.
@@ -120,7 +122,10 @@ class Backend(ABC):
         return nullcontext()
 
     def filter_layout(self, shape: Shape, groups: int) -> Layout:
-        return Layout()
+        return ROW_ORDER
+
+    def number_type(self, shape: Shape, layout: Layout) -> NumberType:
+        return OWN_TYPE
 
     @abstractmethod
     def zeros(self, size: int) -> Array:

@@ -1,5 +1,6 @@
 """Runs the passes in order."""
 
+from session.compiler.arrange import arrange
 from session.compiler.fuse import fuse
 from session.compiler.layout import Target
 from session.compiler.lower import Request, Step, lower
@@ -18,6 +19,7 @@ def compile_program(
     graph: Graph, parameters: ParameterTable, request: Request, target: Target
 ) -> Program:
     step = merge_common_subexpressions(lower(graph, parameters, request, reorders=target.fuses))
+    step, layouts = arrange(step, parameters, target.map_layout)
 
     def place(space: Space, name: str) -> Place:
         return Place(space, parameters.slots[name].offset, parameters.slots[name].layout)
@@ -28,6 +30,7 @@ def compile_program(
         if (term := step.gradients.get(name)) is not None:
             if term in gradients or not isinstance(term.op, ConvolveWeightGradient):
                 term = _copied(step, term)
+                layouts[term] = parameters.slots[name].layout
             gradients[term] = place("gradients", name)
     input_gradients = {n: step.gradients[n] for n in request.input_grads if n in step.gradients}
 
@@ -36,10 +39,10 @@ def compile_program(
         "statistics": list(statistics),
         "backward": [*gradients, *input_gradients.values()],
     }
-    instructions = prune(results, step.layers)
+    instructions = prune(results, step.layers, layouts)
     kept = [*step.outputs, *step.heads, *input_gradients.values()]
     if target.fuses:
-        instructions = fuse(instructions, [*kept, *gradients], target.fuses_into_kernels)
+        instructions = fuse(instructions, layouts, [*kept, *gradients], target.fuses_into_kernels)
 
     read = dict.fromkeys([*(term for each in instructions for term in each.reads()), *kept])
 
@@ -48,7 +51,7 @@ def compile_program(
 
     stored = {term: place("parameters", name) for name, term in given("parameter").items()}
     instructions, places, arena_size = plan_memory(
-        instructions, stored | statistics | gradients, kept, target.activation_layout
+        instructions, stored | statistics | gradients, kept, layouts, target
     )
     return Program(
         instructions=tuple(instructions),

@@ -1,28 +1,32 @@
 """Fusion: element-wise work moves into the kernels around it, so activations cross memory less.
 
-1. Chains of per-channel arithmetic, sums, ReLUs and ReLU gradients become one blend each.
+1. Chains of element-wise operators become one blend each.
 2. A blend that alone uses a convolution's or a pool gradient's result becomes its epilogue.
-3. A blend that only such kernels use is never stored: each works it out again as it loads it.
+3. A blend that only such kernels and other blends use is never stored: each works it out again.
 4. Sums by channel are taken by the instruction that makes their input.
 
 Where convolutions come from a library, 2 and 3 are left out, and only blends take sums.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
-from session.compiler.program import Blend, Instruction, Part
+from session.compiler.blend import Blend, Input
+from session.compiler.layout import Layout
+from session.compiler.program import Instruction
+from session.graph.formula import variables
 from session.graph.op import Op, Term
-from session.graph.ops.activation import Relu, WherePositive
-from session.graph.ops.arithmetic import Add, Copy
-from session.graph.ops.channel import CentredSums, ChannelAffine, ChannelSum, Moments
+from session.graph.ops.arithmetic import Copy
+from session.graph.ops.channel import ChannelSum, Sums
+from session.graph.ops.elementwise import Elementwise
 from session.graph.ops.linear import Convolve, ConvolveInputGradient, ConvolveWeightGradient
 from session.graph.ops.pool import MaxPoolGradient, Pool, SumPoolGradient
 
-MAX_PARTS = 3
-SUMS = (Moments, CentredSums, ChannelSum)
-
+#: Beyond these, a blend's values would not stay in registers.
+MAX_TENSORS, _MAX_INPUTS, _MAX_PARTS = 4, 12, 64
+#: A formula with no more parts is as quick to work out again as its result is to read.
+_CHEAP_PARTS = 14
 _TAKE_EPILOGUE = (Convolve, ConvolveInputGradient, MaxPoolGradient, SumPoolGradient)
 #: How many of an operator's first operands may be blends.
 _BLENDED_OPERANDS: dict[type[Op], int] = {
@@ -39,14 +43,35 @@ _Listing = dict[Term, Instruction]
 
 
 def fuse(
-    instructions: Iterable[Instruction], kept: Collection[Term], into_kernels: bool = True
+    instructions: Iterable[Instruction],
+    layouts: Mapping[Term, Layout],
+    kept: Collection[Term],
+    into_kernels: bool = True,
 ) -> list[Instruction]:
     """The same computation in fewer instructions, still storing every term in `kept`."""
-    listing = {instruction.output: instruction for instruction in instructions}
+    listing = {each.output: _as_blend(each, layouts[each.output]) for each in instructions}
     for rewrite in (_gather_blends, *((_attach_epilogues, _inline_blends) if into_kernels else ())):
         rewrite(listing, _readers(listing, kept))
     _attach_sums(listing, _TAKE_EPILOGUE if into_kernels else ())
     return list(listing.values())
+
+
+def _as_blend(instruction: Instruction, layout: Layout) -> Instruction:
+    op, term = instruction.op, instruction.output
+    if not isinstance(op, Elementwise):
+        return instruction
+    inputs = tuple(map(Input, term.inputs, op.aligned(*(x.shape for x in term.inputs))))
+    blend = Blend(op.formula(*variables(len(inputs))), inputs, term.shape, layout)
+    return replace(instruction, op=Copy(), operands=(blend,)) if _fits(blend) else instruction
+
+
+def _fits(blend: Blend) -> bool:
+    return (
+        len(blend.tensors) <= MAX_TENSORS
+        and len(blend.inputs) <= _MAX_INPUTS
+        and len(blend.formula.parts) <= _MAX_PARTS
+        and blend.accesses is not None
+    )
 
 
 def _readers(listing: _Listing, kept: Collection[Term]) -> dict[Term, list[Term | None]]:
@@ -66,33 +91,16 @@ def _blend_of(instruction: Instruction | None) -> Blend | None:
 
 
 def _gather_blends(listing: _Listing, readers: dict[Term, list[Term | None]]) -> None:
-    def parts(term: Term, room: int = MAX_PARTS) -> tuple[Part, ...]:
-        """`term` as a sum of parts, taking over its own instruction where nothing else needs it."""
-        blend = _blend_of(listing.get(term))
-        if blend is None or blend.relu or blend.gate or len(blend.parts) > room:
-            return (Part(term),)
-        if len(readers[term]) > 1:
-            return (Part(term),)
-        del listing[term]
-        return blend.parts
-
     for term, instruction in list(listing.items()):
-        if len(term.shape) not in (2, 4):
+        if (blend := _blend_of(instruction)) is None:
             continue
-        match term.op, term.inputs:
-            case ChannelAffine(scaled, shifted), (x, *vectors):
-                scale, shift = vectors[0] if scaled else None, vectors[-1] if shifted else None
-                blend = Blend((Part(x, scale, shift),))
-            case Add(), (a, b) if a.shape == b.shape:
-                left = parts(a, MAX_PARTS - 1)
-                blend = Blend(left + parts(b, MAX_PARTS - len(left)))
-            case Relu(), (x,):
-                blend = Blend(parts(x), relu=True)
-            case WherePositive(), (x, gate):
-                blend = Blend(parts(x), gate=Part(gate))
-            case _:
-                continue
-        listing[term] = replace(instruction, op=Copy(), operands=(blend,))
+        for source in blend.tensors:
+            inner = _blend_of(listing.get(source))
+            is_private = inner and set(readers[source]) == {term} and source.shape == term.shape
+            if inner and is_private and _fits(merged := blend.inlining(source, inner)):
+                blend = merged
+                del listing[source]
+        listing[term] = replace(instruction, operands=(blend,))
 
 
 def _attach_epilogues(listing: _Listing, readers: dict[Term, list[Term | None]]) -> None:
@@ -100,25 +108,25 @@ def _attach_epilogues(listing: _Listing, readers: dict[Term, list[Term | None]])
         if (blend := _blend_of(instruction)) is None:
             continue
         candidates = [
-            part
-            for part in blend.parts
-            if isinstance(part.tensor.op, _TAKE_EPILOGUE) and readers[part.tensor] == [term]
+            source
+            for source in blend.tensors
+            if isinstance(source.op, _TAKE_EPILOGUE) and set(readers[source]) == {term}
+            if source.shape == term.shape
         ]
         if candidates:
-            last = max(candidates, key=lambda part: part.tensor.order)
-            others = tuple(part for part in blend.parts if part is not last)
-            epilogue = replace(blend, parts=(last, *others))
-            listing[term] = replace(listing.pop(last.tensor), output=term, epilogue=epilogue)
+            last = max(candidates, key=lambda source: source.order)
+            epilogue = blend.leading_with(last)
+            listing[term] = replace(listing.pop(last), output=term, epilogue=epilogue)
 
 
 def _inline_blends(listing: _Listing, readers: dict[Term, list[Term | None]]) -> None:
     for term in list(listing):
-        blend = _blend_of(listing[term])
-        if blend is None or blend.gate is not None:
+        users = {reader for reader in readers[term] if reader is not None}
+        if (blend := _blend_of(listing[term])) is None or None in readers[term]:
             continue
-        users = [reader for reader in readers[term] if reader is not None]
-        # Several parts are several tensors to read, which only pays for a few readers.
-        if len(users) < len(readers[term]) or (len(blend.parts) > 1 and len(users) > 3):
+        # Several tensors to read, or much to work out from them, only pay for a few readers.
+        most_users = 3 if len(blend.formula.parts) <= _CHEAP_PARTS else 1
+        if len(blend.tensors) > 1 and len(users) > most_users:
             continue
         rewritten = {user: _with_blend(listing[user], term, blend) for user in users}
         if not any(term in instruction.reads() for instruction in rewritten.values()):
@@ -126,29 +134,32 @@ def _inline_blends(listing: _Listing, readers: dict[Term, list[Term | None]]) ->
             del listing[term]
 
 
-def _with_blend(instruction: Instruction, term: Term, blend: Blend) -> Instruction:
-    """`instruction` working out `blend` wherever it can, in place of reading `term`."""
+def _with_blend(instruction: Instruction, term: Term, inner: Blend) -> Instruction:
+    """`instruction` working out `inner` wherever it can, in place of reading `term`."""
 
-    def regated(user: Blend) -> Blend:
-        # A ReLU's result is above 0 exactly where its input is.
-        if user.gate == Part(term) and len(blend.parts) == 1:
-            return replace(user, gate=blend.parts[0])
-        return user
+    def inlined(blend: Blend) -> Blend:
+        # Sums that fed sums would be worked out again all the way down a residual network.
+        if blend.shape != term.shape or (len(inner.tensors) > 1 and not blend.is_plain):
+            return blend
+        return merged if _fits(merged := blend.inlining(term, inner)) else blend
 
-    blended = _BLENDED_OPERANDS.get(type(instruction.op), 0)
-    operands = tuple(
-        blend if index < blended and operand == Blend.of(term) else regated(operand)
-        for index, operand in enumerate(instruction.operands)
-    )
-    epilogue = instruction.epilogue and regated(instruction.epilogue)
+    count = 1 if _blend_of(instruction) else _BLENDED_OPERANDS.get(type(instruction.op), 0)
+    operands = (*map(inlined, instruction.operands[:count]), *instruction.operands[count:])
+    epilogue = instruction.epilogue and inlined(instruction.epilogue)
     return replace(instruction, operands=operands, epilogue=epilogue)
 
 
 def _attach_sums(listing: _Listing, takers: tuple[type[Op], ...]) -> None:
     for term, instruction in list(listing.items()):
-        maker = listing.get(term.inputs[0]) if isinstance(term.op, SUMS) else None
+        maker = listing.get(term.inputs[0]) if sums_innermost(instruction) else None
         if maker is None or maker.sums is not None or maker.phase != instruction.phase:
             continue
         if isinstance(maker.op, takers) or _blend_of(maker) is not None:
             listing[maker.output] = replace(maker, sums=term)
             del listing[term]
+
+
+def sums_innermost(instruction: Instruction) -> bool:
+    """Whether it takes sums by channel, of a tensor whose channels are innermost in memory."""
+    op, x = instruction.op, instruction.operands[0]
+    return isinstance(op, Sums) and x.layout.axes(x.shape)[-1:] == (op.axis,)

@@ -1,4 +1,4 @@
-"""How the elements of an array are ordered in a flat buffer."""
+"""How an array lies in a flat buffer: the order of its elements, and their number type."""
 
 import math
 from dataclasses import dataclass
@@ -17,8 +17,16 @@ class Layout:
     def size(self, shape: Shape) -> int:
         return math.prod(shape)
 
-    def is_row_order(self, shape: Shape) -> bool:
-        return True
+    def axes(self, shape: Shape) -> tuple[int, ...]:
+        """The axes from the outermost in memory to the innermost, or none for a blocked layout."""
+        return tuple(range(len(shape)))
+
+    def agrees(self, other: "Layout", shape: Shape) -> bool:
+        """Whether both put an array of this shape in the same order."""
+        return self == other or (
+            [axis for axis in self.axes(shape) if shape[axis] > 1]
+            == [axis for axis in other.axes(shape) if shape[axis] > 1]
+        )
 
     def read(self, flat: Array, shape: Shape) -> Array:
         """The array that `flat` holds. It may be a view."""
@@ -29,26 +37,47 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class ChannelsLast(Layout):
-    """Images as NHWC. Arrays of other ranks stay in row order."""
+class Permuted(Layout):
+    """Row order of the array whose axes are put in `order`."""
 
-    def is_row_order(self, shape: Shape) -> bool:
-        return len(shape) != 4 or shape[1] == 1 or shape[2:] == (1, 1)
+    order: tuple[int, ...]
+
+    def axes(self, shape: Shape) -> tuple[int, ...]:
+        return self.order
 
     def read(self, flat: Array, shape: Shape) -> Array:
-        if len(shape) != 4:
-            return flat.reshape(shape)
-        images, channels, height, width = shape
-        return flat.reshape(images, height, width, channels).transpose(0, 3, 1, 2)
+        stored = flat.reshape(tuple(shape[axis] for axis in self.order))
+        return stored.transpose(*map(self.order.index, range(len(shape))))
 
     def write(self, flat: Array, shape: Shape, values: Array) -> None:
         target = self.read(flat, shape)
-        if len(shape) == 4 and shape[1] <= 4:
+        if self.order[-1] == 1 and shape[1] <= 4:
             # NumPy would loop innermost over the few channels, which is several times slower.
             for channel in range(shape[1]):
                 target[:, channel] = values[:, channel]
         else:
             target[...] = values
+
+
+ROW_ORDER, CHANNELS_LAST = Layout(), Permuted((0, 2, 3, 1))
+
+
+@dataclass(frozen=True)
+class NumberType:
+    """The buffer's own type. Subclasses pack narrower numbers into its elements."""
+
+    def size(self, count: int) -> int:
+        """The elements of the buffer that `count` numbers take."""
+        return count
+
+    def read(self, flat: Array, layout: Layout, shape: Shape) -> Array:
+        return layout.read(flat, shape)
+
+    def write(self, flat: Array, layout: Layout, shape: Shape, values: Array) -> None:
+        layout.write(flat, shape, values)
+
+
+OWN_TYPE = NumberType()
 
 
 class Target(Protocol):
@@ -63,7 +92,11 @@ class Target(Protocol):
         """Whether convolutions and pools take them too. If not, only a `Copy` does."""
 
     @property
-    def activation_layout(self) -> Layout: ...
+    def map_layout(self) -> Layout:
+        """That of the images that convolutions, pools and batch norm take and give."""
+
+    def number_type(self, shape: Shape, layout: Layout) -> NumberType:
+        """That of a term that a step computes or is given."""
 
     def filter_layout(self, shape: Shape, groups: int) -> Layout:
         """The layout of weights that one convolution or dense layer uses."""

@@ -1,7 +1,7 @@
 """The first pass: a graph, with its gradient when training, as terms that have kernels."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from session.compiler.parameters import ParameterTable
@@ -44,6 +44,19 @@ class Step:
             if (term := pending.pop()) not in self.layers:
                 self.layers[term] = layer
                 pending += term.inputs
+
+    def rewritten(self, rewrite: Callable[[Term, tuple[Term, ...]], Term]) -> "Step":
+        """The step of what `rewrite` gives for each term in order, given its rewritten inputs."""
+        new: dict[Term, Term] = {}
+        step = Step()
+        for term in sorted(self.layers, key=lambda term: term.order):
+            new[term] = rewrite(term, tuple(new[source] for source in term.inputs))
+            step.claim(self.layers[term], new[term])
+        step.outputs = [new[term] for term in self.outputs]
+        step.heads = [new[term] for term in self.heads]
+        step.statistics = [(name, new[term]) for name, term in self.statistics]
+        step.gradients = {name: new[term] for name, term in self.gradients.items()}
+        return step
 
 
 def lower(

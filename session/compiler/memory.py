@@ -1,12 +1,13 @@
 """Plans the arena: every array gets an offset, and memory is reused after its last reader."""
 
 import bisect
+import functools
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from session.compiler.layout import Layout
+from session.compiler.layout import ROW_ORDER, Layout, Target
 from session.compiler.program import Instruction, Place, aligned
 from session.graph.op import Term
 from session.graph.ops.arithmetic import Copy
@@ -50,18 +51,29 @@ def plan_memory(
     instructions: Sequence[Instruction],
     placed: Mapping[Term, Place],
     kept: Collection[Term],
-    layout: Layout,
+    layouts: Mapping[Term, Layout],
+    target: Target,
 ) -> tuple[list[Instruction], dict[Term, Place], int]:
     """The instructions that are more than a view, every term's place, and the arena's size.
 
     Terms in `placed` live outside the arena, and those in `kept` stay until the end. A term that
     no instruction writes is there from the start.
     """
+
+    @functools.cache
+    def storage(term: Term) -> Place:
+        layout = layouts[term]
+        return placed.get(term) or Place("arena", 0, layout, target.number_type(term.shape, layout))
+
+    def can_share(view: Term, source: Term) -> bool:
+        in_row_order = all(storage(x).layout.agrees(ROW_ORDER, x.shape) for x in (view, source))
+        return in_row_order and storage(view).number_type == storage(source).number_type
+
     views: dict[Term, tuple[Term, int]] = {}
     work = []
     for instruction in instructions:
         term = instruction.output
-        if term.op.is_view and _can_share(term, placed, layout):
+        if term.op.is_view and can_share(term, *term.inputs):
             owner, offset = views.get(term.inputs[0], (term.inputs[0], 0))
             index = term.op.index if isinstance(term.op, Row) else 0
             views[term] = (owner, offset + index * math.prod(term.shape))
@@ -77,7 +89,9 @@ def plan_memory(
         for term in (*instruction.reads(), *instruction.writes())
     }
     last_use |= {owner_of(term): len(work) for term in kept}
-    sizes = {term: aligned(layout.size(term.shape)) for term in last_use if term not in placed}
+    sizes = {
+        term: aligned(storage(term).size(term.shape)) for term in last_use if term not in placed
+    }
     dying = defaultdict(list)
     for term, size in sizes.items():
         if size >= _SMALL:
@@ -93,7 +107,8 @@ def plan_memory(
     for index, instruction in enumerate(work):
         reads = [owner_of(term) for term in instruction.reads()]
         for term in _read_in_step(instruction):
-            if term in dying[index] and reads.count(term) == 1 and instruction.output in sizes:
+            is_alike = instruction.output in sizes and storage(term) == storage(instruction.output)
+            if is_alike and term in dying[index] and reads.count(term) == 1:
                 # Its cache lines have just been read, so writing them costs no further miss.
                 offsets[instruction.output] = offsets[term]
                 dying[index].remove(term)
@@ -104,22 +119,15 @@ def plan_memory(
         for term in dying[index]:
             heap.give_back(offsets[term], sizes[term])
 
-    places = {**placed, **{term: Place("arena", at, layout) for term, at in offsets.items()}}
+    places = {**placed, **{term: replace(storage(term), offset=at) for term, at in offsets.items()}}
     for term, (owner, offset) in views.items():
-        places[term] = replace(places[owner], offset=places[owner].offset + offset, layout=layout)
+        start = places[owner].offset + offset
+        places[term] = replace(storage(term), space=places[owner].space, offset=start)
     return work, places, heap.size
 
 
-def _can_share(view: Term, placed: Mapping[Term, Place], layout: Layout) -> bool:
-    (source,) = view.inputs
-    source_layout = placed[source].layout if source in placed else layout
-    return source_layout.is_row_order(source.shape) and layout.is_row_order(view.shape)
-
-
-def _read_in_step(instruction: Instruction) -> Iterator[Term]:
+def _read_in_step(instruction: Instruction) -> list[Term]:
     """The tensors of which the instruction reads each element just as it writes that element."""
     if instruction.epilogue is not None:
-        return (part.tensor for part in instruction.epilogue.parts[1:])
-    if isinstance(instruction.op, Copy):
-        return (part.tensor for part in instruction.operands[0].parts)
-    return iter(())
+        return instruction.epilogue.tensors[1:]
+    return instruction.operands[0].tensors if isinstance(instruction.op, Copy) else []

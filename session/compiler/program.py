@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from session.compiler.layout import Layout
-from session.graph.op import Op, Term
+from session.compiler.blend import Blend
+from session.compiler.layout import OWN_TYPE, Layout, NumberType
+from session.graph.op import Op, Shape, Term
 
 Phase = Literal["forward", "statistics", "backward"]
 PHASES: tuple[Phase, ...] = ("forward", "statistics", "backward")
@@ -20,55 +21,10 @@ def aligned(size: int) -> int:
 
 
 @dataclass(frozen=True)
-class Part:
-    """tensor * scale + shift, with one scale and shift a channel."""
-
-    tensor: Term
-    scale: Term | None = None
-    shift: Term | None = None
-
-    def terms(self) -> Iterator[Term]:
-        return (term for term in (self.tensor, self.scale, self.shift) if term is not None)
-
-
-@dataclass(frozen=True)
-class Blend:
-    """A sum of parts, through a ReLU if asked, and zeroed wherever `gate` is not above 0.
-
-    Batch norm, bias, residual sums, ReLU and all their gradients are blends. A kernel can work one
-    out while it loads an operand or stores its result, which saves a trip to memory.
-    """
-
-    parts: tuple[Part, ...]
-    relu: bool = False
-    gate: Part | None = None
-
-    @classmethod
-    def of(cls, term: Term) -> "Blend":
-        return cls((Part(term),))
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether this is just a tensor as it is stored."""
-        return self == Blend.of(self.parts[0].tensor)
-
-    @property
-    def tensor(self) -> Term:
-        """The first part's tensor, which has the blend's shape."""
-        return self.parts[0].tensor
-
-    def all_parts(self) -> tuple[Part, ...]:
-        return self.parts if self.gate is None else (*self.parts, self.gate)
-
-    def terms(self) -> Iterator[Term]:
-        return (term for part in self.all_parts() for term in part.terms())
-
-
-@dataclass(frozen=True)
 class Instruction:
     """output = epilogue(op(*operands)), and optionally sums by channel over that output.
 
-    The first part of `epilogue` stands for the operator's result, which is never stored. `sums` is
+    The first input of `epilogue` stands for the operator's result, which is never stored. `sums` is
     a `Moments`, `CentredSums` or `ChannelSum` term whose first input is `output`.
     """
 
@@ -82,9 +38,9 @@ class Instruction:
 
     def reads(self) -> Iterator[Term]:
         for operand in self.operands:
-            yield from operand.terms()
+            yield from (x.term for x in operand.inputs)
         if self.epilogue is not None:
-            yield from (term for term in self.epilogue.terms() if term is not self.epilogue.tensor)
+            yield from (x.term for x in self.epilogue.inputs[1:])
         if self.sums is not None:
             yield from self.sums.inputs[1:]
 
@@ -99,6 +55,10 @@ class Place:
     space: Space
     offset: int
     layout: Layout
+    number_type: NumberType = OWN_TYPE
+
+    def size(self, shape: Shape) -> int:
+        return self.number_type.size(self.layout.size(shape))
 
 
 @dataclass(frozen=True)
@@ -118,3 +78,7 @@ class Program:
     output_gradients: Mapping[str, Term]
     outputs: tuple[Term, ...]
     input_gradients: Mapping[str, Term]
+
+    def keeps_order(self, copy: Instruction) -> bool:
+        """Whether a `Copy` writes its elements in the order in which it reads them."""
+        return copy.operands[0].layout.agrees(self.places[copy.output].layout, copy.output.shape)

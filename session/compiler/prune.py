@@ -2,11 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 
-from session.compiler.program import Blend, Instruction, Phase
+from session.compiler.blend import Blend
+from session.compiler.layout import Layout
+from session.compiler.program import Instruction, Phase
 from session.graph.op import Term
 
 
-def prune(results: Mapping[Phase, Iterable[Term]], layers: Mapping[Term, str]) -> list[Instruction]:
+def prune(
+    results: Mapping[Phase, Iterable[Term]],
+    layers: Mapping[Term, str],
+    layouts: Mapping[Term, Layout],
+) -> list[Instruction]:
     """One instruction for each needed term that is computed, in the order to run them."""
     instructions = []
     seen: set[Term] = set()
@@ -17,9 +23,7 @@ def prune(results: Mapping[Phase, Iterable[Term]], layers: Mapping[Term, str]) -
                 seen.add(term)
                 needed.append(term)
                 pending += term.inputs
-        instructions += [
-            Instruction(layers[term], phase, term.op, tuple(map(Blend.of, term.inputs)), term)
-            for term in sorted(needed, key=lambda term: term.order)
-            if term.inputs
-        ]
+        for term in sorted(needed, key=lambda term: term.order):
+            if operands := tuple(Blend.of(x, layouts[x]) for x in term.inputs):
+                instructions.append(Instruction(layers[term], phase, term.op, operands, term))
     return instructions

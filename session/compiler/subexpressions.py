@@ -12,16 +12,6 @@ from session.graph.op import Op, Term
 
 def merge_common_subexpressions(step: Step) -> Step:
     first: dict[tuple[Op, tuple[Term, ...]], Term] = {}
-    merged: dict[Term, Term] = {}
-    layers: dict[Term, str] = {}
-    for term in sorted(step.layers, key=lambda term: term.order):
-        inputs = tuple(merged[source] for source in term.inputs)
-        merged[term] = first.setdefault((term.op, inputs), replace(term, inputs=inputs))
-        layers.setdefault(merged[term], step.layers[term])
-    return Step(
-        outputs=[merged[term] for term in step.outputs],
-        heads=[merged[term] for term in step.heads],
-        statistics=[(name, merged[term]) for name, term in step.statistics],
-        gradients={name: merged[term] for name, term in step.gradients.items()},
-        layers=layers,
+    return step.rewritten(
+        lambda term, inputs: first.setdefault((term.op, inputs), replace(term, inputs=inputs))
     )

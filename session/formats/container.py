@@ -19,7 +19,7 @@ from session.formats.atomic import atomic_write
 from session.formats.binary import Reader, open_binary, size_of
 from session.formats.safetensors import read_safetensors
 
-VERSION = 1
+VERSION = 2
 MAX_METADATA_BYTES = 256 << 20
 _TRAILER_MAGIC = b"FEISESSN"
 _CHECKSUM = struct.Struct("<I")

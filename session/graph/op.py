@@ -57,6 +57,12 @@ class Op:
         """The stem of automatic names, and the word for this operator in plans and errors."""
         return re.sub(r"(?<!^)(?=[A-Z])", "_", type(self).__name__).lower()
 
+    @classmethod
+    def is_layer(cls) -> bool:
+        """Whether a network can hold it. It cannot hold a base, or what only the compiler makes."""
+        is_hidden = cls.__name__.startswith("_") or vars(cls).get("is_internal", False)
+        return cls.gradient is not Op.gradient and not is_hidden
+
     def implied(self, x: Shape, /) -> dict[Slot, Shape]:
         """The shapes of the parameters or label, given that of the data."""
         return {}

@@ -1,6 +1,6 @@
 """What a weights file holds: arrays, and in our own files a trailer that describes them.
 
-The trailer's JSON has the keys `graph` (MXNet's symbol JSON), `inputs` (each input's shape) and
+The trailer's JSON has the keys `graph` (see `formats.graph`), `inputs` (each input's shape) and
 `info` (a `ModelInfo`). A checkpoint adds to it, as `checkpoints` describes. Keys may be added to
 it, but files of every earlier release must go on opening.
 """
@@ -20,7 +20,8 @@ from session.base.checks import require_path
 from session.config import Config
 from session.errors import ConfigError, FormatError, WeightsError
 from session.formats.container import StoredFile, read_file, write_file
-from session.formats.symbol_json import decode_symbol, encode_symbol, load_symbol
+from session.formats.graph import decode_graph, encode_graph
+from session.formats.symbol_json import load_symbol
 from session.graph.op import Shape
 from session.graph.symbol import Graph
 from session.parallel.base import Ranks
@@ -76,7 +77,7 @@ def weights_of(stored: StoredFile, source: str) -> Weights:
         if not is_extra:
             arrays[name] = array
     trailer = parse_record(_Trailer, stored.metadata or {}, source)
-    graph = None if trailer.graph is None else decode_symbol(trailer.graph, source)
+    graph = None if trailer.graph is None else decode_graph(trailer.graph, source)
     return Weights(arrays, graph, trailer.info, trailer.inputs)
 
 
@@ -108,7 +109,7 @@ def encode_weights(weights: Weights) -> tuple[dict[str, Array], dict[str, Any]]:
         for name, parameter in weights.graph.parameters.items()
     }
     return arrays, {
-        "graph": encode_symbol(weights.graph),
+        "graph": encode_graph(weights.graph),
         "inputs": dict(weights.inputs),
         "info": weights.info and weights.info.model_dump(mode="json"),
     }

@@ -1,5 +1,6 @@
 """The fast kernels against the float64 reference, on shapes drawn from a fixed seed."""
 
+import math
 import random
 
 import numpy as np
@@ -11,6 +12,9 @@ from session.backends.cpu.native import threads
 from session.backends.cpu.plans import conv as conv_plans
 from session.backends.cpu.plans import direct, pool
 from session.errors import GraphError
+from session.graph.formula import apply, variables
+from session.graph.ops.activation import ACTIVATIONS, Activation
+from session.graph.ops.elementwise import Map
 from session.graph.ops.pool import Pool
 from session.graph.symbol import layer
 from tests.backends.harness import Trial, assert_close
@@ -172,7 +176,56 @@ def test_any_pool_matches(check, draw):
 @pytest.mark.parametrize("scale", [1e-3, 1, 60])
 def test_activations_match_from_tiny_to_saturated_inputs(check, function, scale):
     plan = check(function(x * scale), (3, 17, 21, 19))
-    assert sum(not kernel.reference for kernel in plan.kernels) == 2
+    assert not any(kernel.reference for kernel in plan.kernels)
+
+
+@seeded(25)
+def test_any_formula_around_a_convolution_matches(check, draw):
+    samples, channels, (height, width) = draw.randint(1, 4), draw.choice(WIDTHS), draw.pair(2, 9)
+    names = iter(range(99))
+
+    def blended(maps, size):
+        for _ in range(draw.randint(1, 3)):
+            sizes = [(samples, 1), (channels, 1), (size, (1, 1))]
+            n, c, hw = (draw.choice(each) for each in sizes)
+            other = layers.parameter(f"p{next(names)}", (n, c, *hw), role="bias")
+            maps = maps * other if draw.coin() else maps + other
+            maps = layer(Activation(draw.choice(sorted(ACTIVATIONS)), 0.3), maps)
+        return maps
+
+    kernel, stride = draw.choice([1, 3]), draw.randint(1, 2)
+    net = blended(x, (height, width))
+    net = layers.conv2d(net, channels, kernel, padding=kernel // 2, stride=stride)
+    net = blended(net, (-(-height // stride), -(-width // stride)))
+    plan = check(net, (samples, channels, height, width), floor=1e-5, **draw.machine())
+    left = {kernel.kernel for kernel in plan.kernels if kernel.reference}
+    assert left <= {"sum_to", "channel_sum", "copy"}
+
+
+@pytest.mark.parametrize(
+    ("function", "answer"),
+    [
+        ("exp", np.exp),
+        ("expm1", np.expm1),
+        ("log", np.log),
+        ("sqrt", np.sqrt),
+        ("tanh", np.tanh),
+        ("erf", np.vectorize(math.erf)),
+        ("softplus", lambda x: np.logaddexp(x, 0)),
+        ("sigmoid", lambda x: np.exp(-np.logaddexp(-x, 0))),
+    ],
+)
+def test_functions_hold_over_the_whole_range(function, answer):
+    sizes = np.concatenate([np.geomspace(1e-30, 1e30, 999), np.linspace(0, 87, 999), [np.inf]])
+    values = np.concatenate([sizes, -sizes, [np.nan]]).astype(np.float32)
+    if function == "expm1":  # only ever taken of what is not positive
+        values = -abs(values)
+    op = Map(apply(function, *variables(1)), (values.shape,))
+    replica = Trial(layer(op, x), {"x": values.shape}).replica(cpu.CpuBackend())
+    with np.errstate(all="ignore"):
+        expected = answer(values.astype(np.float64)).astype(np.float32)
+    (found,) = replica.infer({"x": values}, ["map0"])
+    np.testing.assert_allclose(found, expected, 1e-6, 1e-7 if function == "softplus" else 1e-37)
 
 
 def unit(x, kind, width, groups, stride):

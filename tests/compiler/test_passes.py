@@ -7,7 +7,7 @@ from session import layers
 from session.backends.cpu.backend import CpuBackend
 from session.backends.reference.backend import ReferenceBackend
 from session.compiler.compile import compile_program
-from session.compiler.layout import ChannelsLast
+from session.compiler.layout import CHANNELS_LAST
 from session.compiler.lower import Request
 from session.compiler.parameters import ParameterTable
 from session.graph.symbol import Graph
@@ -23,7 +23,7 @@ def classifier(name):
 def compiled(net, backend, *, fixed=(), training=True, shape=(8, 3, 32, 32)):
     graph = Graph.of(net)
     table = ParameterTable(graph, graph.infer_shapes({"x": shape}), fixed, backend)
-    request = Request((("x", shape),), (graph.outputs[0].name,), training)
+    request = Request((("x", shape),), tuple(node.name for node in graph.outputs), training)
     return compile_program(graph, table, request, backend)
 
 
@@ -60,7 +60,7 @@ def test_the_zoo_leaves_no_heavy_work_to_the_reference(name):
     kernels = backend.prepare(program).kernels
     pairs = zip(program.instructions, kernels, strict=True)
     left = {each.op.kind for each, kernel in pairs if kernel == "reference"}
-    assert left <= {"softmax", "cross_entropy_gradient", "reinterpret", "dropout_mask", "multiply"}
+    assert left <= {"softmax", "cross_entropy_gradient", "copy", "dropout_mask"}
 
 
 @pytest.mark.parametrize("is_also_an_output", [False, True])
@@ -69,8 +69,9 @@ def test_pooling_goes_before_tanh_where_nothing_else_sees_it(is_also_an_output):
     net = [layers.max_pool(squashed, 2), *([squashed] if is_also_an_output else [])]
     trial = Trial(net, {"x": (2, 3, 10, 10)})
     assert_close(trial.run(CpuBackend()), trial.expected())
-    second = compiled(net, CpuBackend()).instructions[1]
-    assert second.op.kind == ("tanh" if is_also_an_output else "max_pool")
+    first, second, *_ = compiled(net, CpuBackend(), training=False).instructions
+    assert (first.op.kind, second.op.kind) == ("convolve", "max_pool")
+    assert ("tanh" in {part.function for part in first.epilogue.formula.parts}) == is_also_an_output
 
 
 def branching():
@@ -86,7 +87,7 @@ def branching():
 
 class FusingReference(ReferenceBackend):
     fuses = True
-    activation_layout = ChannelsLast()
+    map_layout = CHANNELS_LAST
 
 
 @pytest.mark.parametrize("backend", [FusingReference, CpuBackend])

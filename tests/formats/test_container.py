@@ -18,7 +18,7 @@ MXNET_LIST = bytes.fromhex(
 )
 
 
-def as_documented(text, version=1):
+def as_documented(text, version=2):
     body = MXNET_LIST + b"FEISESSN" + struct.pack("<IQ", version, len(text)) + text
     content = struct.pack("<QQ", 0x112, 16 + len(body) + 4) + body
     return content + struct.pack("<I", zlib.crc32(content))
@@ -65,7 +65,7 @@ def test_any_changed_byte_is_refused_by_name(path):
     [
         (as_documented(b"{}") + b"\0", "has 120 bytes, and was written with 119"),
         (as_documented(b"{}").replace(b"\x80\x3f", b"\x80\x40"), "checksum does not match"),
-        (as_documented(b"{}", version=2), "format version 2.*Upgrade fei-session"),
+        (as_documented(b"{}", version=3), "format version 3.*Upgrade fei-session"),
         (as_documented(b"[]"), "not a JSON object"),
         (as_documented(b"[" * 100_000), "not JSON"),
         (b"", "It is empty"),

@@ -1,23 +1,21 @@
-import importlib
 import json
 import logging
-import pkgutil
 
 import numpy as np
 import pytest
 
 from session import layers, load_symbol, save_symbol
-from session.errors import FormatError, WeightsError
+from session.errors import FormatError, GraphError, WeightsError
 from session.formats.container import read_file
 from session.formats.mxnet_checkpoint import write_mxnet_checkpoint
 from session.formats.symbol_json import decode_symbol, encode_symbol, read_graph
-from session.graph import ops
-from session.graph.op import Op, Variable
+from session.graph.op import Variable
 from session.graph.ops.arithmetic import ScalarAffine
 from session.graph.ops.linear import Conv
 from session.graph.ops.loss import SoftmaxOutput
 from session.graph.ops.norm import BatchNorm
 from session.graph.symbol import Graph, layer
+from tests.graph.test_operators import CASES
 from tests.mxnet.built import BUILT
 from tests.mxnet.recorded import NETS, OPERATORS, NetCase, bare_parameters, one_operator
 
@@ -34,16 +32,12 @@ def decoded(op, attrs=None, inputs=("data",)):
     return decode_symbol(one_operator(op, attrs, inputs), "net.json").outputs[0].op
 
 
-def test_the_cases_use_every_operator_that_a_network_can_hold():
-    modules = [f"{ops.__name__}.{entry.name}" for entry in pkgutil.iter_modules(ops.__path__)]
-    in_networks = {
-        kind
-        for module in map(importlib.import_module, modules)
-        for name, kind in vars(module).items()
-        if isinstance(kind, type) and issubclass(kind, Op) and not name.startswith("_")
-        if kind.gradient is not Op.gradient
-    }
-    assert in_networks <= {type(node.op) for graph in GRAPHS.values() for node in graph.nodes}
+def test_the_cases_use_every_operator_that_mxnet_can_say():
+    held = {node.op for graph in GRAPHS.values() for node in graph.nodes}
+    for case in CASES:
+        if type(case.op) not in map(type, held):
+            with pytest.raises(GraphError, match=f"cannot hold this {case.op.kind}"):
+                encode_symbol(case.trial().graph)
 
 
 @pytest.mark.parametrize("name", GRAPHS)

@@ -1,5 +1,9 @@
 """Each kernel against the reference: on the stand-in from its real source, and on a real device."""
 
+import operator
+import re
+from functools import reduce
+
 import numpy as np
 import pytest
 
@@ -7,12 +11,14 @@ from session import layers
 from session.backends.base import REFERENCE, Segment
 from session.backends.gpu import plans
 from session.backends.gpu.backend import GpuBackend, GpuReferenceBackend
+from session.backends.gpu.bfloat16 import BFLOAT16
 from session.backends.gpu.device import open_device
 from session.backends.gpu.launch import Launch
-from session.backends.gpu.layouts import Bfloat16Images
 from session.backends.gpu.sources import FOLDER, Module
 from session.backends.gpu.trial import Step, findings
 from session.backends.reference.backend import ReferenceBackend
+from session.compiler.layout import CHANNELS_LAST
+from session.graph.ops.activation import ACTIVATIONS, Activation
 from session.graph.ops.dropout import Dropout
 from session.graph.ops.linear import Conv
 from session.graph.ops.loss import SoftmaxOutput
@@ -46,7 +52,11 @@ def test_the_first_use_check_runs_every_kernel(standin):
     backend = GpuBackend(open_device(0), "float32")
     with backend.active():
         list(findings(backend))
-    kernels = {name for source in FOLDER.glob("*.cu") for name in Module(source.stem).kernels}
+    kernels = {
+        name
+        for source in FOLDER.glob("*.cu")
+        for name in re.findall(r"^KERNEL (\w+)", source.read_text(), re.M)
+    }
     assert set(standin.launches) == kernels | {"cudnn"}
 
 
@@ -150,9 +160,11 @@ def test_bfloat16_rounds_to_the_nearest_even(device):
     images = np.array(given, np.float32).reshape(1, -1, 1, 1)
     replica = Trial(layers.relu(x), {"x": images.shape}).replica(GpuBackend(device, "bfloat16"))
     np.testing.assert_array_equal(replica.infer({"x": images}, ["x"])[0].ravel(), expected)
-    layout, flat = Bfloat16Images(), np.zeros(4, np.float32)
-    layout.write(flat, images.shape, images)
-    np.testing.assert_array_equal(layout.read(flat, images.shape).ravel(), expected)
+    flat = np.zeros(4, np.float32)
+    BFLOAT16.write(flat, CHANNELS_LAST, images.shape, images)
+    np.testing.assert_array_equal(
+        BFLOAT16.read(flat, CHANNELS_LAST, images.shape).ravel(), expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -191,10 +203,25 @@ def test_a_launch_refuses_what_cupy_would_misread(device):
         good = device.xp.zeros(64, np.float32)
         wrong = [np.zeros(64, np.float32), device.xp.zeros(64, np.float64), good[::2], good[1:]]
         for array in wrong:
-            launch = Launch.each(4, Module("blend", width=4), "multiply", y=good, a=array, size=4)
-            with pytest.raises(
-                TypeError, match="multiply: a must be a contiguous array of float32"
-            ):
+            launch = Launch.each(4, Module("pool", width=4), "pool", y=good, x=array, size=4)
+            with pytest.raises(TypeError, match="pool: x must be a contiguous array of float32"):
                 launch.bind(device)
-        with pytest.raises(TypeError, match=r"multiply takes no \['c'\]"):
-            Launch.each(4, Module("blend"), "multiply", c=good, size=4).bind(device)
+        with pytest.raises(TypeError, match=r"pool takes no \['c'\]"):
+            Launch.each(4, Module("pool"), "pool", c=good, size=4).bind(device)
+
+
+def test_every_activation_and_its_gradient_is_a_blend(device):
+    """Side by side, so that few modules are compiled."""
+    ops = [Activation(name, 0.3) for name in ACTIVATIONS]
+    net = reduce(operator.add, (layer(op, x) for op in ops))
+    assert REFERENCE not in check(device, net, (3, 8, 4, 5))
+
+
+@pytest.mark.parametrize("other", [(3, 8, 1, 1), (3, 1, 1, 1), (1, 8, 4, 5), (3, 1, 4, 5)])
+def test_a_blend_broadcasts(device, other):
+    trial = Trial(layers.relu(x * y), {"x": (3, 8, 4, 5), "y": other})
+    backend = GpuBackend(device, "float32")
+    assert_close(trial.run(backend), trial.expected())
+    shapes = {name: trial.shapes[name] for name in "xy"}
+    (kernel,) = trial.replica(backend).describe(shapes, training=False).kernels
+    assert kernel.kernel == "blend"

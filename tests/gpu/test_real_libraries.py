@@ -1,21 +1,51 @@
 """What NVIDIA's own libraries can tell without a device."""
 
+import math
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
 import zoo
 from session import layers
 from session.backends.gpu import libraries
+from session.backends.gpu.blends import blend_lines
 from session.backends.gpu.convolution import Problem, describe
 from session.backends.gpu.sources import FOLDER, Module
+from session.compiler.blend import Blend, Input
+from session.compiler.layout import CHANNELS_LAST
+from session.graph.formula import FUNCTIONS, apply, variables, where_above
+from session.graph.op import Term
+from session.graph.ops.arithmetic import Copy
 from session.graph.ops.linear import Conv, Convolve, Dense
 from session.graph.symbol import Graph
 from zoo.catalog import native_shape
 
-FILES = {"blend": True, "pool": True, "layout": False, "guard": False}  # and whether it has packs
+FILES = {"pool": True, "layout": False, "guard": False}  # and whether it has packs
+
+
+def blend_of_every_function(module):
+    """On a tensor, a vector by channel and a number for each sample."""
+    x, scale, mask = variables(3)
+    binary = ("add", "subtract", "multiply", "divide", "maximum", "minimum")
+    formula = where_above(x, -math.inf, x * scale, mask)
+    for function in sorted(FUNCTIONS - {"where_above"}):
+        formula = apply(function, formula, *[x] * (function in binary))
+    shapes = [(2, 8, 3, 3), (1, 8, 1, 1), (2, 1, 1, 1)]
+    inputs = tuple(Input(Term(Copy(), (), shape), shape) for shape in shapes)
+    blend = Blend(formula, inputs, shapes[0], CHANNELS_LAST)
+    return replace(
+        module, lines=blend_lines(blend, [module.bfloat16, False, module.bfloat16], module)
+    )
+
+
 MODULES = [
+    *(
+        blend_of_every_function(Module.widest("blend", short, n))
+        for short in (False, True)
+        for n in (3, 8)
+    ),
     *(Module(file, short) for file in FILES for short in (False, True)),
     *(Module.widest(file, short, 8) for file in FILES if FILES[file] for short in (False, True)),
     Module("norm"),

@@ -1,7 +1,7 @@
-"""One table of cases for every operator of a network. tests/mxnet holds their values to MXNet's."""
+"""One table of cases for every operator of a network. tests/mxnet holds them to MXNet too."""
 
-import importlib
-import pkgutil
+import json
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +10,9 @@ import pytest
 from session import layers
 from session.backends.cpu.backend import CpuBackend
 from session.backends.reference.backend import ReferenceBackend
-from session.graph import ops
-from session.graph.op import Op
-from session.graph.ops.activation import Activation, Clip, Prelu, Relu, Softmax
+from session.formats.graph import decode_graph, encode_graph, stored_operators
+from session.graph.op import Constant, Op, Parameter, Variable
+from session.graph.ops.activation import ACTIVATIONS, Activation, Clip, Prelu, Relu, Softmax
 from session.graph.ops.arithmetic import Add, Identity, Multiply, ScalarAffine, StopGradient
 from session.graph.ops.dropout import Dropout
 from session.graph.ops.linear import Conv, Dense
@@ -22,13 +22,17 @@ from session.graph.ops.pool import GlobalPool, Pool
 from session.graph.ops.shape import Concat, Flatten, Pad, Reshape
 from session.graph.symbol import layer
 from tests.backends.harness import Trial, assert_close
+from tests.graph import answers
 
 IMAGES, ROWS = (3, 4, 5, 6), (6, 5)
 
 
 @dataclass(frozen=True)
 class Case:
+    """`answer` takes the inputs and parameters, and gives the result in training."""
+
     op: Op
+    answer: Callable
     shapes: tuple = (IMAGES,)
 
     def __str__(self):
@@ -41,51 +45,114 @@ class Case:
 
 
 CASES = [
-    Case(Conv(5, (3, 2), stride=(2, 1), padding=(1, 2))),
-    Case(Conv(6, (2, 2), dilation=(2, 2), groups=2, bias=False)),
-    Case(Conv(4, (3, 3), padding=(1, 1), groups=4)),
-    Case(Dense(3)),
-    Case(Dense(3, flatten=False)),
-    Case(Dense(3, bias=False), (ROWS,)),
-    Case(BatchNorm()),
-    Case(BatchNorm(fix_gamma=True), (ROWS,)),
-    Case(BatchNorm(), ((4, 3, 5),)),
-    Case(BatchNorm(use_global_stats=True)),
-    Case(LocalResponseNorm(3, alpha=0.5)),
-    Case(Pool("max", (3, 3), (2, 2), (1, 1))),
-    Case(Pool("avg", (3, 2), (2, 2), (1, 1), round_up=True)),
-    Case(Pool("avg", (3, 3), (1, 2), (1, 1), count_padding=False)),
-    Case(Pool("sum", (2, 2), (1, 1))),
-    Case(GlobalPool("avg")),
-    Case(GlobalPool("max")),
-    Case(Relu()),
-    *(
-        Case(Activation(name))
-        for name in ("tanh", "sigmoid", "softrelu", "softsign", "selu", "gelu")
+    Case(Conv(5, (3, 2), stride=(2, 1), padding=(1, 2)), answers.convolution((2, 1), (1, 2))),
+    Case(
+        Conv(6, (2, 2), dilation=(2, 2), groups=2, bias=False),
+        answers.convolution(dilation=(2, 2), groups=2),
     ),
-    *(Case(Activation(name, 0.3)) for name in ("leaky_relu", "elu")),
-    Case(Prelu()),
-    Case(Clip(-0.5, 0.7)),
-    Case(Softmax()),
-    Case(Softmax(1)),
-    Case(Add(), (IMAGES, IMAGES)),
-    Case(Add(), (IMAGES, (4, 1, 6))),
-    Case(Multiply(), (IMAGES, (3, 4, 1, 1))),
-    Case(ScalarAffine(-2.0, 0.5)),
-    Case(Identity()),
-    Case(Flatten()),
-    Case(Reshape((0, -3, -4, 2, -1))),
-    Case(Concat(), (IMAGES, (3, 2, 5, 6))),
-    Case(Concat(-1), (ROWS, ROWS, (6, 1))),
-    Case(Pad(((0, 0), (0, 0), (1, 2), (0, 3)), 0.5)),
-    Case(Dropout(0.4)),
-    Case(Dropout(0.4, axes=(2, 3))),
-    Case(SoftmaxOutput(), (ROWS,)),
-    Case(SoftmaxOutput(smoothing=0.2, class_weights=(1, 2, 0, 4, 0.5), weight=3), (ROWS,)),
-    Case(SoftmaxOutput(ignore_label=2, mean_over_valid=True), ((12, 3, 1, 1),)),
-    Case(SigmoidOutput(weight=2), (ROWS,)),
-    Case(SquaredError(weight=2), (ROWS,)),
+    Case(Conv(4, (3, 3), padding=(1, 1), groups=4), answers.convolution(padding=(1, 1), groups=4)),
+    Case(Dense(3), lambda x, weight, bias: x.reshape(3, -1) @ weight.T + bias),
+    Case(Dense(3, flatten=False), lambda x, weight, bias: x @ weight.T + bias),
+    Case(Dense(3, bias=False), lambda x, weight: x @ weight.T, (ROWS,)),
+    Case(BatchNorm(), answers.batch_norm),
+    Case(
+        BatchNorm(fix_gamma=True),
+        lambda x, gamma, beta, *_: answers.batch_norm(x, np.ones(5), beta),
+        (ROWS,),
+    ),
+    Case(BatchNorm(), answers.batch_norm, ((4, 3, 5),)),
+    Case(BatchNorm(use_global_stats=True), answers.normalised),
+    Case(
+        LocalResponseNorm(3, alpha=0.5), lambda x: answers.local_response_norm(x, 3, 0.5, 0.75, 2)
+    ),
+    Case(
+        Pool("max", (3, 3), (2, 2), (1, 1)),
+        answers.pooling(np.nanmax, (3, 3), (2, 2), (1, 1), (3, 3)),
+    ),
+    Case(
+        Pool("avg", (3, 2), (2, 2), (1, 1), round_up=True),
+        answers.pooling(np.mean, (3, 2), (2, 2), (1, 1), (3, 4), fill=0),
+    ),
+    Case(
+        Pool("avg", (3, 3), (1, 2), (1, 1), count_padding=False),
+        answers.pooling(np.nanmean, (3, 3), (1, 2), (1, 1), (5, 3)),
+    ),
+    Case(Pool("sum", (2, 2), (1, 1)), answers.pooling(np.sum, (2, 2), (1, 1), (0, 0), (4, 5))),
+    Case(GlobalPool("avg"), lambda x: x.mean((2, 3), keepdims=True)),
+    Case(GlobalPool("max"), lambda x: x.max((2, 3), keepdims=True)),
+    Case(Relu(), lambda x: x * (x > 0)),
+    Case(Activation("tanh"), lambda x: 1 - 2 / (np.exp(2 * x) + 1)),
+    Case(Activation("sigmoid"), lambda x: (1 + np.tanh(x / 2)) / 2),
+    Case(Activation("softrelu"), lambda x: np.log(1 + np.exp(x))),
+    Case(Activation("softsign"), lambda x: x / (1 + abs(x))),
+    Case(
+        Activation("selu"),
+        lambda x: np.where(x > 0, 1.0507009874 * x, 1.7580993408 * (np.exp(x) - 1)),
+    ),
+    Case(Activation("gelu"), lambda x: x * (1 + answers.erf(x / 2**0.5)) / 2),
+    Case(Activation("leaky_relu", 0.3), lambda x: np.maximum(x, 0.3 * x)),
+    Case(Activation("elu", 0.3), lambda x: np.where(x > 0, x, 0.3 * (np.exp(x) - 1))),
+    Case(Prelu(), lambda x, slope: np.maximum(x, 0) + slope[:, None, None] * np.minimum(x, 0)),
+    Case(Clip(-0.5, 0.7), lambda x: x.clip(-0.5, 0.7)),
+    Case(Softmax(), answers.softmax),
+    Case(Softmax(1), lambda x: answers.softmax(x, 1)),
+    Case(Add(), np.add, (IMAGES, IMAGES)),
+    Case(Add(), np.add, (IMAGES, (4, 1, 6))),
+    Case(Add(), np.add, (IMAGES, (4, 5, 6))),
+    Case(Add(), np.add, ((3, 1, 5), (1, 7, 1))),
+    Case(Multiply(), np.multiply, (IMAGES, (3, 4, 1, 1))),
+    Case(Multiply(), np.multiply, (IMAGES, (3, 1, 5, 6))),
+    Case(Multiply(), np.multiply, ((3, 1, 1), (3, 7, 20))),
+    Case(ScalarAffine(-2.0, 0.5), lambda x: 0.5 - 2 * x),
+    Case(Identity(), lambda x: x),
+    Case(Flatten(), lambda x: x.reshape(3, 120)),
+    Case(Reshape((0, -3, -4, 2, -1)), lambda x: x.reshape(3, 20, 2, 3)),
+    Case(Concat(), lambda *xs: np.hstack(xs), (IMAGES, (3, 2, 5, 6))),
+    Case(Concat(-1), lambda *xs: np.hstack(xs), (ROWS, ROWS, (6, 1))),
+    Case(
+        Pad(((0, 0), (0, 0), (1, 2), (0, 3)), 0.5),
+        lambda x: np.pad(x, ((0, 0), (0, 0), (1, 2), (0, 3)), constant_values=0.5),
+    ),
+    # Each element is either dropped or this.
+    Case(Dropout(0.4), lambda x: x / 0.6),
+    Case(Dropout(0.4, axes=(2, 3)), lambda x: x / 0.6),
+    Case(SoftmaxOutput(), lambda x, _: answers.softmax(x), (ROWS,)),
+    Case(
+        SoftmaxOutput(smoothing=0.2, class_weights=(1, 2, 0, 4, 0.5), weight=3),
+        lambda x, _: answers.softmax(x),
+        (ROWS,),
+    ),
+    Case(
+        SoftmaxOutput(ignore_label=2, mean_over_valid=True),
+        lambda x, _: answers.softmax(x[:, :, 0, 0]),
+        ((12, 3, 1, 1),),
+    ),
+    Case(SigmoidOutput(weight=2), lambda x, _: 1 / (1 + np.exp(-x)), (ROWS,)),
+    Case(SquaredError(weight=2), lambda x, _: x, (ROWS,)),
 ]
+STOP = Case(StopGradient(), lambda x: x)
+
+
+@pytest.mark.parametrize("case", [*CASES, STOP], ids=str)
+def test_value_matches_the_independent_answer(case):
+    trial = case.trial()
+    (node,), given = trial.graph.outputs, trial.inputs | trial.parameters
+    expected = case.answer(*(given[x.name].astype(np.float64) for x in node.inputs))
+    found = trial.expected()[f"trained {node.name}"]
+    if isinstance(case.op, Dropout):
+        is_kept = found != 0
+        assert 0 < is_kept.mean() < 1
+        assert (is_kept == is_kept.all(case.op.axes, keepdims=True)).all()
+        expected *= is_kept
+    assert found.shape == expected.shape
+    np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("case", [*CASES, STOP], ids=str)
+def test_it_is_stored_and_read_back_equal(case):
+    graph = case.trial().graph
+    again = decode_graph(json.loads(json.dumps(encode_graph(graph))), "weights.params")
+    assert [(n.name, n.op) for n in again.nodes] == [(n.name, n.op) for n in graph.nodes]
 
 
 def summed_loss(op, output, label):
@@ -134,25 +201,16 @@ def test_float32_backends_match_float64(case, backend):
 
 
 def test_no_gradient_passes_a_stop():
-    trial = Case(StopGradient()).trial()
+    trial = STOP.trial()
     results = trial.expected()
     np.testing.assert_array_equal(results["trained stop_gradient0"], trial.inputs["x0"])
     assert not results["gradient x0"].any()
 
 
-def test_every_operator_with_a_gradient_has_a_case():
-    modules = [
-        importlib.import_module(f"{ops.__name__}.{module.name}")
-        for module in pkgutil.iter_modules(ops.__path__)
-    ]
-    differentiable = {
-        value
-        for module in modules
-        for name, value in vars(module).items()
-        if isinstance(value, type) and issubclass(value, Op) and not name.startswith("_")
-        if value.gradient is not Op.gradient
-    }
-    assert differentiable == {type(case.op) for case in CASES} | {StopGradient}
+def test_every_operator_and_activation_has_a_case():
+    kinds = {type(case.op) for case in [*CASES, STOP]}
+    assert set(stored_operators().values()) == kinds | {Variable, Parameter, Constant}
+    assert set(ACTIVATIONS) == {case.op.function for case in CASES if type(case.op) is Activation}
 
 
 def test_dropout_masks_are_fair_and_differ_by_step_and_layer():

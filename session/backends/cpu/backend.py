@@ -14,18 +14,19 @@ from session.backends.cpu.layouts import filter_layout
 from session.backends.cpu.native.structs import Doubles, Floats, Longs
 from session.backends.cpu.native.threads import Batch, Launch, aligned_zeros
 from session.backends.cpu.plans.conv import Algorithm, plan_conv
-from session.backends.cpu.plans.elementwise import plan_activation, plan_map, plan_vector_step
+from session.backends.cpu.plans.elementwise import plan_map, plan_vector_step
 from session.backends.cpu.plans.operands import WORKSPACE, Plan
 from session.backends.cpu.plans.pool import plan_pool, plan_pool_gradient
 from session.backends.host_memory import allocate
 from session.backends.reference.interpreter import interpret
-from session.compiler.layout import Array, ChannelsLast, Layout
+from session.compiler.fuse import sums_innermost
+from session.compiler.layout import CHANNELS_LAST, Array, Layout
 from session.compiler.program import PHASES, Instruction, Phase, Program
 from session.graph.op import Shape
-from session.graph.ops.activation import Activation, ActivationGradient
 from session.graph.ops.arithmetic import Copy
-from session.graph.ops.channel import CentredSums, ChannelSum, Moments
+from session.graph.ops.channel import Sums
 from session.graph.ops.linear import Convolve, ConvolveInputGradient, ConvolveWeightGradient
+from session.graph.ops.norm import MovingAverage, NormCoefficients, NormGradientCoefficients
 from session.graph.ops.pool import MaxPoolGradient, Pool, SumPoolGradient
 from session.graph.ops.update import SgdRule, UpdateRule
 
@@ -37,7 +38,7 @@ class CpuBackend(Backend):
     name = "cpu"
     dtype = np.dtype(np.float32)
     fuses = True
-    activation_layout = ChannelsLast()
+    map_layout = CHANNELS_LAST
     # Python, NumPy, Numba and the loaded kernels.
     overhead_bytes = 200_000_000
 
@@ -58,8 +59,6 @@ class CpuBackend(Backend):
     def _plan(self, program: Program, instruction: Instruction) -> Plan:
         """A plan with no launches leaves the instruction to the reference kernels."""
         plan = Plan(program, instruction, self.threads)
-        if plan_vector_step(plan) or not _has_channels_last(program, instruction):
-            return plan
         match instruction.op:
             case Convolve() | ConvolveInputGradient() | ConvolveWeightGradient():
                 plan_conv(plan, self._algorithm)
@@ -67,11 +66,12 @@ class CpuBackend(Backend):
                 plan_pool(plan, op)
             case MaxPoolGradient(forward=op) | SumPoolGradient(forward=op):
                 plan_pool_gradient(plan, op)
-            case (Activation() as function) | ActivationGradient(function):
-                plan_activation(plan, function)
-            case Copy() | Moments() | CentredSums() | ChannelSum():
-                if len(instruction.operands[0].tensor.shape) in (2, 4):
-                    plan_map(plan)
+            case NormCoefficients() | NormGradientCoefficients() | MovingAverage():
+                plan_vector_step(plan)
+            case Copy() if program.keeps_order(instruction):
+                plan_map(plan)
+            case Sums() if sums_innermost(instruction):
+                plan_map(plan)
         if any(launch.scratch > _MOST_FLOATS for launch in plan.launches):
             return Plan(program, instruction, self.threads)
         return plan
@@ -117,20 +117,6 @@ class CpuBackend(Backend):
         )
         tasks = math.ceil(gradients.size / optimizers.SLICE)
         Batch([Launch(optimizers.update, job, tasks)], {}).run(self.threads)
-
-
-def _has_channels_last(program: Program, instruction: Instruction) -> bool:
-    """Whether all its images are NHWC. Weights used as images, or shared by layers, are not."""
-    op, terms = instruction.op, [*instruction.reads(), instruction.output]
-    if isinstance(op, Convolve | ConvolveInputGradient):
-        terms.remove(instruction.operands[1].tensor)
-    elif isinstance(op, ConvolveWeightGradient):
-        terms.remove(instruction.output)
-    layouts = [(program.places[term].layout, term.shape) for term in terms]
-    return all(
-        layout == ChannelsLast() or (len(shape) != 4 and layout.is_row_order(shape))
-        for layout, shape in layouts
-    )
 
 
 class _Planned(Executable):

@@ -26,8 +26,8 @@ class FilterPanels(Layout):
     def size(self, shape: Shape) -> int:
         return self.groups * panel_count(shape[0] // self.groups) * LANES * math.prod(shape[1:])
 
-    def is_row_order(self, shape: Shape) -> bool:
-        return False
+    def axes(self, shape: Shape) -> tuple[int, ...]:
+        return ()
 
     def _by_channel(self, flat: Array, shape: Shape) -> Array:
         """A view as [group][panel][lane][input channel][tap]."""

@@ -11,18 +11,18 @@ from numpy.typing import NDArray
 
 from session.backends.base import Backend, Executable, Memory, Segment
 from session.backends.gather import Gather, Stock
+from session.backends.gpu.bfloat16 import BFLOAT16
 from session.backends.gpu.convolution import Precision
 from session.backends.gpu.device import Device
 from session.backends.gpu.executable import GpuExecutable, stored
 from session.backends.gpu.finite_check import GpuFiniteCheck
 from session.backends.gpu.launch import MOST_ELEMENTS, THREADS, Launch
-from session.backends.gpu.layouts import Bfloat16Images
 from session.backends.gpu.nccl import nccl_sum
 from session.backends.gpu.plans import converted
 from session.backends.gpu.sources import Module
 from session.backends.gpu.staging import Staging
 from session.backends.reference.backend import ReferenceBackend
-from session.compiler.layout import Array, ChannelsLast, Layout
+from session.compiler.layout import CHANNELS_LAST, OWN_TYPE, ROW_ORDER, Array, Layout, NumberType
 from session.compiler.program import Program
 from session.graph.op import Given, Shape, Term
 from session.graph.ops.update import SgdRule, UpdateRule
@@ -53,12 +53,12 @@ class GpuBackend(Backend):
     dtype = np.dtype(np.float32)
     fuses = True
     fuses_into_kernels = False
+    map_layout = CHANNELS_LAST
     finite_check: GpuFiniteCheck
 
     def __init__(self, device: Device, precision: Precision, *, captures: bool = False) -> None:
         self.device, self.precision, self._captures = device, precision, captures
         self.description = f"{device} in {_PRECISIONS[precision]}"
-        self.activation_layout = Bfloat16Images() if precision == "bfloat16" else ChannelsLast()
         self._staging = Staging(device)
         self._stocks: WeakKeyDictionary[Stock, Array] = WeakKeyDictionary()
         self.finite_check = GpuFiniteCheck(device)
@@ -67,7 +67,11 @@ class GpuBackend(Backend):
         return self.device.active()
 
     def filter_layout(self, shape: Shape, groups: int) -> Layout:
-        return ChannelsLast()
+        return CHANNELS_LAST if len(shape) == 4 else ROW_ORDER
+
+    def number_type(self, shape: Shape, layout: Layout) -> NumberType:
+        """Only images are narrow. Logits, sums and the like stay float32."""
+        return BFLOAT16 if self.precision == "bfloat16" and layout == CHANNELS_LAST else OWN_TYPE
 
     def zeros(self, size: int) -> Array:
         return self.device.xp.zeros(size, np.float32)

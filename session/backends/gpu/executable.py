@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from session.backends.base import REFERENCE, Executable, Memory
+from session.backends.gpu.bfloat16 import BFLOAT16
 from session.backends.gpu.device import Device
 from session.backends.gpu.launch import Launch
-from session.backends.gpu.layouts import is_bfloat16
 from session.backends.gpu.plans import HALTED, Convolution, Planner, Rounded, Scratch, converted
 from session.backends.reference.interpreter import interpret
 from session.compiler.layout import Array
@@ -23,8 +23,8 @@ _Call = Callable[[], None]
 
 def stored(memory: Memory, term: Term) -> Array:
     """A term's elements as a kernel takes them: flat, and bfloat16 as uint16."""
-    flat, layout = memory.flat(term), memory.program.places[term].layout
-    return flat.view(np.uint16) if is_bfloat16(layout, term.shape) else flat
+    flat, place = memory.flat(term), memory.program.places[term]
+    return flat.view(np.uint16) if place.number_type == BFLOAT16 else flat
 
 
 class GpuExecutable(Executable):

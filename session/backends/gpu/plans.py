@@ -5,21 +5,25 @@ NumPy tables, until the program is bound to memory.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from session.backends.base import REFERENCE
+from session.backends.gpu.bfloat16 import BFLOAT16
+from session.backends.gpu.blends import blend_lines
 from session.backends.gpu.convolution import Direction, Precision, Problem
 from session.backends.gpu.launch import MOST_ELEMENTS, THREADS, Launch, blocks
-from session.backends.gpu.layouts import has_channels_last, is_bfloat16
 from session.backends.gpu.sources import Module
-from session.compiler.program import Blend, Instruction, Program
+from session.compiler.blend import Blend
+from session.compiler.fuse import sums_innermost
+from session.compiler.layout import CHANNELS_LAST, ROW_ORDER, Layout
+from session.compiler.program import Instruction, Program
 from session.graph.op import Shape, Term
 from session.graph.ops.activation import Softmax
-from session.graph.ops.arithmetic import Copy, Multiply
-from session.graph.ops.channel import CentredSums, ChannelSum, Moments
+from session.graph.ops.arithmetic import Copy
+from session.graph.ops.channel import CentredSums, Moments, Sums
 from session.graph.ops.dropout import DropoutMask
 from session.graph.ops.linear import Convolve, ConvolveInputGradient, ConvolveWeightGradient
 from session.graph.ops.loss import CrossEntropyGradient, SoftmaxOutput
@@ -107,10 +111,10 @@ class Planner:
         self._places, self._tf32 = program.places, tf32
 
     def plan(self, instruction: Instruction) -> Plan:
-        for term in (*instruction.reads(), instruction.output):
-            fits = math.prod(term.shape) <= MOST_ELEMENTS
-            if not (fits and has_channels_last(self._places[term].layout, term.shape)):
-                return Plan()
+        if any(
+            math.prod(x.shape) > MOST_ELEMENTS for x in (*instruction.reads(), instruction.output)
+        ):
+            return Plan()
         y, inputs = instruction.output, [operand.tensor for operand in instruction.operands]
         match instruction.op:
             case Convolve() as op:
@@ -119,14 +123,12 @@ class Planner:
                 return self._convolution("input gradient", op, y, inputs[1], inputs[0])
             case ConvolveWeightGradient(forward=op):
                 return self._convolution("weight gradient", op, inputs[1], y, inputs[0])
-            case Copy() if len(y.shape) in (2, 4):
+            case Copy() if not instruction.operands[0].is_plain:
                 return self._blend(instruction.operands[0], y, instruction.sums)
-            case Moments() | CentredSums() | ChannelSum() if len(inputs[0].shape) in (2, 4):
+            case Sums() if sums_innermost(instruction):
                 return self._blend(instruction.operands[0], None, y)
             case Copy() | Reinterpret():
                 return self._copy(y, *inputs)
-            case Multiply() if inputs[0].shape == inputs[1].shape:
-                return self._multiply(y, *inputs)
             case (Pool() as op) | MaxPoolGradient(forward=op) | SumPoolGradient(forward=op):
                 return self._pool(op, y, inputs)
             case DropoutMask() as op:
@@ -134,7 +136,10 @@ class Planner:
         return _plan_float32(instruction, y, inputs)
 
     def _is_bfloat16(self, term: Term) -> bool:
-        return is_bfloat16(self._places[term].layout, term.shape)
+        return self._places[term].number_type == BFLOAT16
+
+    def _lies(self, term: Term, layout: Layout) -> bool:
+        return self._places[term].layout.agrees(layout, term.shape)
 
     def _module(self, file: str, channels: int, *arrays: Term | None) -> Module | None:
         """None unless the arrays have one type, which a parameter used as an image may spoil."""
@@ -144,6 +149,8 @@ class Planner:
     def _convolution(self, direction: Direction, op: Convolve, *terms: Term) -> Plan:
         x, weight, y = terms
         bfloat16 = self._is_bfloat16(x)
+        if len(weight.shape) == 4 and not self._lies(weight, CHANNELS_LAST):
+            return Plan()  # weights that several layers share
         if self._is_bfloat16(y) != bfloat16 or (self._is_bfloat16(weight) and not bfloat16):
             return Plan()
         precision: Precision = "bfloat16" if bfloat16 else "tf32" if self._tf32 else "float32"
@@ -164,21 +171,23 @@ class Planner:
         return Plan(f"cudnn {direction}", (call, *after))
 
     def _blend(self, blend: Blend, y: Term | None, sums: Term | None) -> Plan:
-        shape, gate = blend.tensor.shape, blend.gate.tensor if blend.gate else None
         other, mean = sums.inputs[1:] if sums and isinstance(sums.op, CentredSums) else (None, None)
-        channels, tensors = shape[1], [part.tensor for part in blend.parts]
-        if (module := self._module("blend", channels, y, gate, other, *tensors)) is None:
+        samples, period, channels = blend.extents
+        if (module := self._module("blend", channels, y or blend.tensor, other)) is None:
             return Plan()
-        pixels, packs = math.prod(shape) // channels, channels // module.width
+        lines = blend_lines(blend, [self._is_bfloat16(x.term) for x in blend.inputs], module)
+        if lines is None:
+            return Plan()
+        module = replace(module, lines=lines)
+        pixels, packs = samples * period, channels // module.width
         across = min(1 << (packs - 1).bit_length(), _WARP)
         down, columns = THREADS // across, blocks(packs, across)
         # A thread loads its coefficients once, which pays only over several pixels.
         chunks = min(blocks(pixels, 4 * down), blocks(_BLEND_BLOCKS, columns))
         partials = sums and Scratch(np.float64, 2 * chunks * channels)
-        arguments: dict[str, Any] = {"y": y, "relu": blend.relu, "gate": gate, "packs": packs}
-        arguments |= {"partials": partials, "other": other, "mean": mean, "pixels": pixels}
-        for n, part in enumerate(blend.parts):
-            arguments |= {f"x{n}": part.tensor, f"scale{n}": part.scale, f"shift{n}": part.shift}
+        arguments: dict[str, Any] = {"y": y, "pixels": pixels, "period": period, "packs": packs}
+        arguments |= {"partials": partials, "other": other, "mean": mean}
+        arguments |= {f"x{n}": x.term for n, x in enumerate(blend.inputs)}
         steps = [Launch(module, "blend", (columns, chunks), (across, down), arguments)]
         if sums is None:
             return Plan("blend", tuple(steps))
@@ -189,19 +198,17 @@ class Planner:
         return Plan(f"blend with {sums.op.kind}" if y else sums.op.kind, tuple(steps))
 
     def _copy(self, y: Term, x: Term) -> Plan:
-        if len(y.shape) != 4:
-            return Plan("copy", (converted("to_row_order", y, x, x.shape, self._is_bfloat16(x)),))
-        if len(x.shape) == 4:
-            return Plan()
-        return Plan("copy", (converted("to_channels_last", y, x, y.shape, self._is_bfloat16(y)),))
-
-    def _multiply(self, y: Term, a: Term, b: Term) -> Plan:
-        # Rows of a table, which have one axis, may start between two packs.
-        channels = math.prod(y.shape) if len(y.shape) > 1 else 1
-        if (module := self._module("blend", channels, y, a, b)) is None:
-            return Plan()
-        size = math.prod(y.shape) // module.width
-        return Plan("multiply", (Launch.each(size, module, "multiply", y=y, a=a, b=b, size=size),))
+        """Between float32 in row order, and either type with its channels last."""
+        for kernel, plain, other in (("to_row_order", y, x), ("to_channels_last", x, y)):
+            if self._lies(plain, ROW_ORDER) and not self._is_bfloat16(plain):
+                if self._lies(other, ROW_ORDER):
+                    shape: Shape = (math.prod(other.shape),)
+                elif len(shape := other.shape) != 4 or not self._lies(other, CHANNELS_LAST):
+                    continue
+                return Plan("copy", (converted(kernel, y, x, shape, self._is_bfloat16(other)),))
+        if self._places[y].layout.agrees(self._places[x].layout, x.shape) and x.shape == y.shape:
+            return self._blend(Blend.of(x, self._places[x].layout), y, None)
+        return Plan()
 
     def _pool(self, op: Pool, result: Term, inputs: list[Term]) -> Plan:
         is_forward = isinstance(result.op, Pool)

@@ -4,6 +4,7 @@ import functools
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from string import Template
 
 import numpy as np
 
@@ -40,6 +41,8 @@ class Module:
     file: str
     bfloat16: bool = False
     width: int = 1
+    #: What takes the place of each $name in the file.
+    lines: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def widest(cls, file: str, bfloat16: bool, channels: int) -> "Module":
@@ -48,7 +51,7 @@ class Module:
 
     @property
     def code(self) -> str:
-        return _read("common.cuh") + _read(f"{self.file}.cu")
+        return _read("common.cuh") + Template(_read(f"{self.file}.cu")).substitute(dict(self.lines))
 
     @property
     def options(self) -> tuple[str, ...]:

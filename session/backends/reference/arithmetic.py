@@ -1,8 +1,9 @@
-"""Element-wise arithmetic, and operators that only move elements."""
+"""Operators that move elements, or add them up."""
 
 from session.backends.reference.registry import ArrayModule, kernel
 from session.compiler.layout import Array
-from session.graph.ops.arithmetic import Add, Copy, Multiply, ScalarAffine, SumTo
+from session.graph.ops.arithmetic import Copy
+from session.graph.ops.elementwise import SumTo
 from session.graph.ops.shape import Concat, Crop, Pad, Reinterpret
 
 
@@ -11,25 +12,9 @@ def copy(xp: ArrayModule, op: Copy, x: Array) -> Array:
     return x
 
 
-@kernel(Add)
-def add(xp: ArrayModule, op: Add, a: Array, b: Array) -> Array:
-    return a + b
-
-
-@kernel(Multiply)
-def multiply(xp: ArrayModule, op: Multiply, a: Array, b: Array) -> Array:
-    return a * b
-
-
-@kernel(ScalarAffine)
-def scalar_affine(xp: ArrayModule, op: ScalarAffine, x: Array) -> Array:
-    return x * op.scale + op.shift
-
-
 @kernel(SumTo)
 def sum_to(xp: ArrayModule, op: SumTo, x: Array) -> Array:
-    padded = (1,) * (x.ndim - len(op.result)) + op.result
-    axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
+    axes = tuple(axis for axis, size in enumerate(op.result) if size == 1)
     return x.sum(axis=axes, dtype=xp.float64).reshape(op.result)
 
 

@@ -2,7 +2,7 @@
 
 from session.backends.reference.registry import ArrayModule, kernel
 from session.compiler.layout import Array
-from session.graph.ops.channel import CentredSums, ChannelAffine, ChannelSum, Moments
+from session.graph.ops.channel import CentredSums, ChannelSum, Moments
 from session.graph.ops.norm import (
     LocalResponseNorm,
     LocalResponseNormGradient,
@@ -12,36 +12,30 @@ from session.graph.ops.norm import (
 )
 
 
-def by_channel(vector: Array, x: Array) -> Array:
+def _by_channel(vector: Array, x: Array) -> Array:
     """`vector` shaped to broadcast along axis 1 of x."""
     return vector.reshape((-1,) + (1,) * (x.ndim - 2))
 
 
-def _sum(xp: ArrayModule, x: Array) -> Array:
-    return x.sum(axis=(0, *range(2, x.ndim)), dtype=xp.float64)
-
-
-@kernel(ChannelAffine)
-def channel_affine(xp: ArrayModule, op: ChannelAffine, x: Array, *vectors: Array) -> Array:
-    y = x * by_channel(vectors[0], x) if op.scaled else x
-    return y + by_channel(vectors[-1], x) if op.shifted else y
+def _sum(xp: ArrayModule, x: Array, kept: int = 1) -> Array:
+    return x.sum(axis=tuple(axis for axis in range(x.ndim) if axis != kept), dtype=xp.float64)
 
 
 @kernel(ChannelSum)
 def channel_sum(xp: ArrayModule, op: ChannelSum, x: Array) -> Array:
-    return _sum(xp, x)
+    return _sum(xp, x, op.axis)
 
 
 @kernel(Moments)
 def moments(xp: ArrayModule, op: Moments, x: Array) -> Array:
     count = x.size // x.shape[1]
     mean = _sum(xp, x) / count
-    return xp.stack([mean, _sum(xp, (x - by_channel(mean.astype(x.dtype), x)) ** 2) / count])
+    return xp.stack([mean, _sum(xp, (x - _by_channel(mean.astype(x.dtype), x)) ** 2) / count])
 
 
 @kernel(CentredSums)
 def centred_sums(xp: ArrayModule, op: CentredSums, dy: Array, x: Array, mean: Array) -> Array:
-    return xp.stack([_sum(xp, dy), _sum(xp, dy * (x - by_channel(mean, x)))])
+    return xp.stack([_sum(xp, dy), _sum(xp, dy * (x - _by_channel(mean, x)))])
 
 
 @kernel(NormCoefficients)

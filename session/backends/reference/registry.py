@@ -14,12 +14,16 @@ from session.graph.op import Op
 ArrayModule = Any
 _Kernel = TypeVar("_Kernel", bound=Callable[..., Array])
 
-KERNELS: dict[type[Op], Callable[..., Array]] = {}
+_KERNELS: dict[type[Op], Callable[..., Array]] = {}
 
 
 def kernel(op: type[Op]) -> Callable[[_Kernel], _Kernel]:
     def register(function: _Kernel) -> _Kernel:
-        KERNELS[op] = function
+        _KERNELS[op] = function
         return function
 
     return register
+
+
+def kernel_of(op: Op) -> Callable[..., Array]:
+    return next(_KERNELS[kind] for kind in type(op).__mro__ if kind in _KERNELS)

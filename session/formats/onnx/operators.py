@@ -1,7 +1,8 @@
 """Our operators as ONNX's."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from session.errors import GraphError
 from session.formats.onnx.inference import BATCH
 from session.formats.onnx.model import Model
-from session.graph.op import Shape, Variable
+from session.graph.formula import variables
+from session.graph.op import Constant, Shape, Variable
 from session.graph.ops.activation import Activation, Clip, Prelu, Relu, Softmax
-from session.graph.ops.arithmetic import Add, Identity, Multiply, ScalarAffine, StopGradient
+from session.graph.ops.arithmetic import Identity, StopGradient
+from session.graph.ops.elementwise import Elementwise
 from session.graph.ops.linear import Conv, Dense
 from session.graph.ops.norm import BatchNorm, LocalResponseNorm
 from session.graph.ops.pool import GlobalPool, Pool
@@ -21,19 +24,22 @@ from session.graph.symbol import Symbol
 
 _PLAIN = {
     Relu: "Relu",
-    Add: "Add",
-    Multiply: "Mul",
     Flatten: "Flatten",
     Identity: "Identity",
     StopGradient: "Identity",
 }
-_ACTIVATIONS = {
-    "tanh": "Tanh",
-    "sigmoid": "Sigmoid",
-    "softrelu": "Softplus",
-    "softsign": "Softsign",
-    "selu": "Selu",
+_FUNCTIONS = {
+    "add": "Add",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "maximum": "Max",
+    "minimum": "Min",
+    "absolute": "Abs",
+    **{name: name.title() for name in ("sqrt", "exp", "log", "erf", "tanh", "sigmoid", "softplus")},
 }
+#: Runtimes are quicker with these than with their formulas.
+_ACTIVATIONS = {"softsign": "Softsign", "selu": "Selu"}
 _SLOPED = {"leaky_relu": "LeakyRelu", "elu": "Elu"}
 
 
@@ -56,7 +62,9 @@ class Translator:
         return self.values.get(node.name, node.name)
 
     def translate(self, node: Symbol) -> None:
-        if not isinstance(node.op, Variable):
+        if isinstance(node.op, Constant):
+            self._model.add_constant(node.name, np.reshape(node.op.values, node.op.size))
+        elif not isinstance(node.op, Variable):
             self._stem = node.name
             self._translate(node, self.value_of(node.inputs[0]), self._shapes[node.inputs[0].name])
             self._model.name_last(node.name)
@@ -88,8 +96,10 @@ class Translator:
                 return self._apply("ReduceSum", x, [2, 3])
             case GlobalPool():
                 return self._apply(f"Global{'Max' if op.reduction == 'max' else 'Average'}Pool", x)
-            case Activation():
-                return self._activation(op, x)
+            case Activation(function) if function in _SLOPED:
+                return self._apply(_SLOPED[function], x, alpha=float(op.slope))
+            case Activation(function) if function in _ACTIVATIONS:
+                return self._apply(_ACTIVATIONS[function], x)
             case Prelu():
                 slope = self._apply("Reshape", *others, [-1, *[1] * (len(shape) - 2)])
                 return self._apply("PRelu", x, slope)
@@ -103,9 +113,8 @@ class Translator:
                 return self._pad(x, op.widths, op.value)
             case Reshape() if self._shapes[node.name].count(BATCH) <= 1:
                 return self._apply("Reshape", x, self._shapes[node.name])  # ONNX infers the -1
-            case ScalarAffine():
-                x = self._apply("Mul", x, float(op.scale)) if op.scale != 1 or not op.shift else x
-                return self._apply("Add", x, float(op.shift)) if op.shift else x
+            case Elementwise() if type(op) not in _PLAIN:
+                return self._formula(op, x, *others)
         if type(op) not in _PLAIN:
             raise GraphError(f"{node.name}: this {op.kind} cannot be written as ONNX.")
         return self._apply(_PLAIN[type(op)], x, *others)
@@ -117,13 +126,15 @@ class Translator:
         y = self._apply("MatMul", x, self._apply("Transpose", weight))
         return self._apply("Add", y, *bias) if bias else y
 
-    def _activation(self, op: Activation, x: str) -> str:
-        if op.function in _SLOPED:
-            return self._apply(_SLOPED[op.function], x, alpha=float(op.slope))
-        if op.function == "gelu":
-            erf = self._apply("Erf", self._apply("Div", x, math.sqrt(2)))
-            return self._apply("Mul", self._apply("Mul", x, self._apply("Add", erf, 1.0)), 0.5)
-        return self._apply(_ACTIVATIONS[op.function], x)
+    def _formula(self, op: Elementwise, *inputs: str | float) -> str:
+        functions: dict[str, Callable[..., Any]] = {
+            **{ours: partial(self._apply, theirs) for ours, theirs in _FUNCTIONS.items()},
+            "expm1": lambda x: self._apply("Sub", self._apply("Exp", x), 1.0),
+            "where_above": lambda a, b, *ways: self._apply(
+                "Where", self._apply("Greater", a, b), *ways
+            ),
+        }
+        return str(op.formula(*variables(len(inputs))).evaluate(inputs, float, functions))
 
     def _pad(self, x: str, widths: tuple[tuple[int, int], ...], value: float) -> str:
         before, after = zip(*widths, strict=True)

@@ -1,6 +1,6 @@
 """MXNet's symbol JSON: every era is read, and the last is written.
 
-The same document is the graph in our weights files. docs/mxnet.md lists operators and limits.
+Our weights files of version 1 hold the same document. docs/mxnet.md lists operators and limits.
 """
 
 import json

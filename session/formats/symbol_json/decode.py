@@ -19,10 +19,9 @@ from session.formats.symbol_json.document import (
 )
 from session.formats.symbol_json.from_mxnet import DIFFERENCES, READERS, SUMS, first_pooling
 from session.graph.op import Op, Variable
-from session.graph.ops.arithmetic import Add, Identity, Multiply, ScalarAffine
+from session.graph.ops.arithmetic import Identity, ScalarAffine
 from session.graph.ops.norm import BatchNorm
 from session.graph.ops.pool import Pool
-from session.graph.ops.shape import Concat
 from session.graph.symbol import Graph, Symbol
 
 _MOST_LISTED = 50
@@ -165,10 +164,8 @@ class _Builder:
 
 
 def _check_input_count(node: Node, op: Op, count: int) -> None:
-    if isinstance(op, Concat) or node.op in SUMS:
-        expected = max(count, 1)
-    else:
-        expected = 2 if isinstance(op, Add | Multiply) else 1 + len(op.slots)
+    is_any_number = op.arity is None or node.op in SUMS
+    expected = max(count, 1) if is_any_number else (op.arity or 0) + len(op.slots)
     if count != expected:
         raise DocumentError(
             f"node {node.name!r:.200} ({node.op}): has {count} inputs, and takes {expected}."

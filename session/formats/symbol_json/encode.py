@@ -14,7 +14,6 @@ from session.formats.symbol_json.document import (
 )
 from session.formats.symbol_json.from_mxnet import READERS
 from session.formats.symbol_json.to_mxnet import Spelling, spell
-from session.graph.op import Variable
 from session.graph.symbol import Graph
 
 _MXNET_VERSION = 10901
@@ -27,7 +26,7 @@ def encode_symbol(graph: Graph) -> dict[str, Any]:
     names = Names(node.name for node in graph.nodes)
     for node in graph.nodes:
         inputs = [positions[source.name] for source in node.inputs]
-        spelling = Spelling(VARIABLE) if isinstance(node.op, Variable) else spell(node)
+        spelling = spell(node)
         if spelling.helper is not None:
             helper = Spelling(spelling.helper.op, {**spelling.helper.attributes, HELPER: True})
             entries.append(_entry(helper, names.fresh(f"{node.name}_input"), inputs[:1]))

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 
 from session.errors import GraphError
+from session.formats.symbol_json.document import VARIABLE
 from session.formats.symbol_json.from_mxnet import CLASS_WEIGHTS, SCALE
+from session.graph.op import Constant, Parameter, Variable
 from session.graph.ops.activation import Activation, Clip, Prelu, Relu, Softmax
 from session.graph.ops.arithmetic import Add, Identity, Multiply, ScalarAffine, StopGradient
 from session.graph.ops.dropout import Dropout
@@ -55,8 +57,16 @@ def spell(node: Symbol) -> Spelling:
             return _pooling(op)
         case GlobalPool():
             return _as("Pooling", pool_type=op.reduction, global_pool=True, kernel=(1, 1))
-        case Activation():
-            return _activation(op)
+        case Activation("leaky_relu" | "elu"):
+            return _as("LeakyReLU", act_type=op.function.removesuffix("_relu"), slope=op.slope)
+        case Activation("selu" | "gelu"):
+            return _as("LeakyReLU", act_type=op.function)
+        case Activation("tanh" | "sigmoid" | "softrelu" | "softsign"):
+            return _as("Activation", act_type=op.function)
+        case Variable() if not isinstance(op, Constant) and not (
+            isinstance(op, Parameter) and op.size
+        ):
+            return _as(VARIABLE)
         case Clip():
             return _as("clip", a_min=op.low, a_max=op.high)
         case Softmax():
@@ -79,7 +89,10 @@ def spell(node: Symbol) -> Spelling:
         case SquaredError():
             return _as("LinearRegressionOutput", grad_scale=op.weight)
     if type(op) not in _PLAIN:
-        raise GraphError(f"{node.name}: symbol JSON has no operator for {op.kind}.")
+        raise GraphError(
+            f"{node.name}: MXNet's symbol JSON cannot hold this {op.kind}. Save the network "
+            "with its weights, or export it to ONNX."
+        )
     return _PLAIN[type(op)]
 
 
@@ -96,14 +109,6 @@ def _pooling(op: Pool) -> Spelling:
         pad=op.padding,
         pooling_convention="full" if op.round_up else "valid",
         count_include_pad=op.count_padding,
-    )
-
-
-def _activation(op: Activation) -> Spelling:
-    if op.function in ("leaky_relu", "elu"):
-        return _as("LeakyReLU", act_type=op.function.removesuffix("_relu"), slope=op.slope)
-    return _as(
-        "LeakyReLU" if op.function in ("selu", "gelu") else "Activation", act_type=op.function
     )
 
 

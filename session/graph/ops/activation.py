@@ -1,63 +1,68 @@
 """Non-linearities."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 from session.errors import GraphError
+from session.graph import formula as f
+from session.graph.formula import Formula
 from session.graph.op import Gradients, Op, Shape, Slot, Term
-from session.graph.ops.arithmetic import Add, Multiply, ScalarAffine
-from session.graph.ops.channel import ChannelAffine, ChannelSum
+from session.graph.ops.arithmetic import ByChannel
 from session.graph.ops.checks import checked_axis, require_between, require_channels
+from session.graph.ops.elementwise import Elementwise
 
-Function = Literal["tanh", "sigmoid", "softrelu", "softsign", "leaky_relu", "elu", "selu", "gelu"]
+# Klambauer et al., "Self-Normalizing Neural Networks", 2017.
+_SELU_SCALE, _SELU_SLOPE = 1.0507009873554805, 1.6732632423543772
+
+
+def _elu(x: Formula, slope: float) -> Formula:
+    return f.where_above(x, 0, x, f.expm1(f.minimum(x, 0)) * slope)
+
+
+#: Each takes x and a slope. Stored graphs hold these names.
+ACTIVATIONS: dict[str, Callable[[Formula, float], Formula]] = {
+    "tanh": lambda x, _: f.tanh(x),
+    "sigmoid": lambda x, _: f.sigmoid(x),
+    "softrelu": lambda x, _: f.softplus(x),
+    "softsign": lambda x, _: x / (f.absolute(x) + 1),
+    "leaky_relu": lambda x, slope: f.where_above(x, 0, x, x * slope),
+    "elu": _elu,
+    "selu": lambda x, _: _elu(x, _SELU_SLOPE) * _SELU_SCALE,
+    "gelu": lambda x, _: x * (f.erf(x * math.sqrt(0.5)) * 0.5 + 0.5),
+}
 
 
 @dataclass(frozen=True)
-class Relu(Op):
+class Relu(Elementwise):
     """y = max(x, 0)."""
 
-    def gradient(self, y: Term, dy: Term, *inputs: Term) -> Gradients:
-        return (WherePositive()(dy, y),)  # y alone gives the mask, so x can be freed
+    def formula(self, *inputs: Formula) -> Formula:
+        return f.maximum(*inputs, 0)
 
 
 @dataclass(frozen=True)
-class WherePositive(Op):
-    """x where the second input is above 0, and 0 elsewhere."""
-
-
-@dataclass(frozen=True)
-class Activation(Op):
+class Activation(Elementwise):
     """y = function(x). `slope` scales the negative side of `leaky_relu` and `elu`."""
 
-    function: Function
+    function: str
     slope: float = 0.0
 
     def __post_init__(self) -> None:
+        if self.function not in ACTIVATIONS:
+            raise GraphError(f"this release has no activation {self.function!r:.60}.")
         require_between(self, -math.inf, math.inf, slope=self.slope)
 
     @property
     def kind(self) -> str:
         return self.function
 
-    @property
-    def derivative_takes_result(self) -> bool:
-        """Whether the derivative is a function of y, so that x can be freed."""
-        return self.function in ("tanh", "sigmoid")
-
-    def gradient(self, y: Term, dy: Term, *inputs: Term) -> Gradients:
-        return (ActivationGradient(self)(dy, y if self.derivative_takes_result else inputs[0]),)
+    def formula(self, *inputs: Formula) -> Formula:
+        return ACTIVATIONS[self.function](inputs[0], self.slope)
 
 
 @dataclass(frozen=True)
-class ActivationGradient(Op):
-    """The gradient of `forward`, from dy and either y or x."""
-
-    forward: Activation
-
-
-@dataclass(frozen=True)
-class Prelu(Op):
+class Prelu(ByChannel):
     """y = x above 0, and elsewhere x times a learnt slope for each channel."""
 
     @property
@@ -68,26 +73,13 @@ class Prelu(Op):
         require_channels(x)
         return {"slope": (x[1],)}
 
-    @staticmethod
-    def _split(values: Term, x: Term) -> tuple[Term, Term]:
-        """`values` where x is above 0, and the rest of them."""
-        above = WherePositive()(values, x)
-        return above, Add()(values, ScalarAffine(-1.0)(above))
-
-    def expand(self, *inputs: Term) -> Term:
+    def formula(self, *inputs: Formula) -> Formula:
         x, slope = inputs
-        above, rest = self._split(x, x)
-        return Add()(above, ChannelAffine(shifted=False)(rest, slope))
-
-    def gradient(self, y: Term, dy: Term, *inputs: Term) -> Gradients:
-        x, slope = inputs
-        above, rest = self._split(dy, x)
-        dx = Add()(above, ChannelAffine(shifted=False)(rest, slope))
-        return dx, ChannelSum()(Multiply()(rest, x))
+        return f.where_above(x, 0, x, x * slope)
 
 
 @dataclass(frozen=True)
-class Clip(Op):
+class Clip(Elementwise):
     """x limited to [low, high]. The gradient passes at the bounds too."""
 
     low: float
@@ -97,15 +89,9 @@ class Clip(Op):
         if not self.low <= self.high:
             raise GraphError(f"clip: the bounds {self.low} and {self.high} are not in order.")
 
-    def gradient(self, y: Term, dy: Term, *inputs: Term) -> Gradients:
-        return (ClipGradient(self)(dy, *inputs),)
-
-
-@dataclass(frozen=True)
-class ClipGradient(Op):
-    """The gradient of `forward`, from dy and x."""
-
-    forward: Clip
+    def formula(self, *inputs: Formula) -> Formula:
+        (x,) = inputs
+        return f.where_above(x, self.high, self.high, f.where_above(self.low, x, self.low, x))
 
 
 @dataclass(frozen=True)

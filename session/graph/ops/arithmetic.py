@@ -1,11 +1,11 @@
 """Element-wise arithmetic."""
 
 from dataclasses import dataclass
-from itertools import zip_longest
 from typing import ClassVar
 
-from session.errors import GraphError
-from session.graph.op import Gradients, Op, Shape, Sized, Term
+from session.graph.formula import Formula
+from session.graph.op import Gradients, Op, Shape, Term
+from session.graph.ops.elementwise import Elementwise
 
 
 @dataclass(frozen=True)
@@ -28,52 +28,59 @@ class StopGradient(Identity):
 
 
 @dataclass(frozen=True)
-class ScalarAffine(Op):
+class ScalarAffine(Elementwise):
     """y = scale * x + shift."""
 
     scale: float = 1.0
     shift: float = 0.0
 
-    def gradient(self, y: Term, dy: Term, *inputs: Term) -> Gradients:
-        return (dy if self.scale == 1 else ScalarAffine(self.scale)(dy),)
+    def formula(self, *inputs: Formula) -> Formula:
+        scaled = inputs[0] if self.scale == 1 and self.shift else inputs[0] * self.scale
+        return scaled + self.shift if self.shift else scaled
 
 
 @dataclass(frozen=True)
-class _Broadcasting(Op):
+class Add(Elementwise):
+    """y = a + b."""
+
     arity: ClassVar[int | None] = 2
 
-    def shape(self, *inputs: Shape) -> Shape:
-        a, b = inputs
-        axes = list(zip_longest(reversed(a), reversed(b), fillvalue=1))
-        if any(m != n and 1 not in (m, n) for m, n in axes):
-            raise GraphError(f"shapes {a} and {b} do not broadcast together.")
-        return tuple(max(axis) for axis in reversed(axes))
+    def formula(self, *inputs: Formula) -> Formula:
+        return inputs[0] + inputs[1]
 
 
 @dataclass(frozen=True)
-class Add(_Broadcasting):
-    """y = a + b, with NumPy's broadcasting."""
+class Multiply(Elementwise):
+    """y = a * b."""
 
-    def gradient(self, y: Term, dy: Term, *inputs: Term) -> Gradients:
-        return tuple(_summed_to(x.shape, dy) for x in inputs)
+    arity: ClassVar[int | None] = 2
 
-
-@dataclass(frozen=True)
-class Multiply(_Broadcasting):
-    """y = a * b, with NumPy's broadcasting."""
-
-    def gradient(self, y: Term, dy: Term, *inputs: Term) -> Gradients:
-        a, b = inputs
-        return _summed_to(a.shape, self(dy, b)), _summed_to(b.shape, self(dy, a))
+    def formula(self, *inputs: Formula) -> Formula:
+        return inputs[0] * inputs[1]
 
 
 @dataclass(frozen=True)
-class SumTo(Sized):
-    """Sums x over the axes along which an array of shape `result` was broadcast."""
+class ByChannel(Elementwise):
+    """A formula of x, and of vectors with a number for each position on its axis 1."""
+
+    is_internal = True
+
+    def aligned(self, *inputs: Shape) -> tuple[Shape, ...]:
+        x, *vectors = inputs
+        return x, *((1, *vector, *[1] * (len(x) - 2)) for vector in vectors)
 
 
-def _summed_to(shape: Shape, x: Term) -> Term:
-    return x if x.shape == shape else SumTo(shape)(x)
+@dataclass(frozen=True)
+class ChannelAffine(ByChannel):
+    """y = x * scale + shift. The inputs are x and whichever of the two vectors there are."""
+
+    is_internal = True
+    scaled: bool = True
+    shifted: bool = True
+
+    def formula(self, *inputs: Formula) -> Formula:
+        y = inputs[0] * inputs[1] if self.scaled else inputs[0]
+        return y + inputs[-1] if self.shifted else y
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,4 @@
-"""Arithmetic with one number a channel, from which biases and batch norm are made.
-
-The channel is axis 1, and sums run over all other axes.
-"""
+"""Sums with one number a channel, from which batch norm and the gradients of biases are made."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -10,35 +7,31 @@ from session.graph.op import Op, Shape
 
 
 @dataclass(frozen=True)
-class ChannelAffine(Op):
-    """y = x * scale + shift. The inputs are x and whichever of the two vectors there are."""
+class Sums(Op):
+    """Sums over all axes but that of the channels."""
 
-    scaled: bool = True
-    shifted: bool = True
+    axis: int = 1
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return (2, inputs[0][self.axis])
 
 
 @dataclass(frozen=True)
-class ChannelSum(Op):
+class ChannelSum(Sums):
     """The sum of x."""
 
     def shape(self, *inputs: Shape) -> Shape:
-        return (inputs[0][1],)
+        return (inputs[0][self.axis],)
 
 
 @dataclass(frozen=True)
-class Moments(Op):
+class Moments(Sums):
     """Two rows: the mean of x and its biased variance."""
 
-    def shape(self, *inputs: Shape) -> Shape:
-        return (2, inputs[0][1])
-
 
 @dataclass(frozen=True)
-class CentredSums(Op):
+class CentredSums(Sums):
     """Two rows, from dy, x and a mean: the sum of dy, and the sum of dy * (x - mean)."""
-
-    def shape(self, *inputs: Shape) -> Shape:
-        return (2, inputs[0][1])
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from session.errors import GraphError
 from session.graph.op import Gradients, Op, Pair, Shape, Sized, Slot, Term
-from session.graph.ops.channel import ChannelAffine, ChannelSum
+from session.graph.ops.arithmetic import ChannelAffine
+from session.graph.ops.channel import ChannelSum
 from session.graph.ops.checks import (
     require_at_least,
     require_channels,

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from session.errors import GraphError
 from session.graph.op import Gradients, Op, Shape, Slot, Term
-from session.graph.ops.arithmetic import Add
-from session.graph.ops.channel import CentredSums, ChannelAffine, Moments, Row
+from session.graph.ops.arithmetic import Add, ChannelAffine
+from session.graph.ops.channel import CentredSums, Moments, Row
 from session.graph.ops.checks import require_at_least, require_between, require_channels
 
 

@@ -44,8 +44,8 @@ def _like_numpy(name):
     return function
 
 
-_FUNCTIONS = """abs arange ascontiguousarray clip concatenate exp expm1 logaddexp maximum minimum
-pad sqrt stack tanh where zeros_like"""
+_FUNCTIONS = """abs arange ascontiguousarray clip concatenate exp expm1 log logaddexp maximum
+minimum pad sqrt stack tanh where zeros_like"""
 globals().update({name: _like_numpy(name) for name in _FUNCTIONS.split()})
 
 

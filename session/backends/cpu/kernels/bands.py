@@ -7,20 +7,19 @@ fusion.
 """
 
 from session.backends.cpu.host import LANES
-from session.backends.cpu.kernels.blend import (
+from session.backends.cpu.kernels.blend import Blend, blend_run
+from session.backends.cpu.kernels.prefetch import want
+from session.backends.cpu.native.compilation import Kernel
+from session.backends.cpu.native.loops import (
     CENTRE,
     CENTRED_SUMS,
     FIRST_SUM,
     MOMENTS,
     NO_SUMS,
     SECOND_SUM,
-    Blend,
-    blend_run,
 )
-from session.backends.cpu.kernels.prefetch import want
-from session.backends.cpu.native.compilation import Kernel
 from session.backends.cpu.native.primitives import compiled, inlined
-from session.backends.cpu.native.simd import load, splat, store, store_first
+from session.backends.cpu.native.simd import floats_at, load, splat, store, store_first
 from session.backends.cpu.native.structs import Doubles, Floats, Longs, Struct
 
 
@@ -98,56 +97,32 @@ def _real_run(window: Window, band: int, image: int, row: int) -> tuple[int, int
 @compiled
 def stage(source: Source, band: int, channels: tuple[int, int], scratch: Floats) -> Floats:
     """Fills the band's scratch memory, and gives its start."""
-    window, blend = source.window, source.blend
-    staged, pitch, step = (
-        scratch + window.scratch,
-        window.pitch,
-        window.column_step * window.channels,
-    )
+    window, unused = source.window, (scratch, 0)
+    staged, pitch = scratch + window.scratch, window.pitch
     for image in range(window.images):
         for row in range(window.rows):
             target = staged + (image * window.image_pitch + row * window.row_pitch)
             first, count = _real_run(window, band, image, row)
-            at, after = first * window.channels, window.margin + count
+            after = window.margin + count
             if count < window.columns:
                 fill(target, window.margin * pitch, source.padding)
                 fill(target + after * pitch, (window.columns - after) * pitch, source.padding)
-            inside = target + window.margin * pitch
-            run = (blend, blend.first.data + at, step, at, step, inside, pitch, count)
-            blend_run(run, channels, (NO_SUMS, scratch, 0))
+            run, inside = (first, window.column_step, count), target + window.margin * pitch
+            blend_run(source.blend, run, channels, unused, (inside, pitch), unused)
     return staged
 
 
 @compiled
-def _want_tensors(wanted: Longs, window: Window, band: int, tensor: Floats, tiles: int) -> None:
+def want_band(blend: Blend, window: Window, band: int, tiles: int, wanted: Longs) -> None:
+    """Lists the tensors that staging or emitting the band will read and write."""
     image = band // window.bands_down * window.images
     top = window.top + band % window.bands_down * window.advance
     bottom = min(top + window.rows * window.row_step, window.height)
     first = (image * window.height + max(top, 0)) * window.width
     last = min(((image + window.images - 1) * window.height + bottom) * window.width, window.pixels)
-    want(wanted, tensor, first * window.channels, max(last, first) * window.channels, tiles)
-
-
-@compiled
-def want_source(source: Source, band: int, tiles: int, wanted: Longs) -> None:
-    """Lists what staging the band will read."""
-    blend, window = source.blend, source.window
-    _want_tensors(wanted, window, band, blend.first.data, tiles)
-    if blend.parts > 1:
-        _want_tensors(wanted, window, band, blend.second.data, tiles)
-
-
-@compiled
-def want_sink(sink: Sink, band: int, tiles: int, wanted: Longs) -> None:
-    """Lists what emitting the band will read and write."""
-    blend, window = sink.blend, sink.window
-    _want_tensors(wanted, window, band, sink.output, tiles)
-    if blend.parts > 1:
-        _want_tensors(wanted, window, band, blend.second.data, tiles)
-    if blend.is_gated:
-        _want_tensors(wanted, window, band, blend.gate.data, tiles)
-    if sink.sums == CENTRED_SUMS:
-        _want_tensors(wanted, window, band, blend.partner, tiles)
+    start, stop = first * window.channels, max(last, first) * window.channels
+    for index in range(blend.tensor_count):
+        want(wanted, floats_at(blend.tensors[index]), start, stop, tiles)
 
 
 @compiled
@@ -168,13 +143,14 @@ def emit(
     width, pitch, sums = window.channels, window.pitch, sink.sums
     if sums != NO_SUMS:
         for channel in range(channels[0], channels[1], LANES):
+            store(tally, CENTRE * rows + channel, load(sink.centre, channel))
+        if sums == MOMENTS:
+            # Distances from the first pixel are small, however large the mean, and float32 will do.
+            run, centre = (_real_run(window, band, 0, 0)[0], 1, 1), tally + CENTRE * rows
+            blend_run(blend, run, channels, (results, pitch), (centre, 0), (tally, rows))
+        for channel in range(channels[0], channels[1], LANES):
             store(tally, FIRST_SUM * rows + channel, splat(0))
             store(tally, SECOND_SUM * rows + channel, splat(0))
-            store(tally, CENTRE * rows + channel, load(sink.centre, channel))
-    if sums == MOMENTS:
-        # Distances from the first pixel are small, however large the mean, so float32 sums them.
-        at, centre = _real_run(window, band, 0, 0)[0] * width, tally + CENTRE * rows
-        blend_run((blend, results, pitch, at, width, centre, 0, 1), channels, (NO_SUMS, tally, 0))
 
     emitted, step = 0, sink.output_pitch
     for image in range(window.images):
@@ -182,8 +158,8 @@ def emit(
             first, count = _real_run(window, band, image, row)
             values = results + (image * window.image_pitch + row * window.row_pitch)
             target = sink.output + first * step if step else scratch
-            run = (blend, values, pitch, first * width, width, target, step, count)
-            blend_run(run, channels, (sums, tally, rows))
+            run = (first, 1, count)
+            blend_run(blend, run, channels, (values, pitch), (target, step), (tally, rows))
             emitted += count
 
     if sums != NO_SUMS:
@@ -204,13 +180,11 @@ class MapJob(Struct):
 
 @Kernel
 def map_bands(job: MapJob, chunk: int, scratch: Floats) -> None:
-    """A blend or sums with no other work: the results are the blend's first tensor itself."""
-    sink, window = job.sink, job.sink.window
-    channels = (0, window.channels)
-    clear_totals(sink, chunk, channels)
+    """A blend or sums with no other work."""
+    channels = (0, job.sink.window.channels)
+    clear_totals(job.sink, chunk, channels)
     for band in chunk_bands(job.bands, job.chunks, chunk):
-        results = sink.blend.first.data + band * window.width * window.channels
-        emit(sink, results, band, chunk, channels, scratch)
+        emit(job.sink, scratch, band, chunk, channels, scratch)
 
 
 class TotalsJob(Struct):

@@ -11,8 +11,7 @@ from session.backends.cpu.kernels.bands import (
     clear_totals,
     emit,
     stage,
-    want_sink,
-    want_source,
+    want_band,
 )
 from session.backends.cpu.kernels.prefetch import clear
 from session.backends.cpu.kernels.product import Product, multiply
@@ -69,8 +68,10 @@ def convolve(job: ConvJob, task: int, scratch: Floats) -> None:
         clear(wanted)
         if work.prefetch_tiles:
             if band + 1 < bands.stop:
-                want_source(work.source, band + 1, work.prefetch_tiles, wanted)
-            want_sink(sink, band, work.prefetch_tiles, wanted)
+                want_band(
+                    work.source.blend, work.source.window, band + 1, work.prefetch_tiles, wanted
+                )
+            want_band(sink.blend, sink.window, band, work.prefetch_tiles, wanted)
         if work.inputs.images:
             transform_band(work.source.window, work.inputs, inputs, scratch)
             for plane in range(PLANES):
@@ -101,8 +102,8 @@ def weight_gradient(job: WeightGradientJob, task: int, scratch: Floats) -> None:
         x, dy = stage(work.source, band, inputs, scratch), stage(job.dy, band, outputs, scratch)
         clear(wanted)
         if work.prefetch_tiles and band + 1 < bands.stop:
-            want_source(work.source, band + 1, work.prefetch_tiles, wanted)
-            want_source(job.dy, band + 1, work.prefetch_tiles, wanted)
+            want_band(work.source.blend, work.source.window, band + 1, work.prefetch_tiles, wanted)
+            want_band(job.dy.blend, job.dy.window, band + 1, work.prefetch_tiles, wanted)
         if work.inputs.images:
             transform_band(work.source.window, work.inputs, inputs, scratch)
             transform_band(job.dy.window, work.outputs, outputs, scratch)

@@ -47,18 +47,16 @@ def norm_gradient_coefficients(job: GradientCoefficientsJob, task: int, scratch:
         output[2 * channels + channel] = scale * job.sums[channel] - slope * job.mean[channel]
 
 
-class MixJob(Struct):
-    first: Floats
-    first_weight: float
-    second: Floats
-    second_weight: float
+class AverageJob(Struct):
+    running: Floats
+    batch: Floats
     output: Floats
     channels: int
+    momentum: float
 
 
 @Kernel
-def mix(job: MixJob, task: int, scratch: Floats) -> None:
-    """A weighted sum of two vectors: a moving average, or a copy."""
+def moving_average(job: AverageJob, task: int, scratch: Floats) -> None:
     for channel in range(job.channels):
-        first, second = job.first[channel], job.second[channel]
-        job.output[channel] = job.first_weight * first + job.second_weight * second
+        kept = job.momentum * job.running[channel]
+        job.output[channel] = kept + (1 - job.momentum) * job.batch[channel]

@@ -7,6 +7,7 @@ folder is named by a hash of all the sources and settings, and compilation holds
 import contextlib
 import functools
 import hashlib
+import itertools
 import logging
 import os
 import shutil
@@ -22,6 +23,7 @@ import filelock
 import numba
 from llvmlite import binding
 from numba.core.ccallback import CFunc
+from numba.core.codegen import get_host_cpu_features
 
 from session.backends.cpu.host import tile_sizes
 from session.backends.cpu.native.primitives import OPTIONS
@@ -31,6 +33,7 @@ from session.base.cache_folder import cache_folder
 _log = logging.getLogger("session.backends")
 _lock = threading.Lock()
 _kernels: list["Kernel"] = []
+_numbers = itertools.count()
 _SEAL = "checksum"
 
 
@@ -82,6 +85,26 @@ def load_kernels() -> None:
                 _log.info("Compiling %d CPU kernels, which is done once on a machine.", len(new))
             for kernel in missing:
                 _load_one(kernel, root and root / kernel.name)
+
+
+def machine_code(function: Any) -> int:
+    """The address of a function of `llvmlite.ir`, which needs no optimizer."""
+    with _lock:
+        engine = _engine()
+        function.name = f"{function.name}{next(_numbers)}"
+        engine.add_module(binding.parse_assembly(str(function.module)))
+        engine.finalize_object()
+        return int(engine.get_function_address(function.name))
+
+
+@functools.cache
+def _engine() -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    processor = {"cpu": binding.get_host_cpu_name(), "features": get_host_cpu_features()}
+    target = binding.Target.from_triple(binding.get_process_triple())
+    machine = target.create_target_machine(**processor, jit=True)
+    return binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
 
 
 def _load_one(kernel: Kernel, folder: Path | None) -> None:

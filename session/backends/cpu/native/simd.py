@@ -168,13 +168,6 @@ def at_most(builder: Builder, x: Vec, ceiling: Vec) -> Vec:
 
 
 @primitive
-def low_bits_as_exponent(builder: Builder, x: Vec) -> Vec:
-    """2 ** (n - 127), where n is the number in the lowest 8 bits of x."""
-    shifted = builder.shl(builder.bitcast(x, _INTEGERS), _INTEGERS([23] * LANES))
-    return builder.bitcast(shifted, _VECTOR)
-
-
-@primitive
 def swap_ones(builder: Builder, x: Vec) -> Vec:
     """Lane i takes lane i ^ 1. `swap_twos` and `swap_fours` do so with 2 and 4."""
     return _shuffled(builder, x, x, [lane ^ 1 for lane in range(LANES)])
@@ -214,6 +207,11 @@ def local_vectors(builder: Builder) -> Floats:
 @primitive
 def as_longs(builder: Builder, memory: Floats) -> Longs:
     return builder.bitcast(memory, ir.IntType(64).as_pointer())
+
+
+@primitive
+def floats_at(builder: Builder, address: int) -> Floats:
+    return builder.inttoptr(address, _FLOAT.as_pointer())
 
 
 @primitive

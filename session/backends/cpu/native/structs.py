@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import struct
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
@@ -57,6 +57,22 @@ class Ints(_Pointer):
 
 class Longs(_Pointer):
     element = np.int64
+
+
+@dataclass(frozen=True, eq=False)
+class Addresses(Longs):
+    """Points at the addresses of other arrays, which are filled in when the job is packed."""
+
+    pointers: tuple[Floats, ...] = ()
+
+    @classmethod
+    def of(cls, pointers: Sequence[Floats]) -> Self:
+        return cls(np.zeros(len(pointers), np.int64), 0, tuple(pointers))
+
+    def address(self, buffers: Mapping[str, int]) -> int:
+        assert isinstance(self.base, np.ndarray)
+        self.base[:] = [pointer.address(buffers) for pointer in self.pointers]
+        return super().address(buffers)
 
 
 class _PointerType(types.CPointer):  # type: ignore[misc]

@@ -25,7 +25,7 @@ from session.backends.cpu.plans.direct import direct_scheme
 from session.backends.cpu.plans.geometry import Direction, Geometry, Scheme
 from session.backends.cpu.plans.operands import Plan, Region
 from session.backends.cpu.plans.winograd import winograd_schemes
-from session.compiler.program import Blend
+from session.compiler.blend import Blend
 from session.graph.op import Shape, Term
 from session.graph.ops.linear import (
     Convolve,
@@ -53,13 +53,13 @@ def plan_conv(plan: Plan, algorithm: Algorithm) -> bool:
 
     def geometry(conv: Convolve, direction: Direction, source: Blend, result: Shape) -> Geometry:
         tensors, kernel = (
-            (as_maps(source.tensor.shape), as_maps(result)),
+            (as_maps(source.shape), as_maps(result)),
             as_maps(weights.shape)[2:],
         )
         return Geometry(conv, direction, *tensors, kernel, isinstance(layout, LanewiseFilters))
 
     if isinstance(op, ConvolveWeightGradient):
-        shape = first.tensor.shape
+        shape = first.shape
         _plan_weight_gradient(
             plan, geometry(op.forward, "weight gradient", second, shape), algorithm
         )

@@ -1,7 +1,7 @@
 """An instruction's terms as the pointers and records that kernels take."""
 
 import functools
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,14 +9,20 @@ import numpy as np
 from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels import blend as native
 from session.backends.cpu.kernels.bands import Sink, Source, TotalsJob, Window, finish_sums
-from session.backends.cpu.native.structs import Doubles, Floats
+from session.backends.cpu.native import loops
+from session.backends.cpu.native.structs import Addresses, Doubles, Floats
 from session.backends.cpu.native.threads import Launch
-from session.compiler.program import Blend, Instruction, Part, Program, aligned
+from session.compiler.blend import Blend
+from session.compiler.program import Instruction, Program, aligned
 from session.graph.op import Term
 from session.graph.ops.channel import CentredSums, ChannelSum, Moments
 
 WORKSPACE = "workspace"
-_SUMS = {ChannelSum: native.PLAIN_SUMS, Moments: native.MOMENTS, CentredSums: native.CENTRED_SUMS}
+_SUMS: dict[type, int] = {
+    ChannelSum: loops.PLAIN_SUMS,
+    Moments: loops.MOMENTS,
+    CentredSums: loops.CENTRED_SUMS,
+}
 #: Within a block of pixels a blend's scales stay in registers, while memory is still read nearly in
 #: order. Each block is summed from zero, so a short one also keeps float32 sums exact.
 _BLOCK_FLOATS, _LEAST_BLOCK, _MOST_BLOCK = 512, 4, 32
@@ -58,21 +64,23 @@ class Plan:
         return Floats(WORKSPACE) + self.workspace.take(floats)
 
     def source(self, blend: Blend, window: Window, padding: float = 0.0) -> Source:
-        return Source(blend=self._blend(blend, Floats()), window=window, padding=padding)
+        return Source(blend=self._blend(blend), window=window, padding=padding)
 
     def sink(
         self, blend: Blend | None, window: Window, chunks: int, scratch: Region, sums: Term | None
     ) -> Sink:
         """Stores the instruction's output through `blend`, unless that output is `sums` itself."""
         output, channels = self.instruction.output, window.channels
-        kind = native.NO_SUMS if sums is None else _SUMS[type(sums.op)]
-        partner, centre = Floats(), constant(0, channels)
-        if sums is not None and kind == native.CENTRED_SUMS:
-            partner, centre = map(self.pointer, sums.inputs[1:])
+        kind = loops.NO_SUMS if sums is None else _SUMS[type(sums.op)]
+        partner, centre = [], constant(0, channels)
+        if sums is not None and kind == loops.CENTRED_SUMS:
+            *partner, centre = map(self.pointer, sums.inputs[1:])
+        is_given = blend is None or blend is self.instruction.epilogue
+        blend = blend or Blend.of(output, self.program.places[output].layout)
         totals = self.temporary(4 * chunks * channels if sums else 0)
         tally_pitch = aligned(channels) + LANES
         return Sink(
-            blend=self._blend(blend or Blend.of(output), partner),
+            blend=self._blend(blend, is_given, kind, partner, [self.pointer(output)]),
             window=window,
             output=self.pointer(output),
             output_pitch=0 if output is sums else channels,
@@ -96,26 +104,26 @@ class Plan:
             )
             self.launches.append(Launch(finish_sums, job))
 
-    def _part(self, part: Part) -> native.Part:
-        channels = part.tensor.shape[1]
-        return native.Part(
-            # An epilogue's first tensor has no place: the kernel supplies it.
-            data=self.pointer(part.tensor) if part.tensor in self.program.places else Floats(),
-            scale=constant(1, channels) if part.scale is None else self.pointer(part.scale),
-            shift=constant(0, channels) if part.shift is None else self.pointer(part.shift),
-        )
-
-    def _blend(self, blend: Blend, partner: Floats) -> native.Blend:
-        parts = [self._part(part) for part in blend.parts]
-        first, second, third, *_ = parts * 3
+    def _blend(
+        self,
+        blend: Blend,
+        is_given: bool = False,
+        sums: int = loops.NO_SUMS,
+        partner: Sequence[Floats] = (),
+        written: Sequence[Floats] = (),
+    ) -> native.Blend:
+        """The kernel supplies the first input if it `is_given`, and that has no place."""
+        accesses, (samples, pixels, channels) = blend.accesses, blend.extents
+        assert accesses is not None
+        stored = [self.pointer(x.term) for x in blend.inputs[is_given:]]
+        tensors = [*written, *map(self.pointer, blend.tensors[is_given:]), *partner]
+        tells_samples_apart = any(access.by_sample != access.by_pixel for access in accesses)
         return native.Blend(
-            parts=len(parts),
-            first=first,
-            second=second,
-            third=third,
-            floor=0.0 if blend.relu else -math.inf,
-            is_gated=blend.gate is not None,
-            gate=first if blend.gate is None else self._part(blend.gate),
-            partner=partner,
-            block=min(max(_BLOCK_FLOATS // blend.tensor.shape[1], _LEAST_BLOCK), _MOST_BLOCK),
+            loop=loops.Loop(formula=blend.formula, accesses=accesses, is_given=is_given, sums=sums),
+            inputs=Addresses.of([*[Floats()] * is_given, *stored, *partner]),
+            tensors=Addresses.of(tensors),
+            tensor_count=len(tensors),
+            period=pixels if tells_samples_apart else samples * pixels,
+            channels=channels,
+            block=min(max(_BLOCK_FLOATS // channels, _LEAST_BLOCK), _MOST_BLOCK),
         )

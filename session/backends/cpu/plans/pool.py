@@ -29,7 +29,7 @@ _LOWEST = float(np.finfo(np.float32).min)
 
 def plan_pool(plan: Plan, op: Pool) -> None:
     (operand,) = plan.instruction.operands
-    x, y = as_maps(operand.tensor.shape), as_maps(plan.instruction.output.shape)
+    x, y = as_maps(operand.shape), as_maps(plan.instruction.output.shape)
     pitch, scratch = aligned(x[1]), Region()
     banding = Banding.of(y, _BAND_FLOATS / pitch * (y[2] * y[3]) / (x[2] * x[3]))
     rows, columns = banding.own_rows, Span(0, y[3])
@@ -48,7 +48,7 @@ def plan_pool(plan: Plan, op: Pool) -> None:
 def plan_pool_gradient(plan: Plan, op: Pool) -> None:
     instruction = plan.instruction
     dy = instruction.operands[0]
-    x, y = as_maps(instruction.output.shape), as_maps(dy.tensor.shape)
+    x, y = as_maps(instruction.output.shape), as_maps(dy.shape)
     pitch, scratch = aligned(x[1]), Region()
     stride, padding, kernel = op.stride[0], op.padding[0], op.kernel[0]
     banding = Banding.of(x, max(_BAND_FLOATS / pitch, 3 * (kernel - stride) * x[3]), stride)

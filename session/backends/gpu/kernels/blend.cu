@@ -1,8 +1,9 @@
-// y = gate(relu(x0 * scale0 + x1 * scale1 + x2 * scale2 + shifts)), with sums by channel over y.
+// y = a blend of the inputs, with sums by channel over y. blends.py writes the lines left open.
 //
-// That is batch norm with a residual sum and a ReLU, or any of their gradients, in one pass. An
-// array is `pixels` rows of `packs` packs. A thread keeps to one column, so that its coefficients
-// and sums stay in registers. What is absent is null, and y may be one of the inputs.
+// That is batch norm with a residual sum and an activation, or any of their gradients, in one pass.
+// An array is `pixels` rows of `packs` packs, and a sample has `period` rows. A thread keeps to one
+// column, so that its coefficients and sums stay in registers. What is absent is null, and y may be
+// one of the inputs.
 
 // Adds up the block's rows of threads, and writes one total for each of its channels.
 __device__ inline void store_totals(double* totals, const double (&own)[WIDTH], int channels) {
@@ -21,52 +22,26 @@ __device__ inline void store_totals(double* totals, const double (&own)[WIDTH], 
 
 // Each row of blocks writes two rows of `partials`: the sums of y and of y * y or, given `other`,
 // of y and of y * (other - mean).
-KERNEL blend(Pack* y,
-             const Pack* x0, const float* scale0, const float* shift0,
-             const Pack* x1, const float* scale1, const float* shift1,
-             const Pack* x2, const float* scale2, const float* shift2,
-             int relu, const Pack* gate,
-             double* partials, const Pack* other, const float* mean,
-             int pixels, int packs) {
-    int column = blockIdx.x * blockDim.x + threadIdx.x, count = 0;
+KERNEL blend(Pack* y, $inputs double* partials, const Pack* other, const float* mean,
+             int pixels, int period, int packs) {
+    int column = blockIdx.x * blockDim.x + threadIdx.x, channels = packs * WIDTH, count = 0;
     float first[WIDTH] = {}, second[WIDTH] = {}, centre[WIDTH] = {};
     if (column < packs) {
-        float a[WIDTH], b[WIDTH], c[WIDTH], shift[WIDTH];
-        EACH_LANE {
-            int channel = column * WIDTH + lane;
-            a[lane] = scale0 ? scale0[channel] : 1;
-            b[lane] = scale1 ? scale1[channel] : 1;
-            c[lane] = scale2 ? scale2[channel] : 1;
-            shift[lane] = (shift0 ? shift0[channel] : 0) + (shift1 ? shift1[channel] : 0) +
-                          (shift2 ? shift2[channel] : 0);
-            if (other) centre[lane] = mean[channel];
+        $held
+        if (other) {
+            EACH_LANE centre[lane] = mean[column * WIDTH + lane];
         }
         unsigned start = blockIdx.y * blockDim.y + threadIdx.y, stride = gridDim.y * blockDim.y;
         for (unsigned pixel = start; pixel < pixels; pixel += stride) {
             unsigned at = pixel * packs + column;
-            float value[WIDTH];
-            Pack pack = x0[at];
-            EACH_LANE value[lane] = widened(pack.at[lane]) * a[lane] + shift[lane];
-            if (x1) {
-                pack = x1[at];
-                EACH_LANE value[lane] += widened(pack.at[lane]) * b[lane];
-            }
-            if (x2) {
-                pack = x2[at];
-                EACH_LANE value[lane] += widened(pack.at[lane]) * c[lane];
-            }
-            if (relu) {
-                // fmaxf would turn a NaN into 0, and hide that training has diverged.
-                EACH_LANE value[lane] = value[lane] < 0 ? 0 : value[lane];
-            }
-            if (gate) {
-                pack = gate[at];
-                EACH_LANE value[lane] = widened(pack.at[lane]) > 0 ? value[lane] : 0;
-            }
+            $loads
             Pack result;
-            EACH_LANE result.at[lane] = rounded(value[lane]);
+            EACH_LANE {
+                $formula
+                result.at[lane] = rounded(value);
+            }
             if (other) {
-                pack = other[at];
+                Pack pack = other[at];
                 EACH_LANE {
                     float stored = widened(result.at[lane]);
                     first[lane] += stored;
@@ -92,15 +67,6 @@ KERNEL blend(Pack* y,
         firsts[lane] = first[lane] + count * origin;
         seconds[lane] = second[lane] + origin * (first[lane] + firsts[lane]);
     }
-    int channels = packs * WIDTH;
     store_totals(partials + 2 * blockIdx.y * channels, firsts, channels);
     store_totals(partials + (2 * blockIdx.y + 1) * channels, seconds, channels);
-}
-
-KERNEL multiply(Pack* y, const Pack* a, const Pack* b, int size) {
-    unsigned at = thread_index();
-    if (at >= size) return;
-    Pack left = a[at], right = b[at];
-    EACH_LANE left.at[lane] = rounded(widened(left.at[lane]) * widened(right.at[lane]));
-    y[at] = left;
 }
