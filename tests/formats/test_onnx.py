@@ -9,7 +9,8 @@ import pytest
 from session import Config, Session, layers
 from session.errors import FormatError, GraphError, WeightsError
 from session.formats.onnx import write_onnx
-from session.graph.symbol import Graph
+from session.graph.symbol import Graph, layer
+from tests.graph.test_operators import CASES
 from tests.mxnet.built import BUILT, SAMPLE
 from tests.mxnet.recorded import NETS, OPERATORS, NetCase, assert_matches, bare_parameters
 
@@ -53,6 +54,21 @@ def test_onnx_runtime_gives_our_output_for_an_operator(case, export):
     session = session_for(graph, case.values(graph.inputs))
     session.set_params(case.values(graph.parameters))
     assert_runs_like(session, graph, case.values(graph.inputs), export)
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_onnx_runtime_gives_our_output_for_a_row_of_the_operator_table(case, export):
+    trial = case.trial()
+    data = {name: trial.inputs[name] for name in trial.graph.inputs}
+    # An input with no batch axis, or with one of 1, is broadcast. It becomes a constant.
+    shape = max(case.shapes, key=lambda shape: (len(shape), shape))
+    shared = {n: x for n, x in data.items() if (x.ndim, len(x)) != (len(shape), shape[0])}
+    (node,) = trial.graph.outputs
+    inputs = [layers.constant(data.pop(x.name)) if x.name in shared else x for x in node.inputs]
+    graph = Graph.of(layer(case.op, *inputs, name=node.name))
+    session = session_for(graph, data)
+    session.set_params(trial.parameters)
+    assert_runs_like(session, graph, data, export)
 
 
 @pytest.mark.parametrize("name", BUILT)
