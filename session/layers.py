@@ -43,6 +43,7 @@ __all__ = [
     "scope",
     "sigmoid",
     "sigmoid_output",
+    "silu",
     "softmax_output",
     "squared_error",
     "tanh",
@@ -155,6 +156,11 @@ def tanh(x: Symbol, *, name: str | None = None) -> Symbol:
 def sigmoid(x: Symbol, *, name: str | None = None) -> Symbol:
     """1 / (1 + exp(-x))."""
     return layer(Activation("sigmoid"), x, name=name)
+
+
+def silu(x: Symbol, *, name: str | None = None) -> Symbol:
+    """x * sigmoid(x)."""
+    return layer(Activation("silu"), x, name=name)
 
 
 def max_pool(

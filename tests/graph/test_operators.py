@@ -90,6 +90,7 @@ CASES = [
         lambda x: np.where(x > 0, 1.0507009874 * x, 1.7580993408 * (np.exp(x) - 1)),
     ),
     Case(Activation("gelu"), lambda x: x * (1 + answers.erf(x / 2**0.5)) / 2),
+    Case(Activation("silu"), lambda x: x / (1 + np.exp(-x))),
     Case(Activation("leaky_relu", 0.3), lambda x: np.maximum(x, 0.3 * x)),
     Case(Activation("elu", 0.3), lambda x: np.where(x > 0, x, 0.3 * (np.exp(x) - 1))),
     Case(Prelu(), lambda x, slope: np.maximum(x, 0) + slope[:, None, None] * np.minimum(x, 0)),

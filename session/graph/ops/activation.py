@@ -30,6 +30,7 @@ ACTIVATIONS: dict[str, Callable[[Formula, float], Formula]] = {
     "elu": _elu,
     "selu": lambda x, _: _elu(x, _SELU_SLOPE) * _SELU_SCALE,
     "gelu": lambda x, _: x * (f.erf(x * math.sqrt(0.5)) * 0.5 + 0.5),
+    "silu": lambda x, _: x * f.sigmoid(x),
 }
 
 
