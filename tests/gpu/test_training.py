@@ -297,3 +297,24 @@ def test_zoo_networks_learn_a_batch_on_fast_kernels_in_steady_memory(
     assert losses[-1] < losses[0] / 2
     assert used[-1] <= used[1]
     assert "cuDNN has no plan" not in caplog.text
+
+
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+@pytest.mark.parametrize("context", ["cpu", "gpu"])
+def test_an_activation_that_is_only_a_formula_trains_and_reloads(
+    device, context, backend, tmp_path
+):
+    maps = layers.silu(layers.batch_norm(layers.conv2d(layers.variable("x"), 8, 3), name="norm"))
+    net = layers.softmax_output(layers.dense(maps, 2), layers.variable("y"))
+    settings = {"context": context, "backend": backend, "tf32": False}
+    session = Session(net, Config(data={"x": (8, 3, 5, 5)}, labels=["y"], **settings))
+    batch = {"x": np.random.default_rng(0).normal(size=(8, 3, 5, 5)), "y": np.arange(8) % 2}
+    session.reconfigure(fixed_params=["dense0.*"])  # so all that is learnt passes through silu
+    for _ in range(40):
+        session.fit_and_eval(optim.SGD(0.2), batch)
+    session.save_state(tmp_path / "silu.params")
+    (found,) = Session.load(tmp_path / "silu.params", **settings).forward_only(batch)
+    np.testing.assert_array_equal(found, session.forward_only(batch)[0])
+    assert found[np.arange(8), batch["y"]].min() > 0.8
+    if backend == "auto":
+        assert {k.kernel for k in session.plan().kernels}.isdisjoint({"silu", "map"})  # it fused
