@@ -1,5 +1,6 @@
 """What every backend offers."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -11,13 +12,14 @@ from numpy.typing import NDArray
 
 from session.backends.counts import ClassCounts
 from session.backends.gather import Gather
-from session.compiler.layout import OWN_TYPE, ROW_ORDER, Array, Layout, NumberType
+from session.compiler.layout import Array, Target
 from session.compiler.program import Phase, Program, Space
-from session.graph.op import Shape, Term
+from session.graph.op import Term
 from session.graph.ops.loss import SoftmaxOutput
-from session.graph.ops.update import UpdateRule
+from session.graph.ops.update import SgdRule, UpdateRule
 
 REFERENCE = "reference"
+PLAIN, MOMENTUM, NESTEROV, ADAM, DECOUPLED_ADAM = range(5)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,40 @@ class Segment:
     stop: int
     lr: float
     decay: float
+
+
+@dataclass(frozen=True)
+class Update:
+    """One optimizer step in place. `state` has a buffer for each of the rule's slots.
+
+    The gradient is multiplied by `scale`, and then shrunk to a norm of at most `clip_norm`.
+    """
+
+    rule: UpdateRule
+    weights: Array
+    gradients: Array
+    state: Sequence[Array]
+    segments: Sequence[Segment]
+    scale: float
+    clip_norm: float | None = None
+
+    def clipped_scale(self, norm: Callable[[Array], float]) -> float:
+        if self.clip_norm is None:
+            return self.scale
+        scaled_norm = self.scale * norm(self.gradients)
+        return self.scale * (self.clip_norm / scaled_norm if scaled_norm > self.clip_norm else 1)
+
+    def settings(self) -> dict[str, Any]:
+        """The rule, as the fast kernels take it."""
+        if isinstance(rule := self.rule, SgdRule):
+            kind = PLAIN if not rule.slots else NESTEROV if rule.nesterov else MOMENTUM
+            first, second, epsilon = rule.momentum, 0.0, 0.0
+        else:
+            kind = DECOUPLED_ADAM if rule.decoupled else ADAM
+            first, second, epsilon = rule.beta1, rule.beta2, rule.epsilon
+        momenta = {"first_momentum": first, "second_momentum": second}
+        clip = math.inf if rule.clip is None else rule.clip
+        return {"rule": kind, "epsilon": epsilon, "clip": clip, **momenta}
 
 
 class Executable(ABC):
@@ -102,16 +138,13 @@ class FiniteCheck(ABC):
     def start_counting(self, loss: SoftmaxOutput, classes: int, *, confusion: bool) -> Counting: ...
 
 
-class Backend(ABC):
+class Backend(Target, ABC):
     """A device, and the kernels that run programs on it."""
 
     name: str
     #: Where it runs and at what precision, for people to read.
     description: str = "cpu"
     dtype: np.dtype[Any]
-    fuses: bool = False
-    fuses_into_kernels: bool = True
-    map_layout: Layout = ROW_ORDER
     #: The memory of the device that is in use before any array is.
     overhead_bytes: int = 0
     #: What a device offers that works while the host goes on.
@@ -120,12 +153,6 @@ class Backend(ABC):
     def active(self) -> AbstractContextManager[object]:
         """All work on this backend's arrays, and every other call to it, happens inside this."""
         return nullcontext()
-
-    def filter_layout(self, shape: Shape, groups: int) -> Layout:
-        return ROW_ORDER
-
-    def number_type(self, shape: Shape, layout: Layout) -> NumberType:
-        return OWN_TYPE
 
     @abstractmethod
     def zeros(self, size: int) -> Array:
@@ -146,35 +173,7 @@ class Backend(ABC):
     def prepare(self, program: Program) -> Executable: ...
 
     @abstractmethod
-    def norm(self, values: Array) -> float:
-        """The Euclidean norm of a flat buffer."""
-
-    @abstractmethod
-    def update(
-        self,
-        rule: UpdateRule,
-        weights: Array,
-        gradients: Array,
-        state: Sequence[Array],
-        segments: Sequence[Segment],
-        scale: float,
-    ) -> None:
-        """One optimizer step in place. `state` has a buffer for each of the rule's slots."""
-
-    def update_within(
-        self,
-        limit: float,
-        rule: UpdateRule,
-        weights: Array,
-        gradients: Array,
-        state: Sequence[Array],
-        segments: Sequence[Segment],
-        scale: float,
-    ) -> None:
-        """`update`, with the scaled gradient shrunk to a norm of at most `limit`."""
-        if (norm := scale * self.norm(gradients)) > limit:
-            scale *= limit / norm
-        self.update(rule, weights, gradients, state, segments, scale)
+    def update(self, step: Update) -> None: ...
 
     def direct_sum(
         self,

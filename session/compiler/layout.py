@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from session.graph.op import Shape
 
@@ -80,23 +80,20 @@ class NumberType:
 OWN_TYPE = NumberType()
 
 
-class Target(Protocol):
+class Target:
     """What the compiler needs to know of a backend."""
 
-    @property
-    def fuses(self) -> bool:
-        """Whether instructions may have blends, epilogues and sums."""
-
-    @property
-    def fuses_into_kernels(self) -> bool:
-        """Whether convolutions and pools take them too. If not, only a `Copy` does."""
-
-    @property
-    def map_layout(self) -> Layout:
-        """That of the images that convolutions, pools and batch norm take and give."""
+    #: Whether instructions may have blends, epilogues and sums.
+    fuses = False
+    #: Whether convolutions and pools take them too. If not, only a `Copy` does.
+    fuses_into_kernels = True
+    #: That of the images that convolutions, pools and batch norm take and give.
+    map_layout = ROW_ORDER
 
     def number_type(self, shape: Shape, layout: Layout) -> NumberType:
         """That of a term that a step computes or is given."""
+        return OWN_TYPE
 
     def filter_layout(self, shape: Shape, groups: int) -> Layout:
         """The layout of weights that one convolution or dense layer uses."""
+        return ROW_ORDER

@@ -15,7 +15,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from session.backends.base import REFERENCE, Backend, Executable, Memory, Segment
+from session.backends.base import REFERENCE, Backend, Executable, Memory, Segment, Update
 from session.base.collector import collector_paused
 from session.compiler.compile import compile_program
 from session.compiler.cost import elements_moved, flops
@@ -250,11 +250,8 @@ class Replica:
             else:
                 segments.append(Segment(slot.offset, aligned(slot.stop), *rates[name]))
         state = [self._slot(slot) for slot in rule.slots]
-        step = (rule, self._parameters, self._gradients, state, segments, scale)
-        if clip_norm is None:
-            self._backend.update(*step)
-        else:
-            self._backend.update_within(clip_norm, *step)
+        buffers = (self._parameters, self._gradients, state)
+        self._backend.update(Update(rule, *buffers, segments, scale, clip_norm))
 
     def describe(
         self, input_shapes: Mapping[str, Shape], *, training: bool, state_slots: int = 0

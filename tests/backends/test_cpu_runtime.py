@@ -12,7 +12,7 @@ import pytest
 
 import zoo
 from session import layers
-from session.backends.base import Segment
+from session.backends.base import Segment, Update
 from session.backends.cpu import host
 from session.backends.cpu.backend import CpuBackend
 from session.backends.cpu.native import compilation
@@ -114,7 +114,7 @@ def test_optimizers_match_the_reference(rule):
         weights[:] = rng.standard_normal(size, np.float32)
         for _ in range(3):
             gradients[:] = rng.standard_normal(size, np.float32)
-            backend.update(rule, weights, gradients, state, segments, 0.25)
+            backend.update(Update(rule, weights, gradients, state, segments, 0.25))
         assert backend.norm(gradients) == pytest.approx(np.linalg.norm(np.float64(gradients)))
         results.append([weights, *state])
     for found, expected in zip(*results, strict=True):

@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from session import optim
-from session.backends.gpu import libraries, sources, verdicts
+from session.backends.gpu import libraries, opening, sources
 from session.backends.gpu.device import open_device
 from session.backends.gpu.nccl import nccl_sum
 from session.backends.select import select_backend
@@ -143,7 +143,7 @@ def checks(standin, monkeypatch, tmp_path):
     """The backends that have been checked, with a quick trial in place of the real one."""
     tried = []
     monkeypatch.setenv("FEI_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(verdicts, "findings", lambda backend: tried.append(backend) or [])
+    monkeypatch.setattr(opening, "findings", lambda backend: tried.append(backend) or [])
     return tried
 
 

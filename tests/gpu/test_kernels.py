@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from session import layers
-from session.backends.base import REFERENCE, Segment
+from session.backends.base import REFERENCE, Segment, Update
 from session.backends.gpu import plans
 from session.backends.gpu.backend import GpuBackend, GpuReferenceBackend
 from session.backends.gpu.bfloat16 import BFLOAT16
@@ -179,7 +179,8 @@ def test_bfloat16_rounds_to_the_nearest_even(device):
     ],
     ids=str,
 )
-def test_optimizers_match(device, rule):
+@pytest.mark.parametrize("clip_norm", [None, 3.0])
+def test_optimizers_match(device, rule, clip_norm):
     segments = [Segment(16 * n, 16 * n + 16, 0.01 * n, 0.1 * (n % 3)) for n in range(70) if n != 5]
     start, *gradients = np.random.default_rng(0).standard_normal((4, 1120), np.float32)
 
@@ -189,9 +190,8 @@ def test_optimizers_match(device, rule):
             state = [backend.zeros(1120) for _ in rule.slots]
             for gradient in gradients:
                 flat = backend.to_device(gradient.astype(backend.dtype))
-                backend.update(rule, weights, flat, state, segments, 0.5)
-            norm = np.array(backend.norm(weights))
-            return {"moved": backend.to_host(weights) - start, "norm": norm}
+                backend.update(Update(rule, weights, flat, state, segments, 0.5, clip_norm))
+            return {"moved": backend.to_host(weights) - start}
 
     expected = moved(ReferenceBackend("float64"))
     assert_close(moved(GpuBackend(device, "float32")), expected)

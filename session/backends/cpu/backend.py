@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from session.backends.base import REFERENCE, Backend, Executable, Memory, Segment
+from session.backends.base import REFERENCE, Backend, Executable, Memory, Update
 from session.backends.cpu.host import LANES, thread_count
 from session.backends.cpu.kernels import update as optimizers
 from session.backends.cpu.layouts import filter_layout
@@ -28,7 +28,6 @@ from session.graph.ops.channel import Sums
 from session.graph.ops.linear import Convolve, ConvolveInputGradient, ConvolveWeightGradient
 from session.graph.ops.norm import MovingAverage, NormCoefficients, NormGradientCoefficients
 from session.graph.ops.pool import MaxPoolGradient, Pool, SumPoolGradient
-from session.graph.ops.update import SgdRule, UpdateRule
 
 #: The kernels' index tables are int32.
 _MOST_FLOATS = 2**31 - 1
@@ -83,39 +82,20 @@ class CpuBackend(Backend):
         Batch([Launch(optimizers.sum_squares, job, tasks)], {}).run(self.threads)
         return math.sqrt(totals.sum())
 
-    def update(
-        self,
-        rule: UpdateRule,
-        weights: Array,
-        gradients: Array,
-        state: Sequence[Array],
-        segments: Sequence[Segment],
-        scale: float,
-    ) -> None:
-        if isinstance(rule, SgdRule):
-            with_momentum = optimizers.NESTEROV if rule.nesterov else optimizers.MOMENTUM
-            kind = with_momentum if rule.slots else optimizers.PLAIN
-            momenta, epsilon = (rule.momentum, 0.0), 0.0
-        else:
-            kind = optimizers.DECOUPLED_ADAM if rule.decoupled else optimizers.ADAM
-            momenta, epsilon = (rule.beta1, rule.beta2), rule.epsilon
-        first, second, *_ = (*state, None, None)
+    def update(self, step: Update) -> None:
+        first, second, *_ = (*step.state, None, None)
         job = optimizers.UpdateJob(
-            rule=kind,
-            weights=Floats(weights),
-            gradients=Floats(gradients),
+            weights=Floats(step.weights),
+            gradients=Floats(step.gradients),
             first=Floats(first),
-            first_momentum=momenta[0],
             second=Floats(second),
-            second_momentum=momenta[1],
-            epsilon=epsilon,
-            scale=scale,
-            clip=math.inf if rule.clip is None else rule.clip,
-            bounds=Longs.to([(segment.start, segment.stop) for segment in segments]),
-            rates=Doubles.to([(segment.lr, segment.decay) for segment in segments]),
-            segments=len(segments),
+            scale=step.clipped_scale(self.norm),
+            bounds=Longs.to([(segment.start, segment.stop) for segment in step.segments]),
+            rates=Doubles.to([(segment.lr, segment.decay) for segment in step.segments]),
+            segments=len(step.segments),
+            **step.settings(),
         )
-        tasks = math.ceil(gradients.size / optimizers.SLICE)
+        tasks = math.ceil(step.gradients.size / optimizers.SLICE)
         Batch([Launch(optimizers.update, job, tasks)], {}).run(self.threads)
 
 

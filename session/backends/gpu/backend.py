@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from session.backends.base import Backend, Executable, Memory, Segment
+from session.backends.base import Backend, Executable, Memory, Update
 from session.backends.gather import Gather, Stock
 from session.backends.gpu.bfloat16 import BFLOAT16
 from session.backends.gpu.convolution import Precision
@@ -25,11 +25,9 @@ from session.backends.reference.backend import ReferenceBackend
 from session.compiler.layout import CHANNELS_LAST, OWN_TYPE, ROW_ORDER, Array, Layout, NumberType
 from session.compiler.program import Program
 from session.graph.op import Given, Shape, Term
-from session.graph.ops.update import SgdRule, UpdateRule
 
 #: The flat buffers hold whole cache lines, so the optimizer can always take the widest packs.
 _UPDATE = Module("update", width=4)
-_PLAIN, _MOMENTUM, _NESTEROV, _ADAM, _DECOUPLED_ADAM = range(5)
 _PRECISIONS = {
     "float32": "float32",
     "tf32": "float32 with TF32 products",
@@ -91,9 +89,7 @@ class GpuBackend(Backend):
             self._gather(target, term, values, bfloat16)
         else:
             with self._staging.sent(_name(term), values, np.float32) as sent:
-                converted("to_channels_last", target, sent, term.shape, bfloat16).bind(
-                    self.device
-                )()
+                converted("to_channels_last", target, sent, term.shape, bfloat16).run(self.device)
 
     def _gather(self, target: Array, term: Term, batch: Gather, bfloat16: bool) -> None:
         images = batch.stock.images
@@ -113,7 +109,7 @@ class GpuBackend(Backend):
             launch = Launch.each(
                 sizes["size"], module, "gather_images", y=target, **arrays, **sizes
             )
-            launch.bind(self.device)()
+            launch.run(self.device)
 
     def prepare(self, program: Program) -> Executable:
         # With bfloat16 images, dense layers are still float32, and they follow this setting too.
@@ -122,56 +118,31 @@ class GpuBackend(Backend):
             program, self.device, self.finite_check.halted, tf32=tf32, captures=self._captures
         )
 
-    def norm(self, values: Array) -> float:
-        return math.sqrt(self._squares(values).get().sum())
+    def _shrink(self, gradients: Array, limit: float) -> Array:
+        """The factor that brings the norm down to `limit`, left on the device."""
+        xp = self.device.xp
+        partials, shrink = xp.empty(THREADS, np.float64), xp.empty(1, np.float32)
+        arguments = {"partials": partials, "values": gradients, "size": gradients.size}
+        Launch(_UPDATE, "sum_squares", (THREADS,), (THREADS,), arguments).run(self.device)
+        arguments = {"shrink": shrink, "partials": partials, "limit": limit}
+        Launch.each(THREADS, _UPDATE, "shrink_to_norm", **arguments).run(self.device)
+        return shrink
 
-    def _squares(self, values: Array) -> Array:
-        partials = self.device.xp.empty(THREADS, np.float64)
-        arguments = {"partials": partials, "values": values, "size": values.size}
-        Launch(_UPDATE, "sum_squares", (THREADS,), (THREADS,), arguments).bind(self.device)()
-        return partials
-
-    def update_within(
-        self,
-        limit: float,
-        rule: UpdateRule,
-        weights: Array,
-        gradients: Array,
-        state: Sequence[Array],
-        segments: Sequence[Segment],
-        scale: float,
-    ) -> None:
-        if not segments:
+    def update(self, step: Update) -> None:
+        if not step.segments:
             return
-        shrink = self.device.xp.empty(1, np.float32)
-        arguments = {"shrink": shrink, "partials": self._squares(gradients), "limit": limit / scale}
-        Launch.each(THREADS, _UPDATE, "shrink_to_norm", **arguments).bind(self.device)()
-        self.update(rule, weights, gradients, state, segments, scale, shrink)
-
-    def update(
-        self,
-        rule: UpdateRule,
-        weights: Array,
-        gradients: Array,
-        state: Sequence[Array],
-        segments: Sequence[Segment],
-        scale: float,
-        shrink: Array | None = None,
-    ) -> None:
-        if not segments:
-            return
-        arguments = _settings(rule) | dict(zip(("firsts", "seconds"), state, strict=False))
-        arguments |= {
-            "weights": weights,
-            "gradients": gradients,
-            "halted": self.finite_check.halted,
-        }
-        arguments |= {"scale": scale, "shrink": shrink, "count": len(segments)}
-        table = np.array([(each.start, each.stop, each.lr, each.decay) for each in segments])
-        size = gradients.size // _UPDATE.width
+        arguments = step.settings() | dict(zip(("firsts", "seconds"), step.state, strict=False))
+        # In float32, 1 - 0.999 would keep only four digits.
+        arguments |= {f"{n}_rest": 1 - arguments[f"{n}_momentum"] for n in ("first", "second")}
+        arguments |= {"weights": step.weights, "gradients": step.gradients, "scale": step.scale}
+        arguments |= {"halted": self.finite_check.halted, "count": len(step.segments)}
+        if step.clip_norm is not None:
+            arguments["shrink"] = self._shrink(step.gradients, step.clip_norm / step.scale)
+        table = np.array([(each.start, each.stop, each.lr, each.decay) for each in step.segments])
+        size = step.gradients.size // _UPDATE.width
         with self._staging.sent("segments", table, np.float64) as sent:
             launch = Launch.each(size, _UPDATE, "update", segments=sent, size=size, **arguments)
-            launch.bind(self.device)()
+            launch.run(self.device)
 
     def direct_sum(
         self,
@@ -187,22 +158,3 @@ class GpuBackend(Backend):
 def _name(term: Term) -> object:
     """What an input has in common with the same input at other batch sizes."""
     return (term.op.source, term.op.name) if isinstance(term.op, Given) else term.op
-
-
-def _settings(rule: UpdateRule) -> dict[str, Any]:
-    if isinstance(rule, SgdRule):
-        kind = _NESTEROV if rule.nesterov else _MOMENTUM if rule.slots else _PLAIN
-        first, second, epsilon = rule.momentum, 0.0, 0.0
-    else:
-        kind = _DECOUPLED_ADAM if rule.decoupled else _ADAM
-        first, second, epsilon = rule.beta1, rule.beta2, rule.epsilon
-    return {
-        "rule": kind,
-        "clip": math.inf if rule.clip is None else rule.clip,
-        # In float32, 1 - 0.999 would keep only four digits.
-        "first_momentum": first,
-        "first_rest": 1 - first,
-        "second_momentum": second,
-        "second_rest": 1 - second,
-        "epsilon": epsilon,
-    }

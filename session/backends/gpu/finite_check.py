@@ -29,13 +29,8 @@ class GpuFiniteCheck(FiniteCheck):
         with self.device.active():
             values, size = stored(memory, term), math.prod(term.shape)
             module = Module("guard", bfloat16=values.dtype != np.float32)
-            arguments = {
-                "halted": self.halted,
-                "check_id": check_id,
-                "values": values,
-                "size": size,
-            }
-            Launch.each(size, module, "halt_unless_finite", **arguments).bind(self.device)()
+            arguments = {"halted": self.halted, "check_id": check_id, "values": values}
+            Launch.each(size, module, "halt_unless_finite", size=size, **arguments).run(self.device)
 
     def take_failure(self, *, wait: bool) -> int | None:
         if not (check_id := int(self._failed.read(wait=wait)[0])):
@@ -51,11 +46,8 @@ class _GpuCounting(Counting):
     def __init__(
         self, finite_check: GpuFiniteCheck, loss: SoftmaxOutput, classes: int, confusion: bool
     ) -> None:
-        self._device, self._staging, self._classes = (
-            finite_check.device,
-            finite_check.staging,
-            classes,
-        )
+        self._device, self._staging = finite_check.device, finite_check.staging
+        self._classes = classes
         self._totals = Mirror(self._device, ClassCounts.size(classes, confusion), np.float64)
         self._arguments = loss_settings(loss, classes) | {"with_confusion": confusion}
         self._arguments |= {"totals": self._totals.on_device, "halted": finite_check.halted}
@@ -67,9 +59,7 @@ class _GpuCounting(Counting):
         with self._device.active(), self._staging.sent("labels", labels, np.float32) as sent:
             batch = {"probabilities": memory.flat(probabilities), "labels": sent}
             arguments = self._arguments | batch | {"samples": len(labels)}
-            Launch.each(len(labels), Module("loss"), "count_classes", **arguments).bind(
-                self._device
-            )()
+            Launch.each(len(labels), Module("loss"), "count_classes", **arguments).run(self._device)
 
     def read(self, *, wait: bool) -> ClassCounts:
         return ClassCounts.of(self._totals.read(wait=wait), self._classes)

@@ -46,6 +46,9 @@ class Launch:
         function = device.function(self.module, self.kernel)
         return functools.partial(function, self.grid, self.block, values)
 
+    def run(self, device: Device) -> None:
+        self.bind(device)()
+
     def _value(self, parameter: Parameter, device: Device, find: Callable[[Any], Any]) -> Any:
         if parameter.alignment is None:
             return parameter.type(self.arguments[parameter.name])

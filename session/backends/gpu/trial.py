@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from session.backends.base import Backend, Executable, Memory, Segment
+from session.backends.base import Backend, Executable, Memory, Segment, Update
 from session.backends.gather import Gather, Stock
 from session.backends.gpu.backend import GpuBackend
 from session.backends.reference.backend import ReferenceBackend
@@ -195,6 +195,6 @@ def _updates(step: Step) -> Iterator[Finding]:
         for backend in (step.backend, ReferenceBackend()):
             weights, gradients, *state = (backend.to_device(values.copy()) for values in start)
             del state[len(rule.slots) :]
-            backend.update_within(9.0, rule, weights, gradients, state, segments, 0.5)
+            backend.update(Update(rule, weights, gradients, state, segments, 0.5, clip_norm=9))
             moves.append(backend.to_host(weights) - start[0])
         yield f"update by {rule}", _error(*moves), _EXACT

@@ -1,20 +1,20 @@
 """The backend that runs every instruction with its reference kernel."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from session.backends.base import REFERENCE, Backend, Executable, Memory, Segment
+from session.backends.base import REFERENCE, Backend, Executable, Memory, Update
 from session.backends.host_memory import allocate
 from session.backends.reference.interpreter import interpret
 from session.backends.reference.registry import ArrayModule
 from session.backends.reference.update import adam, sgd
 from session.compiler.layout import Array
 from session.compiler.program import Phase, Program
-from session.graph.ops.update import SgdRule, UpdateRule
+from session.graph.ops.update import SgdRule
 
 
 class _Interpreted(Executable):
@@ -60,20 +60,14 @@ class ReferenceBackend(Backend):
     def norm(self, values: Array) -> float:
         return float(self._xp.sqrt((values.astype(self._xp.float64) ** 2).sum()))
 
-    def update(
-        self,
-        rule: UpdateRule,
-        weights: Array,
-        gradients: Array,
-        state: Sequence[Array],
-        segments: Sequence[Segment],
-        scale: float,
-    ) -> None:
-        for segment in segments:
+    def update(self, step: Update) -> None:
+        scale = step.clipped_scale(self.norm)
+        for segment in step.segments:
             span = slice(segment.start, segment.stop)
-            arrays = (weights[span], scale * gradients[span], [slot[span] for slot in state])
+            state = [slot[span] for slot in step.state]
+            arrays = (step.weights[span], scale * step.gradients[span], state)
             with np.errstate(all="ignore"):
-                if isinstance(rule, SgdRule):
-                    sgd(self._xp, rule, segment, *arrays)
+                if isinstance(step.rule, SgdRule):
+                    sgd(self._xp, step.rule, segment, *arrays)
                 else:
-                    adam(self._xp, rule, segment, *arrays)
+                    adam(self._xp, step.rule, segment, *arrays)

@@ -11,7 +11,7 @@ from session.compiler.blend import Blend
 from session.compiler.layout import Array
 from session.compiler.program import Instruction
 
-for _kind in ("activation", "arithmetic", "conv", "dropout", "loss", "norm", "pool"):
+for _kind in ("arithmetic", "conv", "dropout", "norm", "pool", "softmax"):
     importlib.import_module(f"{__package__}.{_kind}")
 
 

@@ -14,7 +14,7 @@ from session.formats.atomic import atomic_write
 from session.formats.binary import open_binary, size_of
 from session.formats.symbol_json.decode import decode_symbol as decode_symbol
 from session.formats.symbol_json.document import MAX_NESTING
-from session.formats.symbol_json.encode import encode_symbol as encode_symbol
+from session.formats.symbol_json.to_mxnet import encode_symbol as encode_symbol
 from session.graph.ops.loss import SoftmaxOutput
 from session.graph.symbol import Graph, Symbol
 

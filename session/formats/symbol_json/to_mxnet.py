@@ -1,10 +1,19 @@
-"""Our operators as MXNet's. Every attribute whose default differs between the two is stated."""
+"""A graph as a symbol document. Every attribute whose default differs from ours is stated."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
-from session.errors import GraphError
-from session.formats.symbol_json.document import VARIABLE
-from session.formats.symbol_json.from_mxnet import CLASS_WEIGHTS, SCALE
+from session.errors import FormatError, GraphError
+from session.formats.symbol_json.attributes import Attributes
+from session.formats.symbol_json.document import (
+    HELPER,
+    VARIABLE,
+    DocumentError,
+    Names,
+    check_node_count,
+    checked_name,
+)
+from session.formats.symbol_json.from_mxnet import CLASS_WEIGHTS, READERS, SCALE
 from session.graph.op import Constant, Parameter, Variable
 from session.graph.ops.activation import Activation, Clip, Prelu, Relu, Softmax
 from session.graph.ops.arithmetic import Add, Identity, Multiply, ScalarAffine, StopGradient
@@ -14,7 +23,9 @@ from session.graph.ops.loss import SigmoidOutput, SoftmaxOutput, SquaredError
 from session.graph.ops.norm import BatchNorm, LocalResponseNorm
 from session.graph.ops.pool import GlobalPool, Pool
 from session.graph.ops.shape import Concat, Flatten, Pad, Reshape
-from session.graph.symbol import Symbol
+from session.graph.symbol import Graph, Symbol
+
+_MXNET_VERSION = 10901
 
 
 @dataclass(frozen=True)
@@ -37,7 +48,7 @@ _PLAIN = {
 }
 
 
-def spell(node: Symbol) -> Spelling:
+def _spell(node: Symbol) -> Spelling:
     """The node's operator in MXNet's words."""
     match op := node.op:
         case Conv():
@@ -134,3 +145,43 @@ def _softmax_output(op: SoftmaxOutput, logits: Symbol) -> Spelling:
     # Given more than two axes, MXNet would keep them in the output and ask for them in the label.
     flat = isinstance(logits.op, Flatten) or (isinstance(logits.op, Dense) and logits.op.flatten)
     return Spelling("SoftmaxOutput", attributes, None if flat else _PLAIN[Flatten])
+
+
+def encode_symbol(graph: Graph) -> dict[str, Any]:
+    """Symbol JSON, ready for `json.dumps`, from which `decode_symbol` gives an equal graph."""
+    entries: list[dict[str, Any]] = []
+    positions: dict[str, int] = {}
+    names = Names(node.name for node in graph.nodes)
+    for node in graph.nodes:
+        inputs = [positions[source.name] for source in node.inputs]
+        spelling = _spell(node)
+        if spelling.helper is not None:
+            helper = Spelling(spelling.helper.op, {**spelling.helper.attributes, HELPER: True})
+            entries.append(_entry(helper, names.fresh(f"{node.name}_input"), inputs[:1]))
+            inputs[0] = len(entries) - 1
+        positions[node.name] = len(entries)
+        entries.append(_entry(spelling, node.name, inputs))
+    check_node_count(len(entries))
+    return {
+        "nodes": entries,
+        "arg_nodes": [index for index, entry in enumerate(entries) if entry["op"] == VARIABLE],
+        "heads": [[positions[output.name], 0, 0] for output in graph.outputs],
+        "attrs": {"mxnet_version": ["int", _MXNET_VERSION]},
+    }
+
+
+def _entry(spelling: Spelling, name: str, inputs: list[int]) -> dict[str, Any]:
+    entry: dict[str, Any] = {"op": spelling.op, "name": checked_name(name)}
+    if spelling.attributes:
+        entry["attrs"] = {key: _text(value) for key, value in spelling.attributes.items()}
+        try:
+            # A file that could not be read back, as with a scalar that is NaN, is never written.
+            READERS[spelling.op](Attributes(entry["attrs"]))
+        except DocumentError as error:
+            raise FormatError(f"{name}: cannot be stored: {error}") from None
+    entry["inputs"] = [[position, 0, 0] for position in inputs]
+    return entry
+
+
+def _text(value: object) -> str:
+    return f"({', '.join(map(str, value))})" if isinstance(value, tuple) else str(value)

@@ -1,12 +1,12 @@
 """Optimizer steps over the flat buffers. The equations are in `session.graph.ops.update`."""
 
+from session.backends.base import ADAM, DECOUPLED_ADAM, NESTEROV, PLAIN
 from session.backends.cpu.host import LANES
 from session.backends.cpu.native.compilation import Kernel
 from session.backends.cpu.native.primitives import inlined
 from session.backends.cpu.native.simd import Vec, at_least, at_most, fma, load, splat, sqrt, store
 from session.backends.cpu.native.structs import Doubles, Floats, Longs, Struct
 
-PLAIN, MOMENTUM, NESTEROV, ADAM, DECOUPLED_ADAM = range(5)
 #: The floats in one task.
 SLICE = 32768
 
@@ -36,13 +36,8 @@ def _clipped(x: Vec, limit: float) -> Vec:
 
 @inlined
 def _sgd(job: UpdateJob, start: int, stop: int, lr: Vec, decay: Vec) -> None:
-    weights, gradients, velocities, rule, clip = (
-        job.weights,
-        job.gradients,
-        job.first,
-        job.rule,
-        job.clip,
-    )
+    weights, gradients, velocities = job.weights, job.gradients, job.first
+    rule, clip = job.rule, job.clip
     scale, momentum = splat(job.scale), splat(job.first_momentum)
     for at in range(start, stop, LANES):
         weight = load(weights, at)

@@ -1,7 +1,8 @@
-"""The gradient of the cross-entropy."""
+"""Softmax, its gradient and that of the cross-entropy."""
 
 from session.backends.reference.registry import ArrayModule, kernel
 from session.compiler.layout import Array
+from session.graph.ops.activation import Softmax, SoftmaxGradient
 from session.graph.ops.loss import CrossEntropyGradient
 
 
@@ -21,3 +22,14 @@ def cross_entropy_gradient(
         if loss.mean_over_valid:
             gradient *= samples / xp.maximum(counts.sum(), 1)
     return gradient
+
+
+@kernel(Softmax)
+def softmax(xp: ArrayModule, op: Softmax, x: Array) -> Array:
+    powers = xp.exp(x - x.max(axis=op.axis, keepdims=True))
+    return powers / powers.sum(axis=op.axis, keepdims=True)
+
+
+@kernel(SoftmaxGradient)
+def softmax_gradient(xp: ArrayModule, op: SoftmaxGradient, dy: Array, y: Array) -> Array:
+    return y * (dy - (dy * y).sum(axis=op.axis, keepdims=True))
