@@ -1,4 +1,4 @@
-"""Initializers: each gives the first values of a parameter.
+"""Initializers: each gives the initial values of a parameter.
 
 A plain function `(name, shape, rng) -> array` serves too.
 """

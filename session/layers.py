@@ -4,7 +4,6 @@ A layer named `a.b` has the parameters `a.b.weight`, `.bias`, `.gamma`, `.beta`,
 `.running_var`, as far as it uses them. A layer with no name is numbered by its place in the graph.
 """
 
-import operator
 from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import AbstractContextManager
 from numbers import Real
@@ -14,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from session.base.arrays import as_array
+from session.base.checks import whole_number
 from session.errors import GraphError
 from session.graph.op import Constant, Pair, Parameter, Role, Variable
 from session.graph.ops.activation import Activation, Relu
@@ -272,10 +272,7 @@ def _text(what: str, name: object) -> str:
 
 
 def _whole(what: str, value: Any) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise GraphError(f"{what} must be a whole number, not {value!r}.") from None
+    return whole_number(what, value, least=None, error=GraphError)
 
 
 def _real(what: str, value: object) -> float:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 # By the names that they are imported under.
 DEPENDENCIES = (
+    "charset_normalizer",
     "filelock",
     "huggingface_hub",
     "numba",

@@ -14,7 +14,7 @@ from experiments.terminal.text import by, input_text
 from session import layers
 from session.errors import ConfigError, SessionError
 from session.formats.atomic import atomic_write
-from session.formats.mxnet_checkpoint import write_mxnet_checkpoint
+from session.formats.exported import write_mxnet_checkpoint
 from session.formats.onnx import require_onnx, write_onnx
 from session.formats.safetensors import write_safetensors
 from session.formats.symbol_json import encode_symbol

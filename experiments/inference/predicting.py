@@ -18,7 +18,7 @@ from experiments.terminal.screen import Screen
 from experiments.terminal.text import counted
 from session import Config, Session
 from session.data import Dataset, Loader
-from session.data.pictures import load_pictures
+from session.data.splits import load_pictures
 from session.errors import ConfigError, WeightsError
 from session.formats.atomic import atomic_write
 from session.models.session import load_arrays

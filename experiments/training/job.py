@@ -15,7 +15,7 @@ from experiments.training.recipes import Recipe, choose_preprocessing, choose_re
 from experiments.training.sources import Sources, fixed_by
 from session import Config, ModelInfo, Session, layers, optim
 from session.data import Dataset, Loader, Preprocessing
-from session.data.augment import training_transforms
+from session.data.preprocessing import training_transforms
 from session.graph.symbol import Graph, Symbol
 from session.models.session import load_arrays
 from session.parallel import ranks

@@ -12,13 +12,20 @@ Array: TypeAlias = NDArray[Any]
 Batch: TypeAlias = Mapping[str, Any]
 
 
-def as_array(value: Any, what: str, error: type[SessionError] = DataError) -> Array:
-    """`value` as a NumPy array of real numbers. It may share the caller's memory."""
+def on_host(value: Any, what: str, error: type[SessionError] = DataError) -> Array:
+    """`value` as a NumPy array. It may share the caller's memory."""
     try:
         only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
-        array: Array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
+        return np.from_dlpack(value) if only_dlpack else np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as cause:
-        raise error(f"{what} cannot be read as an array on the host: {cause}") from cause
+        raise error(
+            f"{what} cannot be read as an array on the host, with samples of one shape: {cause}"
+        ) from cause
+
+
+def as_array(value: Any, what: str, error: type[SessionError] = DataError) -> Array:
+    """The same, for real numbers alone."""
+    array = on_host(value, what, error)
     if array.dtype.kind not in "biuf":
         raise error(f"{what} must hold real numbers, but its type is {array.dtype}.")
     return array

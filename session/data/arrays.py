@@ -3,9 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-import numpy as np
-from numpy.typing import NDArray
-
+from session.base.arrays import Array, on_host
 from session.data.dataset import Dataset
 from session.data.labels import Labels, encode_names, encode_values
 from session.data.stores import ArrayStore
@@ -39,7 +37,7 @@ def array_dataset(
     images: Any, labels: Any, *, layout: Layout | None = None, origin: str | None = None
 ) -> Dataset:
     """`from_arrays`, for arrays that came from the file `origin`."""
-    samples, source = _to_numpy(images, "images"), origin or "images"
+    samples, source = on_host(images, "images"), origin or "images"
     if samples.dtype.kind not in "biuf":
         raise DataError(f"{source}: expected numbers, got values of type {samples.dtype}.")
     if not 2 <= samples.ndim <= 4 or samples.size == 0:
@@ -50,21 +48,10 @@ def array_dataset(
     store = ArrayStore(_channels_first(samples, layout), origin)
     if labels is None:
         return Dataset(store, None)
-    return Dataset(store, *_encode(_to_numpy(labels, "labels"), len(samples), origin or "labels"))
+    return Dataset(store, *_encode(on_host(labels, "labels"), len(samples), origin or "labels"))
 
 
-def _to_numpy(value: Any, what: str) -> NDArray[Any]:
-    try:
-        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-            return np.from_dlpack(value)
-        return np.asarray(value)
-    except (ValueError, TypeError, RuntimeError, BufferError) as error:
-        raise DataError(
-            f"{what}: expected one array on the host, with samples of one shape ({error})"
-        ) from error
-
-
-def _channels_first(samples: NDArray[Any], layout: Layout | None) -> NDArray[Any]:
+def _channels_first(samples: Array, layout: Layout | None) -> Array:
     if layout not in (None, "NCHW", "NHWC"):
         raise ConfigError(f"layout: expected 'NCHW' or 'NHWC', got {layout!r}.")
     if samples.ndim != 4:
@@ -78,7 +65,7 @@ def _channels_first(samples: NDArray[Any], layout: Layout | None) -> NDArray[Any
     return samples
 
 
-def _encode(labels: NDArray[Any], count: int, source: str) -> tuple[Labels, tuple[str, ...]]:
+def _encode(labels: Array, count: int, source: str) -> tuple[Labels, tuple[str, ...]]:
     if labels.shape[:1] != (count,) or labels.size == 0:
         raise DataError(
             f"{source}: expected a label for each of {count:,} images, got shape {labels.shape}."
@@ -96,10 +83,10 @@ def _encode(labels: NDArray[Any], count: int, source: str) -> tuple[Labels, tupl
     return encode_names([n.decode(errors="replace") if isinstance(n, bytes) else n for n in names])
 
 
-def _unboxed(labels: NDArray[Any]) -> NDArray[Any]:
+def _unboxed(labels: Array) -> Array:
     for row, label in enumerate(labels.reshape(len(labels), -1)[:, 0]):
         if label is None or isinstance(label, str) != isinstance(labels.flat[0], str):
             raise DataError(
                 f"labels: sample {row} has the label {label!r}. Expected all names or all numbers."
             )
-    return _to_numpy(labels.tolist(), "labels")
+    return on_host(labels.tolist(), "labels")

@@ -1,10 +1,9 @@
 """Finding CIFAR-10 on the disk, or downloading it from its publisher."""
 
-import hashlib
 import os
 from pathlib import Path
 
-from session.data.fetch import download, publish, scratch_folder
+from session.data.fetch import download, publish, scratch_folder, verify
 from session.errors import DataError, SessionError
 from session.formats.archive import unpack
 
@@ -64,10 +63,5 @@ def _verified(unpacked: Path) -> Path:
     for name, expected in SHA1.items():
         if not (folder / name).is_file():
             raise DataError(f"The download has no {name}.")
-        found = hashlib.sha1((folder / name).read_bytes(), usedforsecurity=False).hexdigest()
-        if found != expected:
-            raise DataError(
-                f"The downloaded {name} has the checksum {found}, and the official one has "
-                f"{expected}, so it was discarded."
-            )
+        verify(folder / name, "sha1", expected)
     return folder

@@ -5,10 +5,11 @@ array operations, and the numbers are the same in every version of NumPy.
 """
 
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from session.base.arrays import Array
 
 
 class Purpose(IntEnum):
@@ -20,7 +21,7 @@ class Purpose(IntEnum):
     LIMIT = 3
 
 
-def uniform(key: tuple[int, ...], samples: NDArray[Any], count: int) -> NDArray[np.float64]:
+def uniform(key: tuple[int, ...], samples: Array, count: int) -> NDArray[np.float64]:
     """`count` numbers in [0, 1) for each sample: (len(samples), count)."""
     state = np.zeros(1, np.uint64)
     for part in key:

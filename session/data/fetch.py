@@ -76,6 +76,15 @@ def download(url: str, target: Path) -> None:
                     raise kind(f"{shown}: cannot be downloaded: {cause}.") from error
 
 
+def verify(file: Path, algorithm: str, expected: str) -> None:
+    found = hashlib.new(algorithm, file.read_bytes(), usedforsecurity=False).hexdigest()
+    if found != expected:
+        raise DataError(
+            f"The downloaded {file.name} has the checksum {found}, and the official one has "
+            f"{expected}, so it was discarded."
+        )
+
+
 def without_secrets(url: str) -> str:
     """Messages are shown and stored, and an address may carry a password or a token."""
     scheme, _, rest = url.partition("?")[0].partition("://")

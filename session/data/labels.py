@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from session.base.arrays import Array
 from session.base.patterns import some_of
 from session.errors import DataError
 
@@ -36,7 +36,7 @@ def encode_names(names: Sequence[str]) -> tuple[Labels, tuple[str, ...]]:
     return np.array([numbers[name] for name in names], np.int64), classes
 
 
-def encode_values(values: NDArray[Any], source: str) -> tuple[Labels, tuple[str, ...]]:
+def encode_values(values: Array, source: str) -> tuple[Labels, tuple[str, ...]]:
     """Numbers keep their values. One whole number a sample, from 0 up, is a class."""
     finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
     if not finite.all():

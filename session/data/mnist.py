@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from session.data.fetch import alone_with, cache_entry, download, scratch_folder
+from session.data.fetch import alone_with, cache_entry, download, scratch_folder, verify
 from session.errors import DataError, SessionError
 from session.formats.atomic import write_error
 from session.formats.idx import read_idx
@@ -74,7 +74,7 @@ EDITIONS = {
 
 def edition_of(labels: NDArray[np.uint8]) -> Edition | None:
     """The published set whose training labels these are, if any."""
-    checksum = _md5(labels.tobytes())
+    checksum = hashlib.md5(labels.tobytes(), usedforsecurity=False).hexdigest()
     return next((known for known in EDITIONS.values() if known.labels_md5 == checksum), None)
 
 
@@ -115,11 +115,7 @@ def _fill(folder: Path, edition: Edition) -> None:
         with scratch_folder(folder) as scratch:
             for file, expected in zip(FILES, edition.md5, strict=True):
                 download(f"{url}/{file}.gz", target := scratch / f"{file}.gz")
-                if (found := _md5(target.read_bytes())) != expected:
-                    raise DataError(
-                        f"The downloaded {target.name} has the checksum {found}, and the official "
-                        f"one has {expected}, so it was discarded."
-                    )
+                verify(target, "md5", expected)
             _move_files(scratch, folder)
     except SessionError as error:
         raise DataError(
@@ -141,7 +137,3 @@ def _stored(folder: Path, name: str) -> Path | None:
     spellings = (name, name.replace("-idx", ".idx"))
     paths = (folder / f"{spelling}{suffix}" for spelling in spellings for suffix in ("", ".gz"))
     return next((path for path in paths if path.is_file()), None)
-
-
-def _md5(content: bytes) -> str:
-    return hashlib.md5(content, usedforsecurity=False).hexdigest()

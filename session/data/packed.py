@@ -2,11 +2,10 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from session.base.arrays import Array
 from session.data.arrays import array_dataset
 from session.data.dataset import Dataset
 from session.data.labels import encode_values, listed
@@ -91,7 +90,7 @@ def read_numpy_archive(path: Path, reading: Reading) -> Parts:
     stored = read_npz(path)
     arrays = {re.sub(r"[\W_]", "", key).lower(): array for key, array in stored.items()}
 
-    def find(role: str, part: str = "") -> NDArray[Any] | None:
+    def find(role: str, part: str = "") -> Array | None:
         keys = (key for word in _ROLES[role] for key in (word + part, part + word))
         return next((arrays[key] for key in keys if key in arrays), None)
 
@@ -117,7 +116,7 @@ def read_numpy_archive(path: Path, reading: Reading) -> Parts:
     return Parts(train, read(VAL_WORDS))
 
 
-def _as_pixels(images: NDArray[Any], origin: str, reading: Reading) -> NDArray[Any]:
+def _as_pixels(images: Array, origin: str, reading: Reading) -> Array:
     if images.ndim < 3 or images.dtype.kind not in "biuf" or images.dtype == np.uint8:
         return images
     least, most = images.min(initial=0), images.max(initial=0)
@@ -132,7 +131,7 @@ def _as_pixels(images: NDArray[Any], origin: str, reading: Reading) -> NDArray[A
     return images
 
 
-def _as_classes(labels: NDArray[Any]) -> NDArray[Any]:
+def _as_classes(labels: Array) -> Array:
     """Keras and MedMNIST store class numbers as a column, or one-hot."""
     if labels.ndim != 2 or labels.size == 0 or labels.dtype.kind not in "biuf":
         return labels

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from session.base.arrays import Array
 from session.data.draws import Purpose, uniform
 from session.data.transforms import (
     DRAWS_PER_IMAGE,
@@ -134,5 +134,5 @@ def _stacks(images: Images | Iterable[Images]) -> Iterator[Images]:
             yield _stack(waiting)
 
 
-def _stack(images: Sequence[NDArray[Any]]) -> Images:
+def _stack(images: Sequence[Array]) -> Images:
     return images[0][None] if len(images) == 1 else np.array(images)

@@ -4,10 +4,12 @@ The way depends on an image's own size and type alone, so it gives one result in
 """
 
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from session.base.arrays import Array
 
 Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos"]
 
@@ -28,8 +30,8 @@ class Box(NamedTuple):
 
 
 def resize_batch(
-    images: NDArray[Any], size: tuple[int, int], box: Box, interpolation: Interpolation
-) -> NDArray[Any]:
+    images: Array, size: tuple[int, int], box: Box, interpolation: Interpolation
+) -> Array:
     """The same part of each (C, H, W) image, at `size`."""
     height, width = images.shape[2:]
     if size == (height, width) and box == (0, 0, width, height):
@@ -49,8 +51,8 @@ def resize_batch(
 
 
 def resize_image(
-    image: NDArray[Any], size: tuple[int, int], box: Box, interpolation: Interpolation
-) -> NDArray[Any]:
+    image: Array, size: tuple[int, int], box: Box, interpolation: Interpolation
+) -> Array:
     """Crops and resizes one (C, H, W) image in one step. Bytes stay bytes."""
     if image.dtype != np.uint8:
         image = image.astype(np.float32, copy=False)
@@ -60,8 +62,8 @@ def resize_image(
 
 
 def _pillow_resize(
-    pixels: NDArray[Any], size: tuple[int, int], box: Box, interpolation: Interpolation
-) -> NDArray[Any]:
+    pixels: Array, size: tuple[int, int], box: Box, interpolation: Interpolation
+) -> Array:
     from PIL import Image
 
     image = Image.fromarray(np.ascontiguousarray(pixels))

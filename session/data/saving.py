@@ -3,11 +3,10 @@
 import io
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from session.base.arrays import Array
 from session.data.dataset import Dataset, storage_of
 from session.data.decoding import decode
 from session.data.stores import EncodedStore
@@ -34,7 +33,7 @@ def save_records(dataset: Dataset, path: str | os.PathLike[str]) -> None:
     write_records(path, records)
 
 
-def _as_label(label: NDArray[Any]) -> float | tuple[float, ...]:
+def _as_label(label: Array) -> float | tuple[float, ...]:
     return tuple(map(float, label.flat)) if label.ndim else float(label)
 
 
@@ -47,7 +46,7 @@ def _encoded(dataset: Dataset, index: int) -> bytes:
     return encoded if encoded.startswith(_JPEG_OR_PNG) else _as_png(image, name)
 
 
-def _as_png(image: NDArray[Any], name: str) -> bytes:
+def _as_png(image: Array, name: str) -> bytes:
     import PIL.Image
 
     if image.ndim != 3 or len(image) not in (1, 3):

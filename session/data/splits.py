@@ -1,22 +1,28 @@
-"""From any source to data sets that share one list of classes."""
+"""From any source to data sets with one list of classes, and pictures that can be read."""
 
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from session.data.dataset import Dataset, require_classes
+from session.data.dataset import Dataset, require_classes, storage_of
+from session.data.decoding import decode
+from session.data.folders import note_ignored, pictures_in
 from session.data.labels import listed
 from session.data.parts import Parts, Reading
-from session.data.screening import screen
-from session.data.sources import Source, read_source
-from session.errors import ConfigError, DataError
+from session.data.sources import Source, existing, read_source
+from session.data.stores import ArrayStore, FileStore
+from session.errors import ConfigError, DataError, SessionError
 
 logger = logging.getLogger(__name__)
 
 VAL_FRACTION = 0.2
+# About a second of decoding. A bad picture beyond these is reported when the loader reaches it.
+_SPOT_CHECK_PICTURES = 2000
+_SPOT_CHECK_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ def load(
     if dataset is None:
         raise DataError(f"{path}: has no validation part. Hold one out with Dataset.split.")
     if skip_bad:
-        dataset = screen(dataset, reading)
+        dataset = _screen(dataset, reading)
     for note in reading.notes:
         logger.warning("%s", note)
     return dataset
@@ -91,11 +97,30 @@ def load_splits(
         )
 
     def finish(dataset: Dataset) -> Dataset:
-        return screen(dataset if limit is None else dataset.limit(limit), reading)
+        return _screen(dataset if limit is None else dataset.limit(limit), reading)
 
     train = finish(train)
     val = train if val is None else finish(val)
     return Splits(train, val, tuple(reading.notes))
+
+
+def load_pictures(
+    paths: Iterable[Source], *, skip_bad: bool = False
+) -> tuple[Dataset, tuple[str, ...]]:
+    """The files, and the pictures at any depth in the folders, in order; and notes for the user."""
+    reading = Reading(skip_bad)
+    files: list[Path] = []
+    ignored: list[Path] = []
+    for path in map(existing, paths):
+        found = pictures_in(path, ignored) if path.is_dir() else [path]
+        if not found:
+            raise DataError(f"{path}: holds no pictures.")
+        files += found
+    if not files:
+        raise DataError("Give at least one picture, or a folder of them.")
+    note_ignored(ignored, "file(s) not named as pictures", reading)
+    dataset = _screen(Dataset(FileStore(files), None), reading)
+    return dataset, tuple(reading.notes)
 
 
 def _note_rare_classes(train: Dataset, reading: Reading) -> None:
@@ -118,3 +143,33 @@ def _aligned(parts: Parts, classes: Iterable[str] | None, reading: Reading) -> P
     if parts.val is None or not train.classes:
         return Parts(train, parts.val)
     return Parts(train, renumbered(parts.val, train.classes))
+
+
+def _screen(dataset: Dataset, reading: Reading) -> Dataset:
+    """With `skip_bad`, the data set without its bad pictures, each of which gets a note.
+
+    Without it, the first bad picture is an error; a large set is checked only in part.
+    """
+    store, rows = storage_of(dataset)
+    if isinstance(store, ArrayStore):
+        return dataset
+    good = np.ones(len(dataset), np.bool_)
+    checked_bytes = 0
+    for index, row in enumerate(rows.tolist()):
+        spent = index >= _SPOT_CHECK_PICTURES or checked_bytes > _SPOT_CHECK_BYTES
+        if spent and not reading.skip_bad:
+            break
+        try:
+            encoded = store.encoded(row)
+            checked_bytes += len(encoded)
+            decode(encoded, store.name(row), least_side=1)
+        except SessionError as error:
+            if not reading.skip_bad:
+                raise DataError(
+                    f"{error} To go on without such pictures, use --skip-bad or skip_bad=True."
+                ) from error
+            good[index] = False
+            reading.notes.append(f"Skipped {error}")
+    if not good.any():
+        raise DataError(f"None of the {len(good):,} pictures can be read. {reading.notes[-1]}")
+    return dataset if good.all() else dataset.subset(good)

@@ -5,11 +5,11 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from session.base.arrays import Array
 from session.data.decoding import decode, measure
 from session.formats.binary import open_binary
 from session.formats.recordio import ImageRecord, read_record
@@ -22,7 +22,7 @@ _SUMMED_PICTURES = 64
 class ArrayStore:
     """Samples along the first axis of one array, which may be mapped from a file."""
 
-    def __init__(self, array: NDArray[Any], origin: str | None = None) -> None:
+    def __init__(self, array: Array, origin: str | None = None) -> None:
         self.array = array
         self._origin = origin
 
@@ -32,8 +32,8 @@ class ArrayStore:
     def name(self, row: int) -> str:
         return f"{self._origin}, sample {row}" if self._origin else f"sample {row}"
 
-    def image(self, row: int) -> NDArray[Any]:
-        image: NDArray[Any] = self.array[row]
+    def image(self, row: int) -> Array:
+        image: Array = self.array[row]
         return image
 
     def checksum(self, rows: NDArray[np.int64]) -> int:
@@ -66,7 +66,7 @@ class EncodedStore(ABC):
             total = zlib.crc32(self.encoded(row), total)
         return total
 
-    def image(self, row: int, least_side: int | None = None) -> NDArray[Any]:
+    def image(self, row: int, least_side: int | None = None) -> Array:
         return decode(self.encoded(row), self.name(row), least_side)
 
     def size(self, row: int) -> tuple[int, int]:

@@ -5,11 +5,11 @@ import os
 import tokenize
 import zipfile
 import zlib
-from typing import Any, cast
+from typing import cast
 
 from numpy.lib import format as npy_format
-from numpy.typing import NDArray
 
+from session.base.arrays import Array
 from session.errors import FormatError
 from session.formats.binary import MAX_DEFLATE_RATIO, Reader, open_binary, size_of
 
@@ -27,12 +27,12 @@ def pickle_error(path: str | os.PathLike[str]) -> FormatError:
     )
 
 
-def read_npy(path: str | os.PathLike[str]) -> NDArray[Any]:
+def read_npy(path: str | os.PathLike[str]) -> Array:
     with open_binary(path) as stream:
         return _decode_npy(stream, size_of(stream), str(path))
 
 
-def read_npz(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
+def read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
     with open_binary(path) as stream:
         try:
             with zipfile.ZipFile(stream) as archive:
@@ -62,13 +62,13 @@ def _check_members(members: list[zipfile.ZipInfo], size: int, path: str | os.Pat
 
 def _read_member(
     archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: str | os.PathLike[str]
-) -> NDArray[Any]:
+) -> Array:
     with archive.open(member) as stream:
         source = f"{path}, {member.filename}"
         return _decode_npy(cast(io.BufferedIOBase, stream), member.file_size, source)
 
 
-def _decode_npy(stream: io.BufferedIOBase, size: int, source: str) -> NDArray[Any]:
+def _decode_npy(stream: io.BufferedIOBase, size: int, source: str) -> Array:
     try:
         first_version = npy_format.read_magic(stream) == (1, 0)
         read_header = (

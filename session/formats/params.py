@@ -2,11 +2,10 @@
 
 import struct
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from session.base.arrays import Array
 from session.errors import FormatError
 from session.formats.binary import MAX_AXES, Reader, bytes_of, widen_bfloat16
 
@@ -28,7 +27,7 @@ def encode_header(reserved: int = 0) -> bytes:
 
 
 def encode_list(
-    arrays: Mapping[str, NDArray[Any]] | Sequence[NDArray[Any]],
+    arrays: Mapping[str, Array] | Sequence[Array],
 ) -> list[bytes | memoryview]:
     """What follows the header, in pieces that share the arrays' memory. A sequence has no names."""
     named = isinstance(arrays, Mapping)
@@ -42,7 +41,7 @@ def encode_list(
     return pieces
 
 
-def _encode_array(name: str, array: NDArray[Any]) -> list[bytes | memoryview]:
+def _encode_array(name: str, array: Array) -> list[bytes | memoryview]:
     dtype = array.dtype.newbyteorder("<")
     if dtype not in _WRITTEN:
         allowed = ", ".join(written.name for written in _WRITTEN)
@@ -63,7 +62,7 @@ def decode_header(reader: Reader) -> int:
     return int(reserved)
 
 
-def decode_list(reader: Reader) -> dict[str, NDArray[Any]]:
+def decode_list(reader: Reader) -> dict[str, Array]:
     """The arrays that follow the header. Those of an unnamed list are called "0", "1" and so on."""
     (count,) = reader.unpack("<Q", "the number of arrays")
     reader.require(4 * count, f"a list of {count:,} arrays")
@@ -74,7 +73,7 @@ def decode_list(reader: Reader) -> dict[str, NDArray[Any]]:
     return {name: array for name, array in zip(names, arrays, strict=True) if array is not None}
 
 
-def _decode_array(reader: Reader, what: str) -> NDArray[Any] | None:
+def _decode_array(reader: Reader, what: str) -> Array | None:
     shape = _decode_shape(reader, what)
     if shape is None:
         return None

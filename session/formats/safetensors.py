@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from session.base.arrays import Array
 from session.errors import FormatError
 from session.formats.atomic import atomic_write
 from session.formats.binary import open_binary, widen_bfloat16
@@ -18,7 +18,7 @@ _DTYPES = {"BOOL": "?", "BF16": "<u2"} | {
 }
 
 
-def read_safetensors(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
+def read_safetensors(path: str | os.PathLike[str]) -> dict[str, Array]:
     """The arrays, sorted by name. bfloat16 becomes float32; every other type stays."""
     from safetensors import SafetensorError, deserialize
 
@@ -34,7 +34,7 @@ def read_safetensors(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
             ) from error
 
 
-def _to_array(name: str, tensor: Mapping[str, Any], path: str | os.PathLike[str]) -> NDArray[Any]:
+def _to_array(name: str, tensor: Mapping[str, Any], path: str | os.PathLike[str]) -> Array:
     if tensor["dtype"] not in _DTYPES:
         raise FormatError(
             f"{path}: {name} has the type {tensor['dtype']}, which is not read. "
@@ -46,7 +46,7 @@ def _to_array(name: str, tensor: Mapping[str, Any], path: str | os.PathLike[str]
 
 def write_safetensors(
     path: str | os.PathLike[str],
-    arrays: Mapping[str, NDArray[Any]],
+    arrays: Mapping[str, Array],
     metadata: Mapping[str, str] | None = None,
 ) -> None:
     """Writes atomically. The format's metadata holds text alone."""

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from numpy.typing import NDArray
-
+from session.base.arrays import Array
 from session.errors import SessionError
 
 T = TypeVar("T")
@@ -33,7 +32,7 @@ class Ranks(ABC):
         """Rank 0's `value`."""
 
     @abstractmethod
-    def add_up(self, array: NDArray[Any], purpose: str) -> None:
+    def add_up(self, array: Array, purpose: str) -> None:
         """Replaces a contiguous array with the sum of every rank's."""
 
     @abstractmethod
@@ -73,7 +72,7 @@ class Alone(Ranks):
     def broadcast(self, value: T, purpose: str) -> T:
         return value
 
-    def add_up(self, array: NDArray[Any], purpose: str) -> None:
+    def add_up(self, array: Array, purpose: str) -> None:
         """The sum of one array is that array."""
 
     def fail(self, message: str, status: int) -> None:

@@ -17,11 +17,10 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import TracebackType
-from typing import Any, NoReturn
-
-from numpy.typing import NDArray
+from typing import NoReturn
 
 from session.backends.cpu.host import thread_count
+from session.base.arrays import Array
 from session.errors import ConfigError, DeviceError
 from session.parallel.base import Ranks, T
 from session.parallel.launcher import INSTALL_MPI, end_with_launcher
@@ -74,7 +73,7 @@ class MpiRanks(Ranks):
             received: T = self._world.bcast(value)
         return value if self.rank == 0 else received
 
-    def add_up(self, array: NDArray[Any], purpose: str) -> None:
+    def add_up(self, array: Array, purpose: str) -> None:
         with self._exchange(purpose):
             self._world.Allreduce(MPI.IN_PLACE, array)
 

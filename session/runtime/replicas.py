@@ -6,13 +6,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from session.backends.base import Memory
 from session.backends.select import select_backend
+from session.base.arrays import Array
 from session.base.checks import parse_context
 from session.errors import ConfigError, DeviceError
 from session.parallel.base import Ranks, T, cut
@@ -107,7 +106,7 @@ class Replicas:
             self._sum()
         self._is_summed = True
 
-    def write_state(self, state: Mapping[str, Mapping[str, NDArray[Any]]]) -> None:
+    def write_state(self, state: Mapping[str, Mapping[str, Array]]) -> None:
         for replica in self.local:
             replica.write_state(state)
 

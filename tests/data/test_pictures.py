@@ -10,10 +10,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from session import data
-from session.data import screening
 from session.data.decoding import decode
-from session.data.pictures import load_pictures
-from session.data.splits import load_splits
+from session.data.splits import load_pictures, load_splits
 from session.errors import DataError
 from tests.data.making import images_of, make_tree, noise, save, save_records
 from tests.fuzz.mutations import damaged_copies
@@ -129,14 +127,14 @@ def one_bad_jpeg(tmp_path):
 def test_a_cut_jpeg_is_named_before_training_or_else_by_the_loader(one_bad_jpeg, monkeypatch):
     with pytest.raises(DataError, match=r"cut.jpg: cannot be decoded.*--skip-bad"):
         load_splits(one_bad_jpeg)
-    monkeypatch.setattr(screening, "_SPOT_CHECK_PICTURES", 10)
+    monkeypatch.setattr("session.data.splits._SPOT_CHECK_PICTURES", 10)
     whole = load_splits(one_bad_jpeg, split=False).val
     with pytest.raises(DataError, match="cut.jpg: cannot be decoded"):
         list(data.Loader(whole, 100))
 
 
 def test_skipping_is_opt_in_and_lists_the_files(one_bad_jpeg, caplog, monkeypatch):
-    monkeypatch.setattr(screening, "_SPOT_CHECK_PICTURES", 10)
+    monkeypatch.setattr("session.data.splits._SPOT_CHECK_PICTURES", 10)
     splits = load_splits(one_bad_jpeg, skip_bad=True)
     assert len(splits.train) + len(splits.val) == 1000
     assert sum(note.startswith("Skipped") and "cut.jpg" in note for note in splits.notes) == 1

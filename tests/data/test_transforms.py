@@ -4,7 +4,7 @@ from PIL import Image, ImageEnhance
 from pydantic import ValidationError
 
 from session import data
-from session.data.augment import PRESETS, training_transforms
+from session.data.preprocessing import PRESETS, training_transforms
 from session.errors import DataError
 from tests.data.making import images_of, noise
 

@@ -13,7 +13,7 @@ from experiments.cli import installation
 from experiments.cli.console import COMMANDS
 from experiments.cli.installation import DEPENDENCIES
 from experiments.settings.experiment import Augmentation
-from session.data.augment import PRESETS
+from session.data.preprocessing import PRESETS
 from tests.experiments.helpers import refusal, succeeds
 
 ROOT = Path(__file__).parents[2]

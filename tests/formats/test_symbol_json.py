@@ -7,7 +7,7 @@ import pytest
 from session import layers, load_symbol, save_symbol
 from session.errors import FormatError, GraphError, WeightsError
 from session.formats.container import read_file
-from session.formats.mxnet_checkpoint import write_mxnet_checkpoint
+from session.formats.exported import write_mxnet_checkpoint
 from session.formats.symbol_json import decode_symbol, encode_symbol, read_graph
 from session.graph.op import Variable
 from session.graph.ops.arithmetic import ScalarAffine

@@ -6,7 +6,7 @@ from PIL import Image
 
 from session import data, layers
 from session.backends.gather import Gather
-from session.data.augment import training_transforms
+from session.data.preprocessing import training_transforms
 from session.data.transforms import Channels
 from session.training import resident
 from tests.gpu import nets
