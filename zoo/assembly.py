@@ -15,15 +15,12 @@ from session.graph.op import Shape
 from session.graph.symbol import Graph, Symbol
 from session.layers import dense, flatten, global_avg_pool, variable
 from zoo import catalog
+from zoo.family import HEAD, INPUT
 from zoo.structure.heads import Ending, Head, add_head, ending_of, find_head, logits_of
 from zoo.structure.identity import body_of, eps_values, family_of, zoo_names
 from zoo.structure.matching import same_network, shared_parameters
 from zoo.weights import inputs
-from zoo.weights.opening import Pretrained as Pretrained
-from zoo.weights.opening import open_weights as open_weights
-from zoo.weights.opening import single_output, with_graph
-from zoo.weights.sources import MissingWeightsError as MissingWeightsError
-from zoo.weights.sources import check_source as check_source
+from zoo.weights.opening import Pretrained, single_output, with_graph
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,7 @@ def check_model(model: str) -> Graph | str:
         return single_output(read_graph(Path(model)), model)
     if model.lower().endswith((".params", ".safetensors")) or "/" in model:
         raise ConfigError(
-            f"{model} is not a zoo name or a symbol JSON. If it holds weights, give it with -p."
+            f"{model} is not a zoo name or a symbol JSON. If it holds weights, open it as such."
         )
     catalog.member_named(model)
     return model.lower()
@@ -115,7 +112,7 @@ def assemble(
         notes.append(
             "The weights name no classes, so their outputs are assumed to be the data's, in this "
             f"order: {some_of(wanted, 3)}. If not, list them in a synset.txt beside the weights, "
-            "or train with --new-head."
+            "or train a new head."
         )
     if wanted and len(_shape_of(logits, sample)) > 2:
         logits = flatten(logits)
@@ -155,7 +152,7 @@ def _untrained(model: str | None, classes: Sequence[str] | None) -> Pretrained:
         raise ConfigError(f"{model}: without weights, the classes must be given.")
     else:
         names, sample = (catalog.member_named(graph),), catalog.native_shape(graph)
-        graph = Graph.of(catalog.build(graph, variable(catalog.INPUT), num_classes=len(classes)))
+        graph = Graph.of(catalog.build(graph, variable(INPUT), num_classes=len(classes)))
     return Pretrained(model, {}, {}, graph, names=names, input_shape=sample)
 
 
@@ -164,11 +161,11 @@ def _fitted(model: str | None, weights: Pretrained) -> Pretrained:
     wanted = None if model is None else check_model(model)
     if isinstance(wanted, Graph):
         return _in_graph(weights, wanted, str(model))
-    graph = weights.known_graph()
+    family = family_of(weights.known_graph())
     if wanted in weights.names:
         weights = _in_zoo(weights, str(wanted))
-    elif wanted is not None and wanted != family_of(graph):
-        advice = f"-m {weights.name}" if weights.name else "no -m"
+    elif wanted is not None and not (family and family.name == wanted):
+        advice = f"the model {weights.name}" if weights.name else "no model"
         raise WeightsError(
             f"{weights.source}: does not fit {model}; it holds {weights.title}. "
             f"Give {advice}, or other weights."
@@ -203,14 +200,12 @@ def _in_zoo(weights: Pretrained, name: str) -> Pretrained:
     graph = weights.known_graph()
     if len(eps := eps_values(graph)) > 1:
         return replace(weights, names=(name,))  # Only its own graph has an eps for each norm.
-    net = catalog.features(name, variable(catalog.INPUT), next(iter(eps), None))
+    net = catalog.members()[name].body(next(iter(eps), None))
     keys = same_network(net, body_of(graph.outputs[0]))
     assert keys is not None
     if head := find_head(graph.outputs[0]):
-        net = dense(net, head.class_count, bias=len(head.parameters) > 1, name=catalog.HEAD)
-        keys |= zip(
-            (f"{catalog.HEAD}.weight", f"{catalog.HEAD}.bias"), head.parameters, strict=False
-        )
+        net = dense(net, head.class_count, bias=len(head.parameters) > 1, name=HEAD)
+        keys |= zip((f"{HEAD}.weight", f"{HEAD}.bias"), head.parameters, strict=False)
     spare = {key: array for key, array in weights.arrays.items() if key not in graph.parameters}
     arrays = spare | {ours: weights.arrays[theirs] for ours, theirs in keys.items()}
     return replace(weights, graph=Graph.of(net), arrays=arrays, names=(name,))

@@ -1,21 +1,30 @@
-"""The zoo's networks by name."""
+"""The zoo's families, and their networks by name."""
 
 from session.errors import ConfigError, did_you_mean
 from session.graph.op import Shape
 from session.graph.symbol import Symbol
 from session.layers import dense
-from zoo.families.resnets.networks import RESNETS
-from zoo.families.small import SMALL
+from zoo.families import resnets, small
+from zoo.family import HEAD, Network
 
-#: The member that a family's name stands for when no weights pick another.
-FAMILIES = {"resnet": "resnet50_v2", "resnext": "resnext164"}
-HEAD = "output"
-INPUT = "x"
+FAMILIES = [
+    *resnets.FAMILIES,
+    *small.FAMILIES,
+]
+
+
+def members() -> dict[str, Network]:
+    return {name: network for family in FAMILIES for name, network in family.members.items()}
+
+
+def defaults() -> dict[str, str]:
+    """The families' names that stand for one of their members."""
+    return {family.name: family.default for family in FAMILIES if family.default}
 
 
 def names() -> list[str]:
     """Every name that `build` takes."""
-    return [*FAMILIES, *RESNETS, *SMALL]
+    return [*defaults(), *members()]
 
 
 def build(name: str, x: Symbol, *, num_classes: int, eps: float | None = None) -> Symbol:
@@ -24,13 +33,7 @@ def build(name: str, x: Symbol, *, num_classes: int, eps: float | None = None) -
     The body's layers are named `features.N...` and the head `output`. `eps` is that of every batch
     norm; left out, it is the value that the network was published with.
     """
-    return dense(features(name, x, eps), num_classes, name=HEAD)
-
-
-def features(name: str, x: Symbol, eps: float | None = None) -> Symbol:
-    """The network `name` without its head."""
-    member = member_named(name)
-    return RESNETS[member].features(x, eps) if member in RESNETS else SMALL[member](x, eps)
+    return dense(members()[member_named(name)].features(x, eps), num_classes, name=HEAD)
 
 
 def member_named(name: str) -> str:
@@ -38,11 +41,9 @@ def member_named(name: str) -> str:
     lowered = str(name).lower()
     if lowered not in names():
         raise ConfigError(f"The zoo has no network {name!r}.{did_you_mean(lowered, names())}")
-    return FAMILIES.get(lowered, lowered)
+    return defaults().get(lowered, lowered)
 
 
 def native_shape(name: str) -> Shape:
     """The shape of the images that the network `name` was designed for."""
-    if (resnet := RESNETS.get(member_named(name))) is None:
-        return (1, 28, 28)
-    return (3, resnet.image_size, resnet.image_size)
+    return members()[member_named(name)].input_shape

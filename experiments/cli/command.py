@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Callable
 
-from experiments.terminal.text import as_typed, printable
+from experiments.terminal.text import as_typed, printable, with_flags
 
 USER_MISTAKE = 2
 INTERRUPTED = 130
@@ -21,7 +21,7 @@ def exit_status(work: Callable[[], object]) -> int:
         work()
         sys.stdout.flush()
     except SessionError as error:
-        return _fail(str(error))
+        return _fail(with_flags(str(error)))
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         discard(sys.stdout)
         return 1

@@ -66,8 +66,8 @@ def _to_onnx(trained: Trained, out: Path, screen: Screen) -> None:
 
 def _to_timm(trained: Trained, out: Path, screen: Screen) -> None:
     _spare_source(trained, out)
-    architecture, state = to_timm(trained.network.logits, trained.network.arrays)
-    card = _timm_card(trained, architecture)
+    architecture, state, ends = to_timm(trained.network.logits, trained.network.arrays)
+    card = _timm_card(trained, architecture, ends)
     write_safetensors(out, state, {"format": "pt", "config": json.dumps(card)})
     screen.say("Wrote", f"{out}, for timm's {architecture} with {card['num_classes']} classes")
     screen.say("Input", input_text(trained.preprocessing))
@@ -87,7 +87,7 @@ def _to_timm(trained: Trained, out: Path, screen: Screen) -> None:
         screen.say("Wrote", f"{config}, with the input and the class names")
 
 
-def _timm_card(trained: Trained, architecture: str) -> dict[str, Any]:
+def _timm_card(trained: Trained, architecture: str, ends: dict[str, str]) -> dict[str, Any]:
     preprocessing, classes = trained.preprocessing, trained.network.classes
 
     def by_channel(values: tuple[float, ...]) -> list[float]:
@@ -106,8 +106,7 @@ def _timm_card(trained: Trained, architecture: str) -> dict[str, Any]:
             "interpolation": preprocessing.interpolation,
             **({"bgr": True} if preprocessing.bgr else {}),  # timm has no such key; we read it back
             "num_classes": len(classes),
-            "first_conv": "conv1",
-            "classifier": "fc",
+            **ends,
         },
     }
 

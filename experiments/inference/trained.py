@@ -7,7 +7,8 @@ from experiments.settings.uses import TrainedModel
 from experiments.terminal.screen import Screen
 from session.data import Preprocessing
 from session.errors import WeightsError
-from zoo.assembly import Assembly, assemble, check_model, open_weights
+from zoo.assembly import Assembly, assemble, check_model
+from zoo.weights.opening import open_weights
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from experiments.settings.flags import flag_name
 from experiments.settings.resolving import weights_named
 from experiments.terminal.text import setting_text
 from session.errors import ConfigError, WeightsError
-from zoo.catalog import FAMILIES
+from zoo import catalog
 
 
 def resumed(asked: Experiment, folder: RunFolder) -> Experiment:
@@ -47,7 +47,7 @@ def _agrees(name: str, given: Any, stored: Any) -> bool:
     match name:
         case "epochs":
             return bool(given > stored)
-        case "model" if given.lower() in FAMILIES:
+        case "model" if given.lower() in catalog.defaults():
             return bool(stored.startswith(given.lower()))
         case "model":
             return stored == given.lower() or _same_source(given, stored)

@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from experiments.settings.model import Dtype, ModelSettings
-from experiments.terminal.text import by
+from experiments.terminal.text import by, with_flags
 from session import Config, Session, layers
 from session.data import Preprocessing
 from session.errors import ConfigError
 from session.graph.symbol import Graph
-from zoo.assembly import Assembly, check_source
+from zoo.assembly import Assembly
 from zoo.weights.inputs import misfit
-from zoo.weights.sources import is_shipped
+from zoo.weights.sources import check_source, is_shipped
 
 
 def with_overrides(base: Preprocessing, settings: ModelSettings) -> Preprocessing:
@@ -46,7 +46,7 @@ def notes_that_hold(network: Assembly, settings: ModelSettings) -> tuple[str, ..
     needless = [network.size_note] if settings.image_size else []
     if settings.mean or settings.std or settings.raw_pixels is not None:
         needless.append(network.pixel_note)
-    return tuple(note for note in network.notes if note not in needless)
+    return tuple(with_flags(note) for note in network.notes if note not in needless)
 
 
 def input_shape(preprocessing: Preprocessing) -> tuple[int, int, int]:

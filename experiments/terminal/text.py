@@ -93,6 +93,23 @@ def input_text(preprocessing: "Preprocessing") -> str:
     return f"{by(preprocessing.size)} {channels} {formula}"
 
 
+# The zoo advises a library's caller, who has no flags.
+_WITH_FLAGS = {
+    "weights, open it as such": "weights, give it with -p",
+    ". Give the model ": ". Give -m ",
+    ". Give no model,": ". Give no -m,",
+    "or give that as the model": "or give that as -m",
+    "or train a new head": "or train with --new-head",
+}
+
+
+def with_flags(message: str) -> str:
+    """One of the zoo's errors or notes, with the flags that do what it advises."""
+    for advice, flagged in _WITH_FLAGS.items():
+        message = message.replace(advice, flagged)
+    return message
+
+
 def as_typed(text: str) -> str:
     """`text`, with `python -m experiments.NAME` as `fei NAME` where that started this program."""
     is_console = bool(sys.argv) and Path(sys.argv[0]).stem == "fei"

@@ -5,7 +5,8 @@ from dataclasses import replace
 from session.data.dataset import is_records
 from session.data.labels import is_number, numbered
 from session.data.splits import Splits
-from zoo.assembly import Assembly, Pretrained, assemble
+from zoo.assembly import Assembly, assemble
+from zoo.weights.opening import Pretrained
 
 
 def match_classes(

@@ -18,7 +18,7 @@ from session.graph.symbol import Graph
 from session.models.session import engine_of
 from session.parallel import ranks
 from session.weights.stored import read_weights, write_weights
-from zoo.families.resnets.namings import EXAMPLE_LAYERS
+from zoo.families.small import EXAMPLE_LAYERS
 
 # The example binds a checkpoint's arrays to its own graph by name.
 _LAYERS = {network: EXAMPLE_LAYERS[network] for network in ("mlp", "lenet")}

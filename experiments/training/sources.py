@@ -19,17 +19,11 @@ from session.data.splits import VAL_FRACTION, Splits, load_splits
 from session.errors import ConfigError, DataError, WeightsError
 from session.formats.cifar import CIFAR10_CLASSES
 from session.graph.symbol import Graph
-from zoo.assembly import (
-    Assembly,
-    MissingWeightsError,
-    Pretrained,
-    assemble,
-    check_model,
-    check_source,
-    open_weights,
-)
-from zoo.catalog import FAMILIES
+from zoo import catalog
+from zoo.assembly import Assembly, assemble, check_model
 from zoo.structure.freezing import POLICIES
+from zoo.weights.opening import Pretrained, open_weights
+from zoo.weights.sources import MissingWeightsError, check_source
 
 DATA_FOLDER = Path("data")
 
@@ -188,7 +182,7 @@ def _data_on_disk(experiment: Experiment) -> str | None:
 
 def _rehearse(experiment: Experiment, model: str | None, weights: Pretrained | None) -> None:
     """Tries the flags that depend on the network, with stand-in classes."""
-    if weights is None and experiment.pretrained and str(model).lower() in FAMILIES:
+    if weights is None and experiment.pretrained and str(model).lower() in catalog.defaults():
         return  # the weights will pick the member
     network = assemble(model, weights, classes=CIFAR10_CLASSES, named_classes=True)
     graph = Graph.of(network.logits)

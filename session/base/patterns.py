@@ -1,5 +1,6 @@
 """Name rules: exact names or globs that pick parameters."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 
@@ -38,6 +39,16 @@ def _hint(rule: str, names: Collection[str], hidden: Collection[str]) -> str:
     if any(fnmatchcase(name, f"{rule}.*") for name in names):
         return f" For all of that layer's parameters, write {rule + '.*'!r}."
     return did_you_mean(rule, names)
+
+
+def guess_prefix(names: Iterable[str], wanted: Iterable[str]) -> str:
+    """The start of `names` whose removal makes most of them `wanted`. Among equals, the first."""
+    endings = set(wanted)
+    lengths = sorted(set(map(len, endings)), reverse=True)
+    votes = Counter(
+        name[:-n] for name in names for n in lengths if n <= len(name) and name[-n:] in endings
+    )
+    return max(["", *votes], key=votes.__getitem__)
 
 
 def some_of(names: Iterable[str], limit: int = 4) -> str:

@@ -1,12 +1,12 @@
 """Matching stored arrays to a network's parameters: all of them fit, or nothing is loaded."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from session.base.arrays import Array, as_array, as_floats, first_not_finite
 from session.base.checks import names_in, require_mapping
-from session.base.patterns import match_rules, some_of
+from session.base.patterns import guess_prefix, match_rules, some_of
 from session.errors import WeightsError, did_you_mean
 from session.runtime.binding import Binding
 
@@ -41,7 +41,9 @@ def match_arrays(
 ) -> tuple[dict[str, Array], LoadReport]:
     """The checked values for every parameter outside `skip`."""
     shapes = binding.parameter_shapes
-    prefix = _extra_prefix(arrays, shapes)
+    prefix = guess_prefix(arrays, shapes)
+    if not (prefix.endswith(tuple("._/:")) and all(key.startswith(prefix) for key in arrays)):
+        prefix = ""  # It may be one network among several, or part of a layer's name.
     stored = {key.removeprefix(prefix): array for key, array in arrays.items()}
     if not stored.keys() & shapes.keys():
         raise WeightsError(
@@ -96,11 +98,3 @@ def check_values(
     if misfits:
         raise WeightsError(f"{source}: {some_of(misfits, 3)}.{remedy}")
     return checked
-
-
-def _extra_prefix(stored: Collection[str], wanted: Collection[str]) -> str:
-    """The start of every stored name, up to a separator, whose removal makes most of them fit."""
-    first = next(iter(stored), "")
-    starts = ["", *(first[: i + 1] for i, letter in enumerate(first) if letter in "._/:")]
-    shared = [start for start in starts if all(key.startswith(start) for key in stored)]
-    return max(shared, key=lambda start: sum(key[len(start) :] in wanted for key in stored))

@@ -3,8 +3,11 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
+
 from session import Session, data
-from tests.experiments.helpers import COLOURS, changed, metrics_of, succeeds
+from session.formats.container import write_file
+from tests.experiments.helpers import COLOURS, changed, metrics_of, refusal, succeeds
 
 
 def renamed(pictures, names):
@@ -54,6 +57,17 @@ def test_a_head_that_is_kept_by_its_size_alone_is_announced(pictures, tiny):
         names.unlink()
     said = " ".join(classes_after(pictures, "plain-0000.params", "run")[1].split())
     assert "assumed to be the data's, in this order: blue, green, red" in said
+    assert "or train with --new-head." in said
+
+
+def test_the_zoos_advice_is_given_with_flags(pictures, trained):
+    def advice(weights):
+        return " ".join(refusal("finetune", "--data", pictures, "-m", "mlp", "-p", weights).split())
+
+    assert "Give no -m, or other weights." in advice(trained)
+    assert "Give -m resnext164, or other weights." in advice("zoo:resnext164")
+    write_file("odd.params", {"odd": np.ones(1, np.float32)})
+    assert "or give that as -m." in advice("odd.params")
 
 
 def test_new_head_replaces_a_head_that_fits_but_not_again_on_resuming(pictures, trained):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.experiments.helpers import metrics_of, refusal, succeeds
-from zoo.assembly import check_source
+from zoo.weights.sources import check_source
 
 ROOT = Path(__file__).parents[2]
 NAME = "zoo:resnext164"

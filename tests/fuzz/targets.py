@@ -28,7 +28,8 @@ from session.formats.safetensors import write_safetensors
 from session.formats.symbol_json import read_graph
 from tests.experiments.helpers import write_pictures
 from tests.formats.test_archive import write_archive
-from zoo.weights.model_cards import read_card
+from zoo.catalog import FAMILIES
+from zoo.weights.model_cards import read_config, read_preprocessing
 from zoo.weights.opening import open_weights
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -190,7 +191,8 @@ def settings(folder):
             return through(folder / "experiment.toml", read_experiment)(content)
         for name in ("config.json", "preprocessor_config.json"):
             (folder / name).write_bytes(content)
-        return read_card(folder / "model.safetensors", 3, "weights")
+        config = read_config(folder / "model.safetensors", "weights")
+        return config.classes, read_preprocessing(config, FAMILIES[0], folder, 3)
 
     documents = (timm, transformers, {"epoch": 1, "val_acc": None})
     samples = contents(FIXTURES / "experiments" / "experiment-v1.toml")

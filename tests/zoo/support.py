@@ -12,7 +12,8 @@ from session.graph.symbol import Graph
 from session.models.session import load_arrays
 from session.weights.stored import write_weights
 from tests.fixtures.zoo import formula
-from zoo.assembly import assemble, open_weights
+from zoo.assembly import assemble
+from zoo.weights.opening import open_weights
 
 
 def _recorded(library):

@@ -25,7 +25,8 @@ from tests.zoo.support import (
     write_case,
     write_own,
 )
-from zoo.assembly import assemble, open_weights
+from zoo.assembly import assemble
+from zoo.weights.opening import open_weights
 
 NETS = ["convnet", "gluon_export", "lenet", "mlp", "resnet_v1", "resnet_v2", "resnext"]
 TEN = [str(number) for number in range(10)]
@@ -154,7 +155,7 @@ def test_an_operator_that_we_lack_is_named_with_its_node(tmp_path, mxnet_fixture
 @pytest.mark.parametrize(
     ("case", "model", "message"),
     [
-        ("gluon_cifar_resnet20_v1", "resnet56", "it holds resnet20. Give -m resnet20"),
+        ("gluon_cifar_resnet20_v1", "resnet56", "it holds resnet20. Give the model resnet20"),
         ("gluon_cifar_resnet20_v1", "resnet20_v2", "it holds resnet20. "),
         ("gluon_cifar_resnet20_v1", "resnext", "it holds resnet20. "),
         ("timm_grouped", "resnet", "it holds a resnext that is not in the zoo"),

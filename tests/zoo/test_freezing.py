@@ -101,3 +101,9 @@ def test_only_fei_leaves_the_fixed_norms_statistics_adapting(policy, adapts):
 def test_an_unknown_preset_lists_the_known():
     with pytest.raises(ConfigError, match="'head' is not a preset.*fei, stem, body, none"):
         zoo.freeze(build("mlp"), "head")
+
+
+def test_fei_goes_by_a_parameters_role_and_not_by_its_name():
+    x = layers.dense(layers.variable("x"), 4, name="hidden")
+    x = x * layers.parameter("scale", (1, 4), role="norm") + layers.parameter("last.beta", (1, 4))
+    assert zoo.freeze(layers.dense(x, 2), "fei") == ("scale",)

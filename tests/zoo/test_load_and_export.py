@@ -98,14 +98,14 @@ def test_an_export_has_timms_names_and_shapes(name):
     graph = Graph.of(build(name, 1000))
     shapes = graph.infer_shapes({"x": (1, 3, 32, 32)})
     zeros = {key: np.zeros(shapes[key], np.float32) for key in graph.parameters}
-    architecture, state = to_timm(graph, zeros)
-    assert architecture == name
+    architecture, state, ends = to_timm(graph, zeros)
+    assert (architecture, ends) == (name, {"first_conv": "conv1", "classifier": "fc"})
     assert formula.digest({k: a.shape for k, a in state.items()}) == TORCH["zoo"][name]["digest"]
 
 
 def test_an_export_gives_back_what_was_imported(tmp_path):
     assembly = assembled(write_case(tmp_path, "torchvision_resnet18"))
-    _, state = to_timm(
+    _, state, _ = to_timm(
         layers.softmax_output(assembly.logits, layers.variable("y")), assembly.arrays
     )
     original = case_arrays("torchvision_resnet18")

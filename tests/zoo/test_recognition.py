@@ -24,8 +24,8 @@ from tests.zoo.support import (
     softmax,
     write_case,
 )
-from zoo.assembly import open_weights
 from zoo.structure.identity import eps_values
+from zoo.weights.opening import open_weights
 
 TIMM_CONFIG = {
     "architecture": "resnet18",

@@ -13,7 +13,8 @@ import pytest
 from session.errors import FormatError, WeightsError
 from tests.fixtures.zoo import formula
 from tests.zoo.support import TORCH, assembled, assert_close, outputs, write_case
-from zoo.assembly import MissingWeightsError, check_source, open_weights
+from zoo.weights.opening import open_weights
+from zoo.weights.sources import MissingWeightsError, check_source
 
 
 @pytest.fixture
@@ -103,7 +104,7 @@ class Hub(BaseHTTPRequestHandler):
 OPEN_EACH = """
 import json, sys
 from session.errors import WeightsError
-from zoo.assembly import open_weights
+from zoo.weights.opening import open_weights
 
 def attempt(name):
     try:

@@ -1,6 +1,8 @@
 """The small networks of MXNet's MNIST examples, each up to its last dense layer."""
 
-from session.graph.symbol import Symbol
+from collections.abc import Callable, Iterator
+
+from session.graph.symbol import Graph, Symbol
 from session.layers import (
     batch_norm,
     conv2d,
@@ -13,6 +15,15 @@ from session.layers import (
     tanh,
 )
 from zoo.blocks import numbered
+from zoo.family import HEAD, OWN_NAMES, Clues, Family, Naming, Network, Reading
+
+#: The layers with parameters, in order, as the examples name them.
+EXAMPLE_LAYERS = {
+    "lenet": ("convolution0", "convolution1", "fullyconnected0", "fullyconnected1"),
+    "mlp": ("fc1", "fc2", "fc3"),
+    "convnet": ("conv1", "batchnorm0", "conv2", "batchnorm1", "conv3", "fc"),
+    "fc_simple": ("fc1", "fc2"),
+}
 
 
 def lenet(x: Symbol, eps: float | None = None) -> Symbol:
@@ -48,4 +59,21 @@ def fc_simple(x: Symbol, eps: float | None = None) -> Symbol:
     return dropout(x, 0.5, name=next(name))
 
 
-SMALL = {"lenet": lenet, "mlp": mlp, "convnet": convnet, "fc_simple": fc_simple}
+def _family(features: Callable[[Symbol, float | None], Symbol]) -> Family:
+    name, network = features.__name__, Network(features, (1, 28, 28))
+    notes = (f"Assumed the activations of {name}, which the shapes do not show.",)
+
+    def readings(clues: Clues) -> Iterator[Reading]:
+        graph, theirs = Graph.of(dense(network.body(), 1, name=HEAD)), EXAMPLE_LAYERS[name]
+        ours = dict.fromkeys(use.layer.name for use in graph.parameters.values())
+        layers = dict(zip(ours, theirs, strict=True))
+        example = Naming("MXNet's examples", "module", lambda graph: layers, theirs[-1], "_")
+        for naming in (OWN_NAMES, example):
+            # So few layers say little, so nothing may be left over.
+            if clues.arrays.keys() <= set(naming.table(graph).values()):
+                yield Reading(network, naming, notes=notes)
+
+    return Family(name, {name: network}, readings)
+
+
+FAMILIES = [_family(features) for features in (lenet, mlp, convnet, fc_simple)]

@@ -2,25 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, get_args
 
 from session.errors import ConfigError
 from session.graph.ops.arithmetic import Add
 from session.graph.ops.linear import Conv, Dense
 from session.graph.ops.pool import GlobalPool, Pool
 from session.graph.ops.shape import Concat
-from session.graph.symbol import Graph, Symbol
+from session.graph.symbol import Graph, Symbol, data_inputs
 from zoo.structure.heads import find_head
+from zoo.structure.identity import family_of
 
-Policy = Literal["fei", "stem", "body", "none"]
-POLICIES: tuple[str, ...] = get_args(Policy)
+POLICIES = ("fei", "stem", "body", "none")
 
 
 def freeze(net: Symbol | Sequence[Symbol] | Graph, policy: str) -> tuple[str, ...]:
     """The names to give as `fixed_params`. They never include the head's, and may be none.
 
-    - `fei`: the weights up to the end of the first stage, and every gamma and beta. All running
-      statistics go on adapting.
+    - `fei`: the weights up to the end of the first stage, and every norm's scale and shift. All
+      running statistics go on adapting.
     - `stem`: everything up to the end of the first stage, running statistics too.
     - `body`: everything but the head, running statistics too.
     - `none`: nothing.
@@ -49,8 +48,8 @@ def strides(graph: Graph) -> dict[str, float]:
     found: dict[str, float] = {}
     for node in graph.nodes:
         # A gate of pooled channels is broadcast back over its map, so the finest input counts.
-        data = node.inputs[:1] if node.op.slots else node.inputs
-        stride = min((found[source.name] for source in data), default=1.0)
+        own = 1.0 if node.name in graph.inputs else math.inf
+        stride = min((found[source.name] for source in data_inputs(node)), default=own)
         if isinstance(node.op, Conv | Pool):
             stride *= node.op.stride[0]
         found[node.name] = math.inf if isinstance(node.op, Dense | GlobalPool) else stride
@@ -60,9 +59,11 @@ def strides(graph: Graph) -> dict[str, float]:
 def _first_stage_ends(graph: Graph) -> list[str]:
     """The nodes whose ancestors are the stem and the first stage.
 
-    Where branches join, the stage ends with the last join on a map as large as the first join's.
-    In a plain stack, it ends where the first convolution's map shrinks.
+    Unless the family counts its blocks, it ends with the last join of branches on a map as large as
+    the first join's. In a plain stack, it ends where the first convolution's map shrinks.
     """
+    if (family := family_of(graph)) and family.stem_blocks is not None:
+        return [node.name for node in family.blocks(graph)[: family.stem_blocks]]
     stride = strides(graph)
     maps = [node for node in graph.nodes if math.isfinite(stride[node.name])]
     convolutions = [node for node in maps if isinstance(node.op, Conv)]

@@ -1,6 +1,5 @@
 """Finding a classifier's head by the structure of its graph, and putting another in its place."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Literal
@@ -17,7 +16,7 @@ from session.graph.ops.pool import GlobalPool, Pool
 from session.graph.ops.shape import Flatten, Reshape
 from session.graph.symbol import Graph, Symbol
 from session.layers import dense
-from zoo.catalog import HEAD
+from zoo.family import HEAD
 
 _RESHAPING = (Flatten, Reshape, Identity)
 
@@ -129,5 +128,5 @@ def main_output(graph: Graph, source: str) -> Symbol:
 def add_head(embedding: Symbol, class_count: int) -> Symbol:
     """A dense layer on `embedding`, under a name that its graph does not use."""
     taken = {name.partition(".")[0] for name in embedding.names()}
-    free: Iterator[str] = (f"{HEAD}{number or ''}" for number in count())
+    free = (f"{HEAD}{number or ''}" for number in count())
     return dense(embedding, class_count, name=next(name for name in free if name not in taken))

@@ -2,15 +2,10 @@
 
 from collections.abc import Mapping
 
-from session.graph.ops.arithmetic import Add
-from session.graph.ops.linear import Conv, Dense
-from session.graph.ops.norm import BatchNorm
-from session.graph.ops.pool import GlobalPool
+from session.graph.ops.linear import Dense
 from session.graph.symbol import Graph, Symbol
-from session.layers import variable
-from zoo.catalog import INPUT
-from zoo.families.resnets.networks import RESNETS, ResNet
-from zoo.families.small import SMALL
+from zoo import catalog
+from zoo.family import Family, Network
 from zoo.structure.heads import find_head, logits_of
 from zoo.structure.matching import passes_through, same_network
 
@@ -23,33 +18,28 @@ def body_of(output: Symbol) -> Symbol:
     return head.features if isinstance(head.nodes[0].op, Dense) else logits_of(output)
 
 
-def resnets_like(output: Symbol, resnets: Mapping[str, ResNet]) -> dict[str, dict[str, str]]:
-    """Those of `resnets` that have this body, each with the body's names for its parameters."""
-    body = body_of(output)
-    sums = sum(isinstance(node.op, Add) for node in Graph.of(body).nodes)
+def family_of(graph: Graph) -> Family | None:
+    """The family whose blocks the graph is made of. It need not be one of the members."""
+    return next((family for family in catalog.FAMILIES if family.blocks(graph)), None)
+
+
+def networks_like(output: Symbol, networks: Mapping[str, Network]) -> dict[str, dict[str, str]]:
+    """Those of `networks` that have this body, each with the body's names for its parameters."""
+    body = Graph.of(body_of(output))
+    family = family_of(body)
+    block_count = len(family.blocks(body)) if family else 0
     return {
         name: keys
-        for name, resnet in resnets.items()
-        if sum(stage.units for stage in resnet.stages) == sums
-        and (keys := same_network(resnet.features(variable(INPUT)), body))
+        for name, network in networks.items()
+        if network.block_count == block_count  # which spares building most of them
+        and (keys := same_network(network.body(), body.outputs[0]))
     }
 
 
 def zoo_names(output: Symbol) -> tuple[str, ...]:
-    """Every name under which the zoo has this network: `resnet18` is also `resnet18_v1`."""
-    body, x = body_of(output), variable(INPUT)
-    return tuple(resnets_like(output, RESNETS)) or tuple(
-        name for name, features in SMALL.items() if same_network(features(x, None), body)
-    )
-
-
-def family_of(graph: Graph) -> str | None:
-    """`resnet` or `resnext` for a residual network, which need not be one of the zoo's."""
-    ops = [node.op for node in graph.nodes]
-    if not {Add, BatchNorm, GlobalPool} <= set(map(type, ops)):
-        return None
-    return "resnext" if any(isinstance(op, Conv) and op.groups > 1 for op in ops) else "resnet"
+    """Every name under which the zoo has this network. Two libraries may have built the same."""
+    return tuple(networks_like(output, catalog.members()))
 
 
 def eps_values(graph: Graph) -> set[float]:
-    return {node.op.eps for node in graph.nodes if isinstance(node.op, BatchNorm)}
+    return {vars(node.op)["eps"] for node in graph.nodes if "gamma" in node.op.slots}

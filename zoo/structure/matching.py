@@ -6,14 +6,14 @@ Every node gets a signature, a number that stands for its operator and its input
 from collections.abc import Hashable
 from dataclasses import replace
 
-from session.graph.op import Op, Variable
+from session.graph.op import Constant, Op, Parameter, Variable
 from session.graph.ops.arithmetic import Add, Identity, Multiply, ScalarAffine
 from session.graph.ops.dropout import Dropout
 from session.graph.ops.linear import Conv, Dense
 from session.graph.ops.norm import BatchNorm
 from session.graph.ops.pool import Pool
 from session.graph.ops.shape import Flatten, Reshape
-from session.graph.symbol import Graph, Symbol
+from session.graph.symbol import Graph, Symbol, data_inputs
 
 _INPUT = -1
 
@@ -34,9 +34,8 @@ def shared_parameters(ours: Graph, theirs: Graph) -> dict[str, str]:
     signatures = _signatures((ours, theirs), exact=False)
     mine = {signatures[node]: node for node in ours.nodes}
     # A signature is larger than those it is made of, so the largest reaches furthest.
-    last = max(
-        (node for node in theirs.nodes if signatures[node] in mine), key=signatures.__getitem__
-    )
+    shared = (node for node in theirs.nodes if signatures[node] in mine)
+    last = max((node for node in shared if not _is_stored(node)), key=signatures.__getitem__)
     pairs = _paired(mine[signatures[last]], last, signatures)
     return {name: other for name, other in pairs.items() if name in ours.parameters}
 
@@ -46,7 +45,11 @@ def passes_through(op: Op) -> bool:
     return isinstance(op, Identity | Dropout | Flatten) or op == Reshape((0, -1))
 
 
-def _essence(op: Op, *, exact: bool) -> Op:
+def _is_stored(node: Symbol) -> bool:
+    return isinstance(node.op, Parameter | Constant)
+
+
+def _essence(op: Op, *, exact: bool) -> Hashable:
     match op:
         case BatchNorm():
             return BatchNorm(fix_gamma=op.fix_gamma)
@@ -56,13 +59,15 @@ def _essence(op: Op, *, exact: bool) -> Op:
             return replace(op, filters=1)
         case Dense():
             return Dense(op.units if exact else 1, op.bias)
-    return op
+        case Parameter():
+            return op.role
+    return op.kind, tuple(value for name, value in vars(op).items() if name != "eps")
 
 
 def _operands(node: Symbol, signatures: dict[Symbol, int]) -> list[Symbol]:
     if isinstance(node.op, Add | Multiply):
         return sorted(node.inputs, key=signatures.__getitem__)
-    return list(node.inputs[:1] if node.op.slots else node.inputs)
+    return list(data_inputs(node))
 
 
 def _signatures(graphs: tuple[Graph, Graph], *, exact: bool) -> dict[Symbol, int]:
@@ -71,7 +76,7 @@ def _signatures(graphs: tuple[Graph, Graph], *, exact: bool) -> dict[Symbol, int
     for node in (node for graph in graphs for node in graph.nodes):
         operands = tuple(signatures[source] for source in _operands(node, signatures))
         scales_input = isinstance(node.op, ScalarAffine) and operands == (_INPUT,)
-        if isinstance(node.op, Variable) or (scales_input and not exact):
+        if type(node.op) is Variable or (scales_input and not exact):
             signatures[node] = _INPUT
         elif passes_through(node.op):
             signatures[node] = operands[0]
@@ -91,7 +96,9 @@ def _paired(ours: Symbol, theirs: Symbol, signatures: dict[Symbol, int]) -> dict
         if mine in seen or signatures[mine] == _INPUT:
             continue
         seen.add(mine)
-        if mine.op.slots:
+        if isinstance(mine.op, Parameter):
+            names[mine.name] = other.name
+        elif mine.op.slots:
             parameters = zip(mine.inputs[1:], other.inputs[1:], strict=True)
             names |= {a.name: b.name for a, b in parameters}
         waiting += zip(_operands(mine, signatures), _operands(other, signatures), strict=True)

@@ -1,11 +1,10 @@
 """The size and the scale of a trained network's input, where no file states them."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
-from session.base.arrays import Array
 from session.data.preprocessing import Preprocessing
 from session.errors import GraphError, WeightsError
 from session.graph.op import Shape
@@ -14,7 +13,7 @@ from session.graph.ops.linear import Conv, Dense
 from session.graph.ops.norm import BatchNorm
 from session.graph.ops.pool import GlobalPool
 from session.graph.symbol import Graph
-from zoo.families.resnets.namings import Library
+from zoo.family import RAW_MEAN_ABOVE, Arrays, Library
 from zoo.structure.freezing import strides
 from zoo.structure.heads import find_head, logits_of
 from zoo.structure.matching import passes_through
@@ -22,15 +21,13 @@ from zoo.structure.matching import passes_through
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 #: These deviations are not CIFAR-10's true ones, but GluonCV's models were trained with them.
 GLUONCV_CIFAR = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
-#: No scaled or standardised pixels have so large a mean.
-RAW_MEAN_ABOVE = 5
 _IMAGENET_RAW_MEAN = (123.68, 116.779, 103.939)
 _COMMON_SIDES = (224, 32, 28, 112, 299, 227, 96, 64, 128, 256, 48)
 _LARGEST_SIDE = 512
 _LARGEST_CIFAR_SIDE = 64
 
 
-def misfit(graph: Graph, arrays: Mapping[str, Array], sample: Shape) -> str | None:
+def misfit(graph: Graph, arrays: Arrays, sample: Shape) -> str | None:
     """Why a graph of one output, with these arrays, cannot take a sample of this shape."""
     given = {name: arrays[name].shape for name in graph.parameters if name in arrays}
     logits = logits_of(graph.outputs[0]).name
@@ -44,7 +41,7 @@ def misfit(graph: Graph, arrays: Mapping[str, Array], sample: Shape) -> str | No
     return None
 
 
-def native_shape(graph: Graph, arrays: Mapping[str, Array], source: str) -> Shape:
+def native_shape(graph: Graph, arrays: Arrays, source: str) -> Shape:
     """The likeliest shape of a sample among those that the weights allow."""
     reasons = []
     for sample in _candidates(graph, arrays):
@@ -54,11 +51,11 @@ def native_shape(graph: Graph, arrays: Mapping[str, Array], source: str) -> Shap
     raise WeightsError(f"{source}: does not fit its network at any square size. {reasons[0]}")
 
 
-def takes_any_size(graph: Graph, arrays: Mapping[str, Array], sample: Shape) -> bool:
+def takes_any_size(graph: Graph, arrays: Arrays, sample: Shape) -> bool:
     return len(sample) == 3 and not misfit(graph, arrays, (sample[0], 2 * sample[1], 2 * sample[2]))
 
 
-def _candidates(graph: Graph, arrays: Mapping[str, Array]) -> Iterator[Shape]:
+def _candidates(graph: Graph, arrays: Arrays) -> Iterator[Shape]:
     first = next((node for node in graph.nodes if isinstance(node.op, Conv | Dense)), None)
     weight = arrays.get(first.inputs[1].name) if first else None
     channels = 3
@@ -82,7 +79,7 @@ def _unflattened(count: int) -> Iterator[Shape]:
 
 
 def guess_preprocessing(
-    graph: Graph, arrays: Mapping[str, Array], sample: Shape, library: Library
+    graph: Graph, arrays: Arrays, sample: Shape, library: Library
 ) -> tuple[Preprocessing, str]:
     """How pixels most likely reached the network, and a sentence on what that rests on."""
     channels, height, width = sample

@@ -4,35 +4,21 @@ Networks with the same names and shapes can compute different things. Only these
 """
 
 import re
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
+from session.base.patterns import some_of
 from session.data.preprocessing import Preprocessing
 from session.errors import FormatError, WeightsError
 from session.formats.text import read_text
-from zoo.families.resnets.networks import RESNETS, TORCH, ResNet, bottleneck
+from zoo import catalog
+from zoo.family import Family, Settings
 from zoo.weights.hub import CONFIG, PREPROCESSOR
 
-#: The architectures of timm that we compute exactly.
-TIMM_RESNETS = {
-    **{name: resnet for name, resnet in RESNETS.items() if resnet.style == TORCH},
-    "resnet26": bottleneck(TORCH, (2, 2, 2, 2)),
-    "resnet200": bottleneck(TORCH, (3, 24, 36, 3)),
-    "wide_resnet50_2": bottleneck(TORCH, (3, 4, 6, 3), group_width=128),
-    "wide_resnet101_2": bottleneck(TORCH, (3, 4, 23, 3), group_width=128),
-    "resnext101_32x8d": bottleneck(TORCH, (3, 4, 23, 3), groups=32, group_width=8),
-    "resnext101_32x16d": bottleneck(TORCH, (3, 4, 23, 3), groups=32, group_width=16),
-    "resnext101_32x32d": bottleneck(TORCH, (3, 4, 23, 3), groups=32, group_width=32),
-}
 # Arguments of timm's that act only in training, or that the shapes show.
-_HARMLESS_ARGUMENTS = {
-    *("drop_rate", "drop_path_rate", "drop_block_rate", "zero_init_last"),
-    *("num_classes", "in_chans", "layers", "channels", "cardinality", "base_width"),
-}
-_USUAL_ARGUMENTS = {"global_pool": "avg", "act_layer": "relu", "output_stride": 32}
+_FREE_ARGUMENTS = ("drop_rate", "drop_path_rate", "drop_block_rate", "num_classes", "in_chans")
 _PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 
 _Record = TypeVar("_Record", bound=BaseModel)
@@ -48,23 +34,35 @@ class _TimmInput(BaseModel):
     label_names: list[str] | dict[int, str] | None = None
 
 
-class _Config(_TimmInput):
+class HubConfig(_TimmInput, extra="allow"):
     """Both libraries' config.json. Early ones of timm have the input's settings at the top."""
 
     architecture: str | None = None
-    global_pool: str = "avg"
+    global_pool: str = ""  # A model that was saved without its head may have lost its pool too.
     model_args: dict[str, Any] | None = None
     pretrained_cfg: _TimmInput | None = None
 
     model_type: str | None = None
-    hidden_act: str = "relu"
-    downsample_in_first_stage: bool = False
-    downsample_in_bottleneck: bool = False
     id2label: dict[int, str] | None = None
 
+    @property
+    def classes(self) -> tuple[str, ...]:
+        labels = (
+            self.label_names or (self.pretrained_cfg or self).label_names or self.id2label or []
+        )
+        names = tuple(labels if isinstance(labels, list) else (labels[i] for i in sorted(labels)))
+        return () if all(re.fullmatch(r"LABEL_\d+", name) for name in names) else names
 
-class _Preprocessor(BaseModel):
-    """The defaults are those of the processor that Transformers pairs with its ResNet."""
+    def settings_for(self, family: Family) -> Settings:
+        """All settings, with timm's architecture less its tag; none if they are not `family`'s."""
+        architecture = (self.architecture or "").partition(".")[0]
+        names = family.timm if architecture else family.model_types
+        is_its = (architecture or self.model_type) in names
+        return dict(self) | {"architecture": architecture} if is_its else {}
+
+
+class _Preprocessor(BaseModel, extra="allow"):
+    """The defaults are those of Transformers' ConvNextImageProcessor, which several models use."""
 
     size: PositiveInt | dict[str, PositiveInt | None] = 384
     crop_pct: float | None = 0.875
@@ -76,85 +74,61 @@ class _Preprocessor(BaseModel):
     image_std: tuple[float, ...] | float = 0.5
 
 
-@dataclass(frozen=True)
-class ModelCard:
-    """What the settings say. `resnet` is the network they describe, if they name one."""
-
-    classes: tuple[str, ...] = ()
-    preprocessing: Preprocessing | None = None
-    resnet: ResNet | None = None
-    stride_first: bool = False
-
-    def describes(self, resnet: ResNet) -> bool:
-        """False for settings that another model left in the folder."""
-        return self.resnet in (None, resnet)
-
-    def applied_to(self, resnet: ResNet) -> ResNet:
-        return replace(resnet, style=replace(resnet.style, stride_first=self.stride_first))
-
-
-def read_card(weights: Path, channels: int, source: str) -> ModelCard | None:
+def read_config(weights: Path, source: str) -> HubConfig:
     """The settings inside or beside `weights`. A network that we cannot compute is refused."""
-    folder = weights.parent
-    config = _embedded_config(weights) or _read(_Config, folder / CONFIG)
-    if config is None or not (config.architecture or config.model_type):
-        return None
-    if differences := _differences(config):
+    config = _embedded_config(weights) or _read(HubConfig, weights.parent / CONFIG) or HubConfig()
+    if odd := [f"{key} {value!r}" for key, value in _unsupported(config).items()]:
+        known = dict.fromkeys(name for family in catalog.FAMILIES for name in family.timm)
         raise WeightsError(
-            f"{source}: its {CONFIG} has {', '.join(differences)}, which the zoo cannot "
-            "reproduce. Use a plain ResNet or ResNeXt, such as timm/resnet50.a1_in1k."
+            f"{source}: its {CONFIG} has {', '.join(odd)}, which the zoo cannot reproduce. "
+            f"Use a plain network, such as timm's {some_of(known)}."
         )
-    settings = config.pretrained_cfg or config
+    return config
+
+
+def read_preprocessing(
+    config: HubConfig, family: Family, folder: Path, channels: int
+) -> Preprocessing | None:
+    """What timm's `config` says of the input, or else Transformers' file beside it."""
     try:
         if config.architecture:
-            preprocessing = _timm_preprocessing(settings, channels)
-        else:
-            preprocessing = _preprocessing(_read(_Preprocessor, folder / PREPROCESSOR), channels)
+            return _timm_preprocessing(config.pretrained_cfg or config, channels)
+        if stored := _read(_Preprocessor, folder / PREPROCESSOR):
+            settings = family.processor(stored.model_dump(exclude_unset=True))
+            return _preprocessing(_Preprocessor.model_validate(settings), channels)
     except ValidationError as error:
-        raise _unusable(f"{source}: its input's settings", error) from error
-    return ModelCard(
-        _class_names(config.label_names or settings.label_names or config.id2label or []),
-        preprocessing,
-        None if config.model_args else TIMM_RESNETS.get(_architecture(config)),
-        config.downsample_in_bottleneck,
-    )
+        raise _unusable(f"{folder}: its input's settings", error) from error
+    return None
 
 
-def _embedded_config(weights: Path) -> _Config | None:
+def _embedded_config(weights: Path) -> HubConfig | None:
     """Our export carries its config.json in the header. Other programs put anything there."""
     from safetensors import SafetensorError, safe_open
 
     try:
         with safe_open(weights, "numpy") as file:
-            config = _Config.model_validate_json((file.metadata() or {}).get("config", "{}"))
+            config = HubConfig.model_validate_json((file.metadata() or {}).get("config", "{}"))
     except (SafetensorError, ValidationError):
         return None
     return config if config.architecture and config.pretrained_cfg else None
 
 
-def _architecture(config: _Config) -> str:
-    return (config.architecture or "").partition(".")[0]
-
-
-def _differences(config: _Config) -> list[str]:
-    odd: dict[str, object] = {}
+def _unsupported(config: HubConfig) -> Settings:
+    family = next(filter(config.settings_for, catalog.FAMILIES), None)
+    if family is None:
+        key = "architecture" if config.architecture else "model_type"
+        return {key: name} if (name := dict(config)[key]) else {}
     if config.architecture:
-        if _architecture(config) not in TIMM_RESNETS:
-            odd["architecture"] = config.architecture
-        # A model that was saved without its head may have lost its pool too.
-        arguments = {"global_pool": config.global_pool or "avg", **(config.model_args or {})}
-        for key, value in arguments.items():
-            if key not in _HARMLESS_ARGUMENTS and value != _USUAL_ARGUMENTS.get(key):
-                odd[key] = value
+        given = {"global_pool": config.global_pool or None, **(config.model_args or {})}
+        free = {*_FREE_ARGUMENTS, *family.free_arguments}
+        given = {key: value for key, value in given.items() if key not in free}
     else:
-        usual = {"model_type": "resnet", "hidden_act": "relu", "downsample_in_first_stage": False}
-        odd = {key: value for key, value in config if key in usual and value != usual[key]}
-    return [f"{key} {value!r}" for key, value in odd.items()]
-
-
-def _class_names(labels: list[str] | dict[int, str]) -> tuple[str, ...]:
-    names = tuple(labels if isinstance(labels, list) else (labels[i] for i in sorted(labels)))
-    return () if all(re.fullmatch(r"LABEL_\d+", name) for name in names) else names
+        extra = config.model_extra or {}
+        given = {key: value for key, value in extra.items() if key in family.config_values}
+    allowed = family.config_values
+    return {
+        key: value for key, value in given.items() if value not in (None, *allowed.get(key, ()))
+    }
 
 
 def _timm_preprocessing(settings: _TimmInput, channels: int) -> Preprocessing | None:
@@ -175,9 +149,7 @@ def _timm_preprocessing(settings: _TimmInput, channels: int) -> Preprocessing | 
     )
 
 
-def _preprocessing(settings: _Preprocessor | None, channels: int) -> Preprocessing | None:
-    if settings is None:
-        return None
+def _preprocessing(settings: _Preprocessor, channels: int) -> Preprocessing:
     sizes = settings.size if isinstance(settings.size, dict) else {"shortest_edge": settings.size}
     side = sizes.get("shortest_edge")
     # (x * factor - mean) / std, rewritten for x / 255.

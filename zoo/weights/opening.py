@@ -1,13 +1,12 @@
 """Opening anyone's weights: their arrays, their network, and what it expects of its input."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from session.base.arrays import Array
-from session.base.patterns import some_of
+from session.base.patterns import guess_prefix, some_of
 from session.data.labels import numbered
 from session.data.preprocessing import Preprocessing
 from session.errors import GraphError, SessionError, WeightsError
@@ -17,13 +16,13 @@ from session.graph.op import Shape
 from session.graph.symbol import Graph
 from session.weights.info import ModelInfo
 from session.weights.stored import PathLike, weights_of
-from zoo.families.resnets.namings import GLUON, Library
-from zoo.families.resnets.networks import FEI_RESNET, GLUON_V2, ResNet
-from zoo.families.resnets.recognition import Fit, recognise
+from zoo import catalog
+from zoo.family import Library
 from zoo.structure.heads import find_head, main_output
 from zoo.structure.identity import family_of, zoo_names
 from zoo.weights import inputs
-from zoo.weights.model_cards import read_card
+from zoo.weights.model_cards import HubConfig, read_config, read_preprocessing
+from zoo.weights.recognition import recognise
 from zoo.weights.sources import find_symbol, locate, synset_beside
 
 
@@ -70,7 +69,8 @@ class Pretrained:
         """The network, in a few words."""
         if self.name or self.graph is None:
             return self.name or "an unknown network"
-        return f"a {family_of(self.graph) or 'network'} that is not in the zoo"
+        family = family_of(self.graph)
+        return f"a {family.name if family else 'network'} that is not in the zoo"
 
     def known_graph(self) -> Graph:
         if self.graph is None:
@@ -114,8 +114,8 @@ def open_weights(source: PathLike) -> Pretrained:
             opened = opened.noting(f"The network is read from {symbol}.")
             opened = with_graph(opened, read_graph(symbol), str(symbol))
         else:
-            by_fei = any(key.endswith("__grad") for key in file.arrays)
-            opened = _recognised(opened, path, by_fei=by_fei)
+            has_gradients = any(key.endswith("__grad") for key in file.arrays)
+            opened = _recognised(opened, path, has_gradients=has_gradients)
     except SessionError as problem:
         return replace(opened, problem=problem, notes=())
     if opened.class_count and not opened.classes and weights.graph is None:
@@ -146,9 +146,10 @@ def with_graph(
     count = head.class_count if head else None
     are_numbers = weights.classes == numbered(len(weights.classes))
     stated = weights.info.name if weights.info else None
+    timm_names = {name for family in catalog.FAMILIES for name in family.timm}
     names = sorted(
         zoo_names(graph.outputs[0]),
-        key=lambda name: (name != stated, name.endswith("_v1") == (library == "torch")),
+        key=lambda name: (name != stated, (name in timm_names) != (library == "torch")),
     )
     return replace(
         weights.noting(*notes),
@@ -186,11 +187,7 @@ def _renamed_for(
 ) -> tuple[dict[str, Array], list[str]]:
     arrays, wanted = weights.arrays, list(graph.parameters)
     # Either side may have the prefix: Gluon's save_params leaves out that of its graphs.
-    prefixes = [
-        ("", ""),
-        *((key.removesuffix(wanted[0]), "") for key in arrays if key.endswith(wanted[0])),
-        *(("", wanted[0].removesuffix(key)) for key in arrays if wanted[0].endswith(key)),
-    ]
+    prefixes = (guess_prefix(arrays, wanted), ""), ("", guess_prefix(wanted, arrays))
     readings = [{name: add + name.removeprefix(drop) for name in wanted} for add, drop in prefixes]
     keys = max(readings, key=lambda reading: len(arrays.keys() & reading.values()))
     if missing := [name for name in wanted if keys[name] not in arrays]:
@@ -209,46 +206,19 @@ def _renamed_for(
     return {name: arrays[key] for name, key in keys.items()} | spare, notes
 
 
-def _recognised(weights: Pretrained, path: Path, *, by_fei: bool) -> Pretrained:
-    stored = weights.stored
+def _recognised(weights: Pretrained, path: Path, *, has_gradients: bool) -> Pretrained:
     # The settings come first, because they say more plainly what a network has that we lack.
-    card = None
-    if path.suffix != ".params":
-        card = read_card(path, _channels(stored), weights.source)
-    fit = recognise(stored, weights.source)
-    notes = [f"The names are those of {fit.naming.title}."]
-    if fit.prefix:
-        notes.append(f"The prefix {fit.prefix!r} is taken off them.")
-    network = fit.network
-    if isinstance(network, str):
-        notes.append(f"Assumed the activations of {network}, which the shapes do not show.")
-    elif fit.naming.library != "torch":
-        network = _with_eps(fit, network, stored, by_fei=by_fei)
-        notes.append(f"Assumed that its batch norms have eps {network.style.eps:g}.")
-    elif card and card.describes(network):
-        network = card.applied_to(network)
-        weights = replace(weights, classes=card.classes, preprocessing=card.preprocessing)
-    else:
-        notes.append(
-            "No config.json describes it, so it is assumed to be wired as in torchvision, "
-            "with ReLU and eps 1e-05."
-        )
-    arrays = {name: stored[key] for name, key in fit.keys.items()}
-    arrays |= {key: stored[key] for key in fit.unused if key not in arrays}
-    weights = replace(weights.noting(*notes), arrays=arrays)
-    graph = replace(fit, network=network).graph(stored)
-    return with_graph(weights, graph, weights.source, fit.naming.library)
-
-
-def _channels(arrays: Mapping[str, Array]) -> int:
-    stems = (array for array in arrays.values() if array.shape[2:] == (7, 7))
-    return next((int(stem.shape[1]) for stem in stems), 3)
-
-
-def _with_eps(fit: Fit, resnet: ResNet, arrays: Mapping[str, Array], *, by_fei: bool) -> ResNet:
-    """Fei and Gluon share version 2's names, but Fei saves gradients and feeds raw pixels."""
-    if fit.naming is GLUON and resnet.style == GLUON_V2:
-        input_mean = arrays[fit.keys["features.0.running_mean"]].mean()
-        if by_fei or input_mean > inputs.RAW_MEAN_ABOVE:
-            return replace(resnet, style=replace(GLUON_V2, eps=FEI_RESNET.eps))
-    return resnet
+    config = HubConfig() if path.suffix == ".params" else read_config(path, weights.source)
+    fit = recognise(weights.stored, config, weights.source, has_gradients=has_gradients)
+    reading = fit.reading
+    notes = [f"The names are those of {reading.naming.title}."]
+    if reading.prefix:
+        notes.append(f"The prefix {reading.prefix!r} is taken off them.")
+    weights = replace(weights.noting(*notes, *reading.notes), arrays=fit.unused | fit.arrays)
+    if reading.follows_config:
+        stated = read_preprocessing(config, fit.family, path.parent, reading.network.input_shape[0])
+        weights = replace(weights, classes=config.classes, preprocessing=stated)
+    if not weights.preprocessing and (usual := reading.preprocessing):
+        note = f"Assumed the mean {usual.mean} and deviation {usual.std} of a {fit.family.name}."
+        weights = replace(weights.noting(note), preprocessing=usual, pixel_note=note)
+    return with_graph(weights, fit.graph, weights.source, reading.naming.library)

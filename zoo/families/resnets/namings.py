@@ -2,17 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from session.graph.op import Slot
 from session.graph.ops.norm import BatchNorm
 from session.graph.symbol import Graph
 from zoo.families.resnets import networks as resnets
 from zoo.families.resnets.networks import Stage, Style
+from zoo.family import OWN_NAMES, Naming
 
-Library = Literal["torch", "gluon", "module"]
 Part = Literal["input", "stem", "body", "shortcut", "final"]
 
 
@@ -21,13 +20,11 @@ class Place:
     """Where a convolution or a norm sits. All counts are from 0.
 
     Attributes:
-        ours: The layer's name in the zoo.
         stage: None outside the stages.
         in_unit: How many layers of its kind come before it in its unit.
         in_stage: The same for its stage, or for all that lies outside the stages.
     """
 
-    ours: str
     is_norm: bool
     part: Part
     stage: int | None = None
@@ -36,9 +33,9 @@ class Place:
     in_stage: int = 0
 
 
-def places(graph: Graph) -> list[Place]:
-    """Those of a zoo ResNet without its head."""
-    found: list[Place] = []
+def _places(graph: Graph) -> dict[str, Place]:
+    """Those of a zoo ResNet, by the names of its layers."""
+    found: dict[str, Place] = {}
     stages: dict[str, int] = {}
     before: Counter[tuple[object, ...]] = Counter()
     for node in (node for node in graph.nodes if node.op.slots):
@@ -51,39 +48,13 @@ def places(graph: Graph) -> list[Place]:
         else:
             part = "final" if stages else "input" if is_norm and not found else "stem"
         scopes = (is_norm, stage, unit), (is_norm, stage)
-        found.append(Place(node.name, is_norm, part, stage, unit, *(before[s] for s in scopes)))
+        found[node.name] = Place(is_norm, part, stage, unit, *(before[s] for s in scopes))
         before.update(scopes)
     return found
 
 
-@dataclass(frozen=True)
-class Naming:
-    """One library's way of writing parameter names.
-
-    Attributes:
-        styles: Those that the library builds with such stages, the likeliest first.
-        roles: The roles that it spells otherwise than we do.
-    """
-
-    title: str
-    library: Library
-    layer: Callable[[Place], str]
-    head: str
-    styles: Callable[[tuple[Stage, ...]], list[Style]]
-    separator: str = "."
-    roles: Mapping[Slot, str] = field(default_factory=dict)
-
-    def key(self, layer: str, role: Slot | None) -> str:
-        assert role is not None
-        return f"{layer}{self.separator}{self.roles.get(role, role)}"
-
-    def table(self, body: Graph) -> dict[str, str]:
-        """Their name for each parameter of a zoo ResNet without its head."""
-        layers = {place.ours: self.layer(place) for place in places(body)}
-        return {
-            name: self.key(layers[parameter.layer.name], parameter.slot)
-            for name, parameter in body.parameters.items()
-        }
+def _by_place(name: Callable[[Place], str], prefix: str = "") -> Callable[[Graph], dict[str, str]]:
+    return lambda graph: {ours: prefix + name(place) for ours, place in _places(graph).items()}
 
 
 def _torch_layer(place: Place) -> str:
@@ -137,31 +108,16 @@ def _module_styles(stages: tuple[Stage, ...]) -> list[Style]:
     return [replace(style, stem=s.stem) for s in (resnets.FEI_RESNET, resnets.FEI_RESNEXT)]
 
 
-_TORCH_ROLES: dict[Slot, str] = {"gamma": "weight", "beta": "bias"}
+TIMM = Naming("timm and torchvision", "torch", _by_place(_torch_layer), "fc")
+_TRANSFORMERS = Naming("Transformers", "torch", _by_place(_transformers_layer), "classifier.1")
 
-TIMM = Naming("timm and torchvision", "torch", _torch_layer, "fc", _torch_styles, ".", _TORCH_ROLES)
-TRANSFORMERS_BODY = replace(
-    TIMM, title="Transformers", layer=_transformers_layer, head="classifier.1"
-)
-TRANSFORMERS = replace(TRANSFORMERS_BODY, layer=lambda p: f"resnet.{_transformers_layer(p)}")
-GLUON = Naming("Gluon and Fei", "gluon", lambda place: place.ours, "output", _gluon_styles)
-GLUON_EXPORT = Naming("Gluon's export", "gluon", _gluon_export_layer, "dense0", _gluon_styles, "_")
-GLUONCV_V1B = Naming("GluonCV's v1b", "gluon", _torch_layer, "fc", _torch_styles)
-MODULE = Naming(
-    "MXNet's examples",
-    "module",
-    _module_layer,
-    "fc1",
-    _module_styles,
-    "_",
-    {"running_mean": "moving_mean", "running_var": "moving_var"},
-)
-NAMINGS = (GLUON, TIMM, TRANSFORMERS, TRANSFORMERS_BODY, GLUON_EXPORT, GLUONCV_V1B, MODULE)
-
-#: The layers with parameters, in order, as MXNet's MNIST examples name them.
-EXAMPLE_LAYERS = {
-    "lenet": ("convolution0", "convolution1", "fullyconnected0", "fullyconnected1"),
-    "mlp": ("fc1", "fc2", "fc3"),
-    "convnet": ("conv1", "batchnorm0", "conv2", "batchnorm1", "conv3", "fc"),
-    "fc_simple": ("fc1", "fc2"),
+#: With each, the styles that its library builds with such stages, the likeliest first.
+NAMINGS = {
+    OWN_NAMES: _gluon_styles,
+    TIMM: _torch_styles,
+    replace(_TRANSFORMERS, layers=_by_place(_transformers_layer, "resnet.")): _torch_styles,
+    _TRANSFORMERS: _torch_styles,
+    Naming("Gluon's export", "gluon", _by_place(_gluon_export_layer), "dense0", "_"): _gluon_styles,
+    replace(TIMM, title="GluonCV's v1b", library="gluon"): _torch_styles,
+    Naming("MXNet's examples", "module", _by_place(_module_layer), "fc1", "_"): _module_styles,
 }

@@ -6,6 +6,7 @@ from typing import Literal
 from session.graph.symbol import Symbol
 from session.layers import batch_norm, flatten, global_avg_pool, max_pool, relu, scope
 from zoo.blocks import Filters, numbered, preactivated_unit, residual_unit
+from zoo.family import Network
 
 StemLayer = Literal["input_norm", "conv7", "conv3", "norm", "relu", "pool"]
 
@@ -61,10 +62,9 @@ class ResNet:
     stem_width: int
     stages: tuple[Stage, ...]
 
-    @property
-    def image_size(self) -> int:
-        """The side of the images that the stem was designed for."""
-        return 224 if "conv7" in self.style.stem else 32
+    def network(self, channels: int = 3) -> Network:
+        side = 224 if "conv7" in self.style.stem else 32
+        return Network(self.features, (channels, side, side), sum(s.units for s in self.stages))
 
     @property
     def family(self) -> str:
@@ -171,4 +171,14 @@ RESNETS = {
     "resnext164": bottleneck(
         FEI_RESNEXT, (18, 18, 18), groups=32, group_width=1, width=64, stem_width=16
     ),
+}
+TIMM_RESNETS = {
+    **{name: resnet for name, resnet in RESNETS.items() if resnet.style == TORCH},
+    "resnet26": bottleneck(TORCH, (2, 2, 2, 2)),
+    "resnet200": bottleneck(TORCH, (3, 24, 36, 3)),
+    "wide_resnet50_2": bottleneck(TORCH, (3, 4, 6, 3), group_width=128),
+    "wide_resnet101_2": bottleneck(TORCH, (3, 4, 23, 3), group_width=128),
+    "resnext101_32x8d": bottleneck(TORCH, (3, 4, 23, 3), groups=32, group_width=8),
+    "resnext101_32x16d": bottleneck(TORCH, (3, 4, 23, 3), groups=32, group_width=16),
+    "resnext101_32x32d": bottleneck(TORCH, (3, 4, 23, 3), groups=32, group_width=32),
 }

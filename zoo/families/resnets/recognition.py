@@ -1,118 +1,104 @@
-"""Working out which network a bare set of arrays belongs to, from their names and shapes."""
+"""Telling a residual network from its graph, or from the names and shapes of its arrays."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
 
-from session.base.arrays import Array
-from session.base.patterns import some_of
-from session.errors import GraphError, WeightsError
+from session.base.patterns import guess_prefix
 from session.graph.op import Shape
-from session.graph.symbol import Graph, Symbol
-from session.layers import dense, variable
-from zoo.catalog import HEAD, INPUT, features, native_shape
-from zoo.families.resnets.namings import EXAMPLE_LAYERS, GLUON, MODULE, NAMINGS, Naming, Place
-from zoo.families.resnets.networks import RESNETS, TORCH, ResNet, Stage
+from session.graph.ops.activation import Relu
+from session.graph.ops.arithmetic import Add
+from session.graph.ops.linear import Conv
+from session.graph.ops.norm import BatchNorm
+from session.graph.ops.pool import GlobalPool
+from session.graph.ops.shape import Concat
+from session.graph.symbol import Graph, Symbol, data_inputs
+from session.layers import conv2d, variable
+from zoo.families.resnets.namings import NAMINGS
+from zoo.families.resnets.networks import (
+    FEI_RESNET,
+    GLUON_V2,
+    RESNETS,
+    TIMM_RESNETS,
+    TORCH,
+    ResNet,
+    Stage,
+)
+from zoo.family import INPUT, OWN_NAMES, RAW_MEAN_ABOVE, Arrays, Clues, Naming, Reading
 
-_IN_A_STAGE = re.compile(r"(layer|stage|stages\.|features\.)\d")
-
-
-@dataclass(frozen=True)
-class Fit:
-    """One reading of a file: a network, and how well the arrays suit it.
-
-    Attributes:
-        network: A ResNet, or the name of a small network.
-        keys: The file's name for each of the network's parameters.
-        faults: What speaks against this reading, by the file's names.
-        unused: Arrays that are left over and cannot be part of the network's body.
-    """
-
-    network: ResNet | str
-    naming: Naming
-    prefix: str
-    keys: dict[str, str]
-    faults: dict[str, str]
-    unused: tuple[str, ...]
-
-    def graph(self, arrays: Mapping[str, Array]) -> Graph:
-        return Graph.of(_with_head(_body(self.network), self.keys, arrays))
+_AS_IN_TORCHVISION = (
+    "No config.json describes it, so it is assumed to be wired as in torchvision, "
+    "with ReLU and eps 1e-05."
+)
 
 
-def recognise(arrays: Mapping[str, Array], source: str) -> Fit:
-    """The network that accounts for `arrays`. The error describes the nearest miss."""
-    fits = [*_resnet_fits(arrays, inferred=True), *_small_fits(arrays)]
-    if all(fit.faults for fit in fits):
-        # A missing or stray array misleads the inference, and a published network is then nearer.
-        fits += _resnet_fits(arrays, inferred=False)
-    if exact := [fit for fit in fits if not fit.faults]:
-        return min(exact, key=lambda fit: len(fit.unused))
-    remedy = "If it is another network, put its MXNet symbol JSON beside it, or give that as -m."
-    plausible = [fit for fit in fits if 2 * len(arrays.keys() & fit.keys.values()) > len(fit.keys)]
-    if not plausible:
-        raise WeightsError(
-            f"{source}: has no graph, and its names ({some_of(arrays)}) are not those of a "
-            f"network that the zoo knows. {remedy}"
-        )
-    nearest = min(plausible, key=lambda fit: len(fit.faults))
-    kind = nearest.network if isinstance(nearest.network, str) else nearest.network.family
-    faults = some_of((f"{key} {fault}" for key, fault in nearest.faults.items()), 3)
-    raise WeightsError(
-        f"{source}: looks like a {kind} in the names of {nearest.naming.title}, but {faults}. "
-        + remedy
-    )
+def unit_sums(family: str, graph: Graph) -> list[Symbol]:
+    """The sum of each unit, if the graph is a `resnet`, or a `resnext` of one cardinality."""
+    kinds = {type(node.op) for node in graph.nodes}
+    cardinalities = {node.op.groups for node in graph.nodes if isinstance(node.op, Conv)} - {1}
+    is_plain = {BatchNorm, Relu, GlobalPool} <= kinds and Concat not in kinds
+    if not is_plain or len(cardinalities) != (1 if family == "resnext" else 0):
+        return []
+    depth: dict[Symbol, int] = {}  # The fewest convolutions on any path to a node.
+    for node in graph.nodes:
+        depth[node] = min(map(depth.__getitem__, data_inputs(node)), default=0)
+        depth[node] += isinstance(node.op, Conv)
+    sums = [node for node in graph.nodes if isinstance(node.op, Add)]
+    # Every unit has a shortcut. A MobileNet has none where its map shrinks.
+    return sums if all(depth[b] - depth[a] <= 1 for a, b in pairwise(sums)) else []
 
 
-def _resnet_fits(arrays: Mapping[str, Array], *, inferred: bool) -> Iterator[Fit]:
-    for naming in NAMINGS:
-        # The first convolution is `features.1` where a norm comes before it.
-        stems = [naming.layer(Place(f"features.{i}", False, "stem")) for i in (0, 1)]
-        found = _first_convolution(arrays, {naming.key(stem, "weight") for stem in stems})
-        if found is None:
+def readings(family: str, clues: Clues) -> Iterator[Reading]:
+    for naming, styles in NAMINGS.items():
+        if (found := _first_convolution(clues.arrays, naming)) is None:
             continue
         prefix, stem = found
-        filters = _filters_in_order(arrays, prefix)
-        layouts = [_infer_layout(filters)] if inferred else RESNETS.values()
-        for layout in dict.fromkeys(replace(net, style=TORCH) for net in layouts if net):
-            for style in naming.styles(layout.stages):
-                if f"conv{stem[-1]}" not in style.stem:
-                    continue
-                resnet = replace(layout, style=style)
-                body = Graph.of(_body(resnet))
-                keys = naming.table(body) | _head_keys(naming, naming.head, prefix, arrays)
-                if fit := _judge(resnet, naming, prefix, keys, arrays, (stem[1], 32, 32)):
-                    yield fit
+        inferred = _infer_layout(_filters_in_order(clues.arrays, prefix))
+        # A missing or stray array misleads the inference, and a published network is then nearer.
+        layouts = (net for net in (inferred, *RESNETS.values()) if net and net.family == family)
+        for layout in dict.fromkeys(replace(net, style=TORCH) for net in layouts):
+            for style in styles(layout.stages):
+                if f"conv{stem[-1]}" in style.stem:
+                    reading = _reading(replace(layout, style=style), stem[1], naming, prefix, clues)
+                    yield replace(reading, is_fallback=layout != inferred)
 
 
-def _small_fits(arrays: Mapping[str, Array]) -> Iterator[Fit]:
-    for name, example_layers in EXAMPLE_LAYERS.items():
-        body = Graph.of(_body(name))
-        ours = [*dict.fromkeys(p.layer.name for p in body.parameters.values()), HEAD]
-        for naming, theirs in ((GLUON, ours), (MODULE, example_layers)):
-            layers = dict(zip(ours, theirs, strict=True))
-            keys = {
-                key: naming.key(layers[parameter.layer.name], parameter.slot)
-                for key, parameter in body.parameters.items()
-            }
-            keys |= _head_keys(naming, theirs[-1], "", arrays)
-            fit = _judge(name, naming, "", keys, arrays, native_shape(name))
-            # So few layers say little, so nothing may be left over.
-            if fit and not fit.unused:
-                yield fit
+def _reading(resnet: ResNet, channels: int, naming: Naming, prefix: str, clues: Clues) -> Reading:
+    """Settles what the shapes do not show: the eps, and where a bottleneck strides."""
+    style, config = resnet.style, clues.config
+    named = None if config.get("model_args") else TIMM_RESNETS.get(config.get("architecture", ""))
+    notes: tuple[str, ...] = ()
+    if naming.library != "torch":
+        if naming is OWN_NAMES and style == GLUON_V2 and _is_feis(clues, prefix):
+            style = replace(style, eps=FEI_RESNET.eps)
+        notes = (f"Assumed that its batch norms have eps {style.eps:g}.",)
+    elif config and named in (None, resnet):
+        style = replace(style, stride_first=config.get("downsample_in_bottleneck", False))
+    else:
+        notes = (_AS_IN_TORCHVISION,)
+    network = replace(resnet, style=style).network(channels)
+    return Reading(network, naming, prefix, notes, follows_config=not notes)
 
 
-def _first_convolution(arrays: Mapping[str, Array], endings: set[str]) -> tuple[str, Shape] | None:
-    """The shortest prefix before one of `endings`, and the shape of those filters."""
-    found = [
-        (key.removesuffix(ending), array.shape)
-        for key, array in arrays.items()
-        for ending in endings
-        if array.ndim == 4 and key.endswith(ending)
-    ]
-    return min(found, key=lambda pair: (len(pair[0]), pair[0]), default=None)
+def _is_feis(clues: Clues, prefix: str) -> bool:
+    """Fei and Gluon share version 2's names, but Fei saves gradients and feeds raw pixels."""
+    means = clues.arrays.get(f"{prefix}features.0.running_mean")
+    is_raw = means is not None and means.sum() > RAW_MEAN_ABOVE * means.size
+    return clues.has_gradients or bool(is_raw)
 
 
-def _filters_in_order(arrays: Mapping[str, Array], prefix: str) -> list[Shape]:
+def _first_convolution(arrays: Arrays, naming: Naming) -> tuple[str, Shape] | None:
+    """The shortest prefix before the stem's filters, and their shape."""
+    # The first convolution is `features.1` where a norm comes before it.
+    stems = [conv2d(variable(INPUT), 1, 1, bias=False, name=f"features.{i}") for i in (0, 1)]
+    keys = [key for stem in stems for key in naming.table(Graph.of(stem)).values()]
+    filters = sorted((key for key in arrays if arrays[key].ndim == 4), key=lambda k: (len(k), k))
+    prefix = guess_prefix(filters, keys)
+    return next(((prefix, arrays[prefix + k].shape) for k in keys if prefix + k in filters), None)
+
+
+def _filters_in_order(arrays: Arrays, prefix: str) -> list[Shape]:
     """In every naming, sorting by numbers gives the stem, then each unit's body and shortcut."""
     keys = [key for key, array in arrays.items() if array.ndim == 4 and key.startswith(prefix)]
     keys.sort(key=lambda key: re.sub(r"\d+", lambda digits: digits[0].zfill(9), key))
@@ -141,62 +127,3 @@ def _infer_layout(filters: list[Shape]) -> ResNet | None:
             stages.append(Stage(1, filters[end - 1][0], inner, max(inner // per_group, 1)))
         start = end + projects
     return ResNet(TORCH, filters[0][0], tuple(stages))
-
-
-def _body(network: ResNet | str) -> Symbol:
-    x = variable(INPUT)
-    return features(network, x) if isinstance(network, str) else network.features(x)
-
-
-def _head_keys(
-    naming: Naming, layer: str, prefix: str, arrays: Mapping[str, Array]
-) -> dict[str, str]:
-    """Those that the file has. Without them the network gives an embedding."""
-    weight, bias = naming.key(layer, "weight"), naming.key(layer, "bias")
-    if prefix + weight not in arrays or arrays[prefix + weight].ndim != 2:
-        return {}
-    return {f"{HEAD}.weight": weight} | ({f"{HEAD}.bias": bias} if prefix + bias in arrays else {})
-
-
-def _with_head(body: Symbol, keys: Mapping[str, str], arrays: Mapping[str, Array]) -> Symbol:
-    if (weight := keys.get(f"{HEAD}.weight")) is None:
-        return body
-    return dense(body, len(arrays[weight]), bias=f"{HEAD}.bias" in keys, name=HEAD)
-
-
-def _judge(
-    network: ResNet | str,
-    naming: Naming,
-    prefix: str,
-    bare_keys: Mapping[str, str],
-    arrays: Mapping[str, Array],
-    sample: Shape,
-) -> Fit | None:
-    keys = {name: prefix + key for name, key in bare_keys.items()}
-    try:
-        graph = Graph.of(_with_head(_body(network), keys, arrays))
-        shapes = graph.infer_shapes({INPUT: (1, *sample)})
-    except GraphError:  # Widths that do not divide into the groups, or that do not add up.
-        return None
-    faults = {}
-    for name, key in keys.items():
-        if key not in arrays:
-            faults[key] = "is missing"
-        elif arrays[key].shape != shapes[name]:
-            faults[key] = f"has shape {arrays[key].shape} where the network needs {shapes[name]}"
-    used = set(keys.values())
-    spare = [key for key in arrays if key not in used]
-    faults |= dict.fromkeys(_in_the_body(spare, arrays, naming, prefix), "has no place in it")
-    return Fit(network, naming, prefix, keys, faults, tuple(k for k in spare if k not in faults))
-
-
-def _in_the_body(
-    keys: Iterable[str], arrays: Mapping[str, Array], naming: Naming, prefix: str
-) -> Iterator[str]:
-    """The keys that take part in the features, so that leaving them out would change those."""
-    for key in keys:
-        name = key.removeprefix(prefix)
-        if not key.startswith(prefix) or name.startswith(naming.head + naming.separator):
-            continue
-        if _IN_A_STAGE.search(name) or arrays[key].ndim > 2 or name.endswith("_var"):
-            yield key

@@ -1,0 +1,95 @@
+"""Working out which network a bare set of arrays belongs to, from their names and shapes."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from session.base.arrays import Array
+from session.base.patterns import some_of
+from session.errors import GraphError, WeightsError
+from session.graph.symbol import Graph
+from session.layers import dense
+from zoo import catalog
+from zoo.family import HEAD, INPUT, Arrays, Clues, Family, Reading
+from zoo.weights.model_cards import HubConfig
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How well a file's arrays suit one reading.
+
+    Attributes:
+        arrays: Those of the graph's parameters that the file has, by the graph's names.
+        faults: What speaks against this reading, by the file's names.
+        unused: Arrays that are left over and cannot be part of the network's body.
+    """
+
+    family: Family
+    reading: Reading
+    graph: Graph
+    arrays: dict[str, Array]
+    faults: dict[str, str]
+    unused: dict[str, Array]
+
+
+def recognise(arrays: Arrays, config: HubConfig, source: str, *, has_gradients: bool) -> Fit:
+    """The network that accounts for `arrays`. The error describes the nearest miss."""
+    readings = [
+        (family, reading)
+        for family in catalog.FAMILIES
+        for reading in family.recognise(Clues(arrays, config.settings_for(family), has_gradients))
+    ]
+    fits: list[Fit] = []
+    for is_fallback in (False, True):
+        fits += _judged([pair for pair in readings if pair[1].is_fallback == is_fallback], arrays)
+        if exact := [fit for fit in fits if not fit.faults]:
+            return min(exact, key=lambda fit: len(fit.unused))
+    remedy = (
+        "If it is another network, put its MXNet symbol JSON beside it, or give that as the model."
+    )
+    plausible = [fit for fit in fits if 2 * len(fit.arrays) > len(fit.graph.parameters)]
+    if not plausible:
+        raise WeightsError(
+            f"{source}: has no graph, and its names ({some_of(arrays)}) are not those of a "
+            f"network that the zoo knows. {remedy}"
+        )
+    nearest = min(plausible, key=lambda fit: len(fit.faults))
+    faults = some_of((f"{key} {fault}" for key, fault in nearest.faults.items()), 3)
+    raise WeightsError(
+        f"{source}: looks like a {nearest.family.name} in the names of "
+        f"{nearest.reading.naming.title}, but {faults}. {remedy}"
+    )
+
+
+def _judged(readings: list[tuple[Family, Reading]], arrays: Arrays) -> Iterator[Fit]:
+    for family, reading in readings:
+        try:
+            yield _fit(family, reading, reading.naming.unpack(arrays))
+        except GraphError:  # Widths that do not divide into the groups, or that do not add up.
+            continue
+
+
+def _fit(family: Family, reading: Reading, arrays: Arrays) -> Fit:
+    naming, prefix, net = reading.naming, reading.prefix, reading.network.body()
+    head = prefix + naming.head + naming.separator
+    # Without a head in the file, the network gives an embedding.
+    if (weight := arrays.get(f"{head}weight")) is not None and weight.ndim == 2:
+        net = dense(net, len(weight), bias=f"{head}bias" in arrays, name=HEAD)
+    graph = Graph.of(net)
+    shapes = graph.infer_shapes({INPUT: (1, *reading.network.input_shape)})
+
+    found, faults, spare = {}, {}, dict(arrays)
+    for name, bare_key in naming.table(graph).items():
+        if (key := prefix + bare_key) not in spare:
+            faults[key] = "is missing"
+            continue
+        found[name] = spare.pop(key)
+        if found[name].shape != shapes[name]:
+            faults[key] = f"has shape {found[name].shape} where the network needs {shapes[name]}"
+    for key, array in spare.items():
+        # Leaving out what takes part in the features would change those.
+        in_a_block = re.search(family.block_keys, key.removeprefix(prefix))
+        is_a_layer = in_a_block or array.ndim > 2 or key.endswith("_var")
+        if is_a_layer and key.startswith(prefix) and not key.startswith(head):
+            faults[key] = "has no place in it"
+    return Fit(family, reading, graph, found, faults, spare)
