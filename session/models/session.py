@@ -17,12 +17,7 @@ from session.runtime.engine import Engine
 from session.runtime.passes import OutputGrads
 from session.runtime.plan import Plan, make_plan
 from session.runtime.updates import rule_of
-from session.weights.checkpoints import (
-    encode_checkpoint,
-    match_checkpoint,
-    resume,
-    weights_in,
-)
+from session.weights.checkpoints import encode_checkpoint, match_checkpoint, resume, weights_in
 from session.weights.info import ModelInfo
 from session.weights.matching import LoadReport, check_values, match_arrays
 from session.weights.stored import (

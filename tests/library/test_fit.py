@@ -8,6 +8,8 @@ import pytest
 
 from session import Session, data, evaluate, fit, metrics, optim, schedules
 from session.callbacks import Callback, EarlyStopping
+from session.data.loader import checksums
+from session.data.stores import ArrayStore
 from session.errors import ConfigError, DataError, DivergenceError, FormatError
 from session.formats.container import read_file, write_file
 from tests.library import nets
@@ -383,3 +385,13 @@ def test_a_mistake_is_refused_before_training(options, error, message):
     with pytest.raises(error, match=message):
         run(session, **{"epochs": 2, **options})
     assert session.step == 0
+
+
+def test_a_run_sums_its_images_once_and_the_next_run_anew(file, monkeypatch):
+    calls, loader = [], nets.loader(8)
+    monkeypatch.setattr(ArrayStore, "checksum", lambda store, rows: calls.append(rows) or 0)
+    checksums(loader)  # as a command does, for its run folder
+    options = {"optimizer": optim.SGD(0.1), "metric": metrics.Accuracy(), "checkpoint": file}
+    for runs in (1, 2):
+        fit(nets.conv_session(), loader, epochs=1, **options)
+        assert len(calls) == runs
