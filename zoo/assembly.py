@@ -16,9 +16,9 @@ from session.graph.symbol import Graph, Symbol
 from session.layers import dense, flatten, global_avg_pool, variable
 from zoo import catalog
 from zoo.family import HEAD, INPUT
-from zoo.structure.heads import Ending, Head, add_head, ending_of, find_head, logits_of
-from zoo.structure.identity import body_of, eps_values, family_of, zoo_names
-from zoo.structure.matching import same_network, shared_parameters
+from zoo.structure.heads import Ending, add_head, ending_of, find_head, logits_of
+from zoo.structure.identity import eps_values, family_of, zoo_names
+from zoo.structure.matching import shared_parameters
 from zoo.weights import inputs
 from zoo.weights.opening import Pretrained, single_output, with_graph
 
@@ -104,7 +104,8 @@ def assemble(
         if pretrained:
             notes.append("The head is replaced, as asked." if fits else _why_replaced(own, wanted))
     elif head and by_name and own != wanted:
-        arrays = _reordered(arrays, head, [own.index(name) for name in wanted])
+        order = [own.index(name) for name in wanted]
+        arrays = arrays | {name: arrays[name][order] for name in head.parameters}
         notes.append("The head is kept, with its classes put in the data's order.")
     elif not named_classes:
         wanted = weights.classes or wanted
@@ -201,14 +202,11 @@ def _in_zoo(weights: Pretrained, name: str) -> Pretrained:
     if len(eps := eps_values(graph)) > 1:
         return replace(weights, names=(name,))  # Only its own graph has an eps for each norm.
     net = catalog.members()[name].body(next(iter(eps), None))
-    keys = same_network(net, body_of(graph.outputs[0]))
-    assert keys is not None
     if head := find_head(graph.outputs[0]):
         net = dense(net, head.class_count, bias=len(head.parameters) > 1, name=HEAD)
-        keys |= zip((f"{HEAD}.weight", f"{HEAD}.bias"), head.parameters, strict=False)
-    spare = {key: array for key, array in weights.arrays.items() if key not in graph.parameters}
-    arrays = spare | {ours: weights.arrays[theirs] for ours, theirs in keys.items()}
-    return replace(weights, graph=Graph.of(net), arrays=arrays, names=(name,))
+    ours = Graph.of(net)
+    arrays = weights.rekeyed(shared_parameters(ours, graph), ours)
+    return replace(weights, graph=ours, arrays=arrays, names=(name,))
 
 
 def _shape_of(node: Symbol, sample: Shape) -> Shape:
@@ -221,10 +219,6 @@ def _headed(embedding: Symbol, sample: Shape, class_count: int) -> Symbol:
     if len(shape) == 4 and math.prod(shape[2:]) > 1:
         embedding = global_avg_pool(embedding)
     return add_head(embedding, class_count)
-
-
-def _reordered(arrays: dict[str, Array], head: Head, order: list[int]) -> dict[str, Array]:
-    return arrays | {name: arrays[name][order] for name in head.parameters}
 
 
 def _why_replaced(own: tuple[str, ...], wanted: tuple[str, ...]) -> str:

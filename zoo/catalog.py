@@ -17,6 +17,11 @@ def members() -> dict[str, Network]:
     return {name: network for family in FAMILIES for name, network in family.members.items()}
 
 
+def timm_names() -> list[str]:
+    """The architectures of timm that the zoo computes exactly."""
+    return list(dict.fromkeys(name for family in FAMILIES for name in family.timm))
+
+
 def defaults() -> dict[str, str]:
     """The families' names that stand for one of their members."""
     return {family.name: family.default for family in FAMILIES if family.default}
@@ -30,7 +35,7 @@ def names() -> list[str]:
 def build(name: str, x: Symbol, *, num_classes: int, eps: float | None = None) -> Symbol:
     """The logits of the network `name`, in any letter case, for the images `x`.
 
-    The body's layers are named `features.N...` and the head `output`. `eps` is that of every batch
+    The body's layers are named `features.N...` and the head `output`. `eps` is that of every
     norm; left out, it is the value that the network was published with.
     """
     return dense(members()[member_named(name)].features(x, eps), num_classes, name=HEAD)

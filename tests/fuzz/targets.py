@@ -29,7 +29,7 @@ from session.formats.symbol_json import read_graph
 from tests.experiments.helpers import write_pictures
 from tests.formats.test_archive import write_archive
 from zoo.catalog import FAMILIES
-from zoo.weights.model_cards import read_config, read_preprocessing
+from zoo.weights.configs import read_config, read_preprocessing
 from zoo.weights.opening import open_weights
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

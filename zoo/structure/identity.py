@@ -10,7 +10,7 @@ from zoo.structure.heads import find_head, logits_of
 from zoo.structure.matching import passes_through, same_network
 
 
-def body_of(output: Symbol) -> Symbol:
+def _body_of(output: Symbol) -> Symbol:
     """All below the head, where that is one dense layer as in the zoo; otherwise the logits."""
     head = find_head(output)
     if head is None or not all(passes_through(node.op) for node in head.nodes[1:]):
@@ -25,7 +25,7 @@ def family_of(graph: Graph) -> Family | None:
 
 def networks_like(output: Symbol, networks: Mapping[str, Network]) -> dict[str, dict[str, str]]:
     """Those of `networks` that have this body, each with the body's names for its parameters."""
-    body = Graph.of(body_of(output))
+    body = Graph.of(_body_of(output))
     family = family_of(body)
     block_count = len(family.blocks(body)) if family else 0
     return {

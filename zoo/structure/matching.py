@@ -6,7 +6,7 @@ Every node gets a signature, a number that stands for its operator and its input
 from collections.abc import Hashable
 from dataclasses import replace
 
-from session.graph.op import Constant, Op, Parameter, Variable
+from session.graph.op import Op, Parameter, Variable
 from session.graph.ops.arithmetic import Add, Identity, Multiply, ScalarAffine
 from session.graph.ops.dropout import Dropout
 from session.graph.ops.linear import Conv, Dense
@@ -34,8 +34,8 @@ def shared_parameters(ours: Graph, theirs: Graph) -> dict[str, str]:
     signatures = _signatures((ours, theirs), exact=False)
     mine = {signatures[node]: node for node in ours.nodes}
     # A signature is larger than those it is made of, so the largest reaches furthest.
-    shared = (node for node in theirs.nodes if signatures[node] in mine)
-    last = max((node for node in shared if not _is_stored(node)), key=signatures.__getitem__)
+    reached = (node for node in theirs.nodes if node.inputs or node.name in theirs.inputs)
+    last = max((node for node in reached if signatures[node] in mine), key=signatures.__getitem__)
     pairs = _paired(mine[signatures[last]], last, signatures)
     return {name: other for name, other in pairs.items() if name in ours.parameters}
 
@@ -43,10 +43,6 @@ def shared_parameters(ours: Graph, theirs: Graph) -> dict[str, str]:
 def passes_through(op: Op) -> bool:
     """Whether a dense layer after `op` sees the same numbers without it, outside training."""
     return isinstance(op, Identity | Dropout | Flatten) or op == Reshape((0, -1))
-
-
-def _is_stored(node: Symbol) -> bool:
-    return isinstance(node.op, Parameter | Constant)
 
 
 def _essence(op: Op, *, exact: bool) -> Hashable:

@@ -17,10 +17,9 @@ def to_timm(graph: Graph | Symbol, arrays: Arrays) -> tuple[str, Arrays, dict[st
     output, family = main_output(graph, "The export"), family_of(graph)
     if not (family and (found := networks_like(output, family.timm))):
         name = next(iter(zoo_names(output)), "this network")
-        known = dict.fromkeys(name for family in catalog.FAMILIES for name in family.timm)
         raise WeightsError(
             f"timm has no architecture that computes what {name} does; it has "
-            f"{', '.join(known)}. Export to ONNX or to an MXNet checkpoint instead."
+            f"{', '.join(catalog.timm_names())}. Export to ONNX or to an MXNet checkpoint instead."
         )
     architecture, keys = next(iter(found.items()))
     naming, body = family.timm_naming, Graph.of(family.timm[architecture].body())

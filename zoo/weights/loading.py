@@ -29,9 +29,7 @@ def load_weights(session: Session, source: PathLike, skip: Iterable[str] = ()) -
         return load_arrays(session, weights.stored, skip=rules, source=weights.source)
     theirs = weights.known_graph()
     keys = shared_parameters(graph, theirs)
-    used = set(keys.values())
-    spare = {k: a for k, a in weights.arrays.items() if k not in used and k not in graph.parameters}
-    arrays = {name: weights.arrays[key] for name, key in keys.items()} | spare
+    arrays = weights.rekeyed(keys, graph)
     left_out = match_rules("skip", rules, dict.fromkeys([*graph.parameters, *arrays]))
     if unmatched := [n for n in graph.parameters if n not in keys and n not in left_out]:
         raise WeightsError(

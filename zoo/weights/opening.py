@@ -1,5 +1,6 @@
 """Opening anyone's weights: their arrays, their network, and what it expects of its input."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from zoo.family import Library
 from zoo.structure.heads import find_head, main_output
 from zoo.structure.identity import family_of, zoo_names
 from zoo.weights import inputs
-from zoo.weights.model_cards import HubConfig, read_config, read_preprocessing
+from zoo.weights.configs import HubConfig, read_config, read_preprocessing
 from zoo.weights.recognition import recognise
 from zoo.weights.sources import find_symbol, locate, synset_beside
 
@@ -76,6 +77,12 @@ class Pretrained:
         if self.graph is None:
             raise self.problem or WeightsError(f"{self.source}: its network is unknown.")
         return self.graph
+
+    def rekeyed(self, keys: Mapping[str, str], graph: Graph) -> dict[str, Array]:
+        """The array for each of `graph`'s names in `keys`, then those that it has no use for."""
+        taken = {*keys.values(), *graph.parameters}
+        spare = {key: array for key, array in self.arrays.items() if key not in taken}
+        return {name: self.arrays[key] for name, key in keys.items()} | spare
 
     def noting(self, *notes: str) -> "Pretrained":
         return replace(self, notes=(*self.notes, *notes))
@@ -146,10 +153,9 @@ def with_graph(
     count = head.class_count if head else None
     are_numbers = weights.classes == numbered(len(weights.classes))
     stated = weights.info.name if weights.info else None
-    timm_names = {name for family in catalog.FAMILIES for name in family.timm}
     names = sorted(
         zoo_names(graph.outputs[0]),
-        key=lambda name: (name != stated, (name in timm_names) != (library == "torch")),
+        key=lambda name: (name != stated, (name in catalog.timm_names()) != (library == "torch")),
     )
     return replace(
         weights.noting(*notes),
@@ -196,14 +202,13 @@ def _renamed_for(
             f"{graph_source}: {some_of(missing)}. It has {some_of(arrays)}. "
             "Give the symbol file that it was saved with."
         )
-    used = set(keys.values())
-    spare = {k: array for k, array in arrays.items() if k not in used and k not in keys}
+    arrays = weights.rekeyed(keys, graph)
     notes = []
     if keys[wanted[0]] != wanted[0]:
         notes.append(f"The names differ by a prefix: {keys[wanted[0]]} is read as {wanted[0]}.")
-    if spare:
+    if spare := [key for key in arrays if key not in keys]:
         notes.append(f"The network has no use for {some_of(spare)}.")
-    return {name: arrays[key] for name, key in keys.items()} | spare, notes
+    return arrays, notes
 
 
 def _recognised(weights: Pretrained, path: Path, *, has_gradients: bool) -> Pretrained:

@@ -1,7 +1,7 @@
 """Working out which network a bare set of arrays belongs to, from their names and shapes."""
 
 import re
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from session.base.arrays import Array
@@ -11,7 +11,7 @@ from session.graph.symbol import Graph
 from session.layers import dense
 from zoo import catalog
 from zoo.family import HEAD, INPUT, Arrays, Clues, Family, Reading
-from zoo.weights.model_cards import HubConfig
+from zoo.weights.configs import HubConfig
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,9 @@ def recognise(arrays: Arrays, config: HubConfig, source: str, *, has_gradients: 
     ]
     fits: list[Fit] = []
     for is_fallback in (False, True):
-        fits += _judged([pair for pair in readings if pair[1].is_fallback == is_fallback], arrays)
+        for family, reading in (pair for pair in readings if pair[1].is_fallback == is_fallback):
+            with suppress(GraphError):  # Widths that do not divide into the groups, or add up.
+                fits.append(_fit(family, reading, reading.naming.unpack(arrays)))
         if exact := [fit for fit in fits if not fit.faults]:
             return min(exact, key=lambda fit: len(fit.unused))
     remedy = (
@@ -59,14 +61,6 @@ def recognise(arrays: Arrays, config: HubConfig, source: str, *, has_gradients: 
         f"{source}: looks like a {nearest.family.name} in the names of "
         f"{nearest.reading.naming.title}, but {faults}. {remedy}"
     )
-
-
-def _judged(readings: list[tuple[Family, Reading]], arrays: Arrays) -> Iterator[Fit]:
-    for family, reading in readings:
-        try:
-            yield _fit(family, reading, reading.naming.unpack(arrays))
-        except GraphError:  # Widths that do not divide into the groups, or that do not add up.
-            continue
 
 
 def _fit(family: Family, reading: Reading, arrays: Arrays) -> Fit:

@@ -78,10 +78,9 @@ def read_config(weights: Path, source: str) -> HubConfig:
     """The settings inside or beside `weights`. A network that we cannot compute is refused."""
     config = _embedded_config(weights) or _read(HubConfig, weights.parent / CONFIG) or HubConfig()
     if odd := [f"{key} {value!r}" for key, value in _unsupported(config).items()]:
-        known = dict.fromkeys(name for family in catalog.FAMILIES for name in family.timm)
         raise WeightsError(
             f"{source}: its {CONFIG} has {', '.join(odd)}, which the zoo cannot reproduce. "
-            f"Use a plain network, such as timm's {some_of(known)}."
+            f"Use a plain network, such as timm's {some_of(catalog.timm_names())}."
         )
     return config
 
