@@ -45,8 +45,13 @@ def default_source(folder: str | os.PathLike[str]) -> Path:
     try:
         with scratch_folder(target.parent) as scratch:
             download(os.environ.get(URL_VARIABLE) or URL, scratch / _ARCHIVE)
-            unpack(scratch / _ARCHIVE, scratch / "files")
-            publish(_verified(scratch / "files"), target)
+            unpack(scratch / _ARCHIVE, top := scratch / "files")
+            files = top / _FOLDER if (top / _FOLDER).is_dir() else top
+            for name, expected in SHA1.items():
+                if not (files / name).is_file():
+                    raise DataError(f"The download has no {name}.")
+                verify(files / name, "sha1", expected)
+            publish(files, target)
         if find_source(folder) is None:
             raise DataError(f"{target} is in the way of the download. Delete it.")
     except SessionError as error:
@@ -55,13 +60,3 @@ def default_source(folder: str | os.PathLike[str]) -> Path:
             f"for the built-in subset, or put {_ARCHIVE} in {folder}."
         ) from error
     return target
-
-
-def _verified(unpacked: Path) -> Path:
-    """The folder with the six files."""
-    folder = unpacked / _FOLDER if (unpacked / _FOLDER).is_dir() else unpacked
-    for name, expected in SHA1.items():
-        if not (folder / name).is_file():
-            raise DataError(f"The download has no {name}.")
-        verify(folder / name, "sha1", expected)
-    return folder

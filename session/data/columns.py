@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from session.data.decoding import SUFFIXES
 from session.data.labels import listed
-from session.data.parts import TRAIN_WORDS, VAL_WORDS, Reading
+from session.data.parts import PART_WORDS, Reading
 from session.errors import DataError
 from session.formats.tables import Row, parse_whole, read_rows
 
@@ -35,11 +35,11 @@ class _Table(NamedTuple):
     file_column: int
 
 
-def read_lst_entries(path: Path, reading: Reading) -> list[Entry]:
-    """MXNet's lists: an index, one or more labels, then the file."""
+def read_entries(path: Path, reading: Reading, *, is_lst: bool) -> list[Entry]:
+    """MXNet's `.lst` files have an index, one or more labels, then the file."""
     table = _read_table(path, reading)
-    first = min(column for column in range(table.file_column + 1) if any(_cells(table, column)))
-    if table.file_column - first < 2:  # not MXNet's order of columns, whatever the file's name
+    first = next((i for i in range(table.file_column) if any(_cells(table, i))), table.file_column)
+    if not is_lst or table.file_column - first < 2:  # a .lst file may have another order too
         return _entries_by_column(table, path, reading)
     for row in table.rows:
         if len(row.cells) != table.file_column + 1:
@@ -50,10 +50,6 @@ def read_lst_entries(path: Path, reading: Reading) -> list[Entry]:
     return [Entry(row.line, row.cells[-1], row.cells[first + 1 : -1]) for row in table.rows]
 
 
-def read_csv_entries(path: Path, reading: Reading) -> list[Entry]:
-    return _entries_by_column(_read_table(path, reading), path, reading)
-
-
 def _read_table(path: Path, reading: Reading) -> _Table:
     rows = [row for row in read_rows(path) if not _is_comment(row)]
     votes = Counter(i for row in rows for i, cell in enumerate(row.cells) if _names_picture(cell))
@@ -61,11 +57,8 @@ def _read_table(path: Path, reading: Reading) -> _Table:
         column = votes.most_common(1)[0][0]
         start = next(i for i, row in enumerate(rows) if _names_picture(_cell(row, column)))
     else:  # the names have no suffix, so a heading must say which column they are in
-        headed = (i for i, row in enumerate(rows) if _find(row, _FILE_HEADINGS) is not None)
-        start = next(headed, len(rows)) + 1
-        if start >= len(rows):
-            raise _no_picture(path)
-        column = _find(rows[start - 1], _FILE_HEADINGS) or 0
+        found = enumerate((_find(row, _FILE_HEADINGS) for row in rows), 1)
+        start, column = next(((i, at) for i, at in found if at is not None), (len(rows), 0))
     above = [row for row in rows[:start] if len(row.cells) > 1]
     labelled = (row for row in above if _find(row, _LABEL_HEADINGS) is not None)
     header = next(labelled, above[-1] if above else None)
@@ -76,12 +69,10 @@ def _read_table(path: Path, reading: Reading) -> _Table:
     # Lists that were joined repeat their header.
     samples = [row for row in rows[start:] if header is None or row.cells != header.cells]
     if not samples:
-        raise _no_picture(path)
+        raise DataError(
+            f"{path}: lists no picture. Expected a row such as `cats/1.jpg,cat` for each."
+        )
     return _Table(header, samples, column)
-
-
-def _no_picture(path: Path) -> DataError:
-    return DataError(f"{path}: lists no picture. Expected a row such as `cats/1.jpg,cat` for each.")
 
 
 def _entries_by_column(table: _Table, path: Path, reading: Reading) -> list[Entry]:
@@ -104,21 +95,17 @@ def _entries_by_column(table: _Table, path: Path, reading: Reading) -> list[Entr
     if len(others) > 1:
         heading = _cell(table.header, label_column) or f"number {label_column + 1}"
         reading.notes.append(f"{path}: the labels are taken from the column {heading}.")
+    entries = []
     for row in table.rows:
-        if any("\n" in _cell(row, column) for column in (table.file_column, label_column)):
+        file, label = _cell(row, table.file_column), _cell(row, label_column)
+        if "\n" in file + label:
             raise DataError(
                 f"{path}, line {row.line}: a file or label goes on in the next line. Check the "
                 "quotes."
             )
-    return [
-        Entry(
-            row.line,
-            _cell(row, table.file_column),
-            [_cell(row, label_column)],
-            "" if part_column is None else _cell(row, part_column).lower(),
-        )
-        for row in table.rows
-    ]
+        part = "" if part_column is None else _cell(row, part_column).lower()
+        entries.append(Entry(row.line, file, [label], part))
+    return entries
 
 
 def _checked_width(table: _Table, path: Path) -> int:
@@ -136,7 +123,7 @@ def _checked_width(table: _Table, path: Path) -> int:
 
 def _holds_parts(table: _Table, column: int) -> bool:
     """Whether the column says train, val or test; its few other values are reported later."""
-    count = sum(cell.lower() in (*TRAIN_WORDS, *VAL_WORDS) for cell in _cells(table, column))
+    count = sum(cell.lower() in PART_WORDS for cell in _cells(table, column))
     return count > (0 if _find(table.header, _PART_HEADINGS) == column else len(table.rows) / 2)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from session.base.checks import whole_number
 from session.data.draws import Purpose, permutation
-from session.data.labels import Labels, checked_classes, listed, numbered, numbers_among
+from session.data.labels import Labels, listed, numbered, numbers_among
 from session.data.stores import ArrayStore, RecordStore, Store
 from session.errors import ConfigError, DataError
 
@@ -30,7 +30,7 @@ class Dataset:
         rows: NDArray[np.int64] | None = None,
     ) -> None:
         self._store = store
-        self._rows = np.arange(len(store)) if rows is None else rows
+        self._rows = np.arange(store.count) if rows is None else rows
         self._labels = labels
         self._classes = classes
         if labels is not None:
@@ -87,10 +87,9 @@ class Dataset:
 
     def subset(self, indices: ArrayLike) -> "Dataset":
         """The samples at `indices`, or where a mask is true, with the same classes."""
-        if np.size(indices) == 0:
-            raise DataError("subset: selects no sample.")
+        picks = np.asarray(indices, None if np.size(indices) else int)  # [] would be floats
         try:
-            chosen = np.arange(len(self))[np.asarray(indices)].reshape(-1)
+            chosen = np.arange(len(self))[picks].reshape(-1)
         except IndexError as error:
             raise DataError(f"subset: {error}.") from error
         if len(chosen) == 0:
@@ -123,7 +122,10 @@ class Dataset:
 
         Classes that are only numbers take the names at those positions.
         """
-        classes = checked_classes(classes)
+        if isinstance(classes, str):
+            raise DataError(f"classes: expected a list of names, got the one string {classes!r}.")
+        if not (classes := tuple(map(str, classes))):
+            raise DataError("classes: the list is empty.")
         if classes == self._classes:
             return self
         require_classes(self)

@@ -3,17 +3,16 @@
 import hashlib
 import logging
 import os
-import shutil
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import unquote, urlsplit
 
 from session.base.cache_folder import cache_folder
 from session.errors import DataError
 from session.formats.archive import unpack
-from session.formats.atomic import atomic_write, write_error
+from session.formats.atomic import atomic_write, write_error, writing
 
 logger = logging.getLogger(__name__)
 
@@ -43,12 +42,18 @@ def cached_download(url: str) -> Path:
 def cached_unpack(archive: Path) -> Path:
     """A folder in the cache with the archive's files. A changed archive is unpacked anew."""
     status = archive.stat()
-    folder = cache_entry(f"{archive.resolve()} {status.st_size} {status.st_mtime_ns}")
-    if not folder.exists():
-        logger.info("Unpacking %s into %s", archive, folder)
-        with scratch_folder(folder.parent) as scratch:
-            unpack(archive, scratch)
-            publish(scratch, folder)
+    key = f"{archive.resolve()} {status.st_size} {status.st_mtime_ns}"
+    return cached_folder(key, lambda folder: unpack(archive, folder), f"Unpacking {archive}")
+
+
+def cached_folder(key: str, fill: Callable[[Path], None], activity: str) -> Path:
+    """The folder in the cache for `key`. The first to ask for it fills it, and logs `activity`."""
+    if not (folder := cache_entry(key)).exists():
+        with alone_with(folder), scratch_folder(folder.parent) as scratch:
+            if not folder.exists():  # another process may have filled it meanwhile
+                logger.info("%s into %s", activity, folder)
+                fill(scratch)
+                publish(scratch, folder)
     return folder
 
 
@@ -70,10 +75,7 @@ def download(url: str, target: Path) -> None:
                 if isinstance(getattr(error, "errno", None), int):
                     raise  # the disk's, for `atomic_write` to explain; those of requests have none
                 if stream.tell() == 0 or attempt == _ATTEMPTS:
-                    cause = _cause(error, stream.tell())
-                    status = getattr(getattr(error, "response", None), "status_code", None)
-                    kind = AbsentError if status in _ABSENT else DataError
-                    raise kind(f"{shown}: cannot be downloaded: {cause}.") from error
+                    raise _failure(shown, error, stream.tell()) from error
 
 
 def verify(file: Path, algorithm: str, expected: str) -> None:
@@ -92,26 +94,26 @@ def without_secrets(url: str) -> str:
     return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
 
 
-def _cause(error: Exception, received: int) -> str:
+def _failure(shown: str, error: Exception, received: int) -> DataError:
+    kind = DataError
+    cause = f"there is no network, or the server cannot be reached ({type(error).__name__})"
     if received:
-        return f"the transfer broke off after {received:,} bytes, {_ATTEMPTS} times. Try again"
-    if (response := getattr(error, "response", None)) is not None:
-        return f"the server answered {response.status_code} {response.reason}"
-    return f"there is no network, or the server cannot be reached ({type(error).__name__})"
+        cause = f"the transfer broke off after {received:,} bytes, {_ATTEMPTS} times. Try again"
+    elif (response := getattr(error, "response", None)) is not None:
+        kind = AbsentError if response.status_code in _ABSENT else DataError
+        cause = f"the server answered {response.status_code} {response.reason}"
+    return kind(f"{shown}: cannot be downloaded: {cause}.")
 
 
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
     """A new folder on the disk of `parent`, removed afterwards unless it was published."""
-    try:
+    with writing(parent):
         parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=parent))
-    except OSError as error:
-        raise write_error(parent, error) from error
-    try:
-        yield scratch
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        with TemporaryDirectory(
+            prefix=".unfinished-", dir=parent, ignore_cleanup_errors=True
+        ) as name:
+            yield Path(name)
 
 
 @contextmanager
@@ -119,16 +121,8 @@ def alone_with(entry: Path) -> Iterator[None]:
     """Lets one process of a machine fill an entry of the cache, while the others wait."""
     from filelock import FileLock
 
-    lock = FileLock(entry.with_suffix(".lock"))
-    try:
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except OSError as error:
-        raise write_error(entry, error) from error
-    try:
+    with writing(entry), FileLock(entry.with_suffix(".lock")):
         yield
-    finally:
-        lock.release()
 
 
 def publish(finished: Path, folder: Path) -> None:

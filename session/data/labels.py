@@ -1,7 +1,7 @@
 """Labels as users give them, turned into class numbers with names, or into float targets."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,14 +24,10 @@ def is_number(name: str) -> bool:
     return name.isascii() and name.isdigit() and len(name) < 19
 
 
-def in_class_order(names: Iterable[str]) -> tuple[str, ...]:
-    """The different names, sorted as Gluon and torchvision do; but by value if all are numbers."""
-    ordered = sorted(set(names))
-    return tuple(sorted(ordered, key=int) if all(map(is_number, ordered)) else ordered)
-
-
 def encode_names(names: Sequence[str]) -> tuple[Labels, tuple[str, ...]]:
-    classes = in_class_order(names)
+    """Classes are sorted as Gluon and torchvision do; but by value if all are numbers."""
+    ordered = sorted(set(names))
+    classes = tuple(sorted(ordered, key=int) if all(map(is_number, ordered)) else ordered)
     numbers = {name: number for number, name in enumerate(classes)}
     return np.array([numbers[name] for name in names], np.int64), classes
 
@@ -46,15 +42,6 @@ def encode_values(values: Array, source: str) -> tuple[Labels, tuple[str, ...]]:
     if values.ndim == 1 and whole and values.min() >= 0 and int(values.max()) < MAX_CLASSES:
         return values.astype(np.int64), numbered(int(values.max()) + 1)
     return values.astype(np.float32), ()
-
-
-def checked_classes(classes: Iterable[object]) -> tuple[str, ...]:
-    if isinstance(classes, str):
-        raise DataError(f"classes: expected a list of names, got the one string {classes!r}.")
-    names = tuple(map(str, classes))
-    if not names:
-        raise DataError("classes: the list is empty.")
-    return names
 
 
 def numbers_among(used: Sequence[str], classes: Sequence[str]) -> list[int | None]:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from session.data.columns import Entry, read_csv_entries, read_lst_entries
+from session.data.columns import Entry, read_entries
 from session.data.dataset import Dataset
 from session.data.folders import is_picture, list_folder
 from session.data.labels import Labels, encode_names, encode_values, is_number, listed
-from session.data.parts import TRAIN_WORDS, VAL_WORDS, Parts, Reading
+from session.data.parts import PART_WORDS, TRAIN_WORDS, VAL_WORDS, Parts, Reading
 from session.data.stores import FileStore
 from session.errors import DataError
 from session.formats.tables import parse_number
@@ -26,7 +26,7 @@ _PROBED_ENTRIES = 20
 
 def read_list(path: Path, reading: Reading) -> Parts:
     is_lst = path.suffix.lower() == ".lst"
-    entries = (read_lst_entries if is_lst else read_csv_entries)(path, reading)
+    entries = read_entries(path, reading, is_lst=is_lst)
     base = _base_folder(path, entries)
 
     def read(chosen: list[Entry]) -> Dataset:
@@ -46,7 +46,7 @@ def _divide(entries: list[Entry], path: Path, reading: Reading) -> tuple[list[En
     if len(parts) == 1:
         return entries, []
     for entry in entries:
-        if entry.part not in (*TRAIN_WORDS, *VAL_WORDS):
+        if entry.part not in PART_WORDS:
             raise DataError(
                 f"{path}, line {entry.line}: expected train, val or test, found {entry.part!r}."
             )

@@ -66,9 +66,8 @@ class Loader:
         if threads is None:
             threads = _default_threads(dataset)
         self._threads = whole_number("threads", threads)
-        self._pictures = _Pictures(
-            least_side(self._pipeline.transforms), whole_number("cache_bytes", cache_bytes)
-        )
+        self._room = whole_number("cache_bytes", cache_bytes)
+        self._kept: dict[int, NDArray[Any]] = {}
         self._next_epoch = 0
         self._substitute: Callable[[int, Indices], Any] | None = None
         self._checksums: tuple[int, int, int] | None = None
@@ -95,8 +94,19 @@ class Loader:
         if isinstance(store, ArrayStore):
             images = store.array[rows[indices]]
         else:
-            images = (self._pictures.get(store, row) for row in rows[indices].tolist())
+            images = (self._picture(store, row) for row in rows[indices].tolist())
         return self._pipeline.run(images, epoch, indices, self.dataset.name_of)
+
+    def _picture(self, store: EncodedStore, row: int) -> NDArray[Any]:
+        """Decodes a picture. The first that fit are kept: in a shuffled order, no eviction pays."""
+        if (image := self._kept.get(row)) is not None:
+            return image
+        image = store.image(row, least_side(self._pipeline.transforms))
+        # A lock could be held at a fork. Without one, a race costs no more than a picture's room.
+        if image.nbytes <= self._room:
+            self._room -= image.nbytes
+            self._kept[row] = image
+        return image
 
 
 def pipeline_of(loader: Loader) -> Pipeline:
@@ -171,25 +181,6 @@ def order_of(loader: Loader) -> dict[str, Any]:
         "labels_checksum": labels,
         "images_checksum": images,
     }
-
-
-class _Pictures:
-    """Decodes pictures, and keeps the first that fit. With a shuffled order, no eviction pays."""
-
-    def __init__(self, least_side: int | None, room: int) -> None:
-        self._least_side = least_side
-        self._room = room
-        self._kept: dict[int, NDArray[Any]] = {}
-
-    def get(self, store: EncodedStore, row: int) -> NDArray[Any]:
-        if (image := self._kept.get(row)) is not None:
-            return image
-        image = store.image(row, self._least_side)
-        # A lock could be held at a fork. Without one, a race costs no more than a picture's room.
-        if image.nbytes <= self._room:
-            self._room -= image.nbytes
-            self._kept[row] = image
-        return image
 
 
 def _default_threads(dataset: Dataset) -> int:

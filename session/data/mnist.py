@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from session.data.fetch import alone_with, cache_entry, download, scratch_folder, verify
 from session.errors import DataError, SessionError
-from session.formats.atomic import write_error
 from session.formats.idx import read_idx
 
 FILES = (
@@ -116,20 +115,13 @@ def _fill(folder: Path, edition: Edition) -> None:
             for file, expected in zip(FILES, edition.md5, strict=True):
                 download(f"{url}/{file}.gz", target := scratch / f"{file}.gz")
                 verify(target, "md5", expected)
-            _move_files(scratch, folder)
+            for target in list(scratch.iterdir()):
+                target.replace(folder / target.name)
     except SessionError as error:
         raise DataError(
             f"{edition.title} is not in {folder}, and fetching it failed. {error} Put "
             f"{FILES[0]}.gz and its three companions there, or name a mirror in {edition.variable}."
         ) from error
-
-
-def _move_files(source: Path, folder: Path) -> None:
-    try:
-        for file in list(source.iterdir()):
-            file.replace(folder / file.name)
-    except OSError as error:
-        raise write_error(folder, error) from error
 
 
 def _stored(folder: Path, name: str) -> Path | None:

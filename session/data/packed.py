@@ -63,17 +63,11 @@ def _indexed_rows(index: Path, offsets: list[int], reading: Reading) -> list[int
     return [row for row, offset in enumerate(offsets) if offset in wanted]
 
 
-def read_cifar_files(paths: list[Path], edition: cifar.Edition) -> Dataset:
+def read_cifar(paths: list[Path], edition: cifar.Edition) -> Dataset:
     images, labels = cifar.read_cifar(paths, edition)
     origin = paths[0].name if len(paths) == 1 else f"{edition.name} training set"
     classes = cifar.read_class_names(paths[0].parent, edition)
     return array_dataset(images, labels, origin=origin).with_classes(classes)
-
-
-def read_cifar_folder(folder: Path, edition: cifar.Edition) -> Parts:
-    train = read_cifar_files([folder / name for name in edition.train_files], edition)
-    test = folder / edition.test_file
-    return Parts(train, read_cifar_files([test], edition) if test.exists() else None)
 
 
 def read_mnist(path: Path) -> Dataset:
@@ -95,16 +89,14 @@ def read_numpy_archive(path: Path, reading: Reading) -> Parts:
         return next((arrays[key] for key in keys if key in arrays), None)
 
     def read(words: tuple[str, ...]) -> Dataset | None:
+        names = find("classes")
         for word in words:
             images, labels = find("images", word), find("labels", word)
             if images is not None and labels is not None:
                 origin = f"{path} ({word})" if word else str(path)
                 pixels = _as_pixels(images, origin, reading)
                 dataset = array_dataset(pixels, _as_classes(labels), origin=origin)
-                classes = find("classes")
-                return (
-                    dataset if classes is None else dataset.with_classes(classes.astype(str).flat)
-                )
+                return dataset if names is None else dataset.with_classes(names.astype(str).flat)
         return None
 
     train = read((*TRAIN_WORDS, ""))

@@ -9,6 +9,7 @@ from session.data.dataset import Dataset
 TRAIN_WORDS = ("train", "training")
 # In order of preference: a test part is used only where there is no validation part.
 VAL_WORDS = ("val", "valid", "validation", "dev", "eval", "test", "testing")
+PART_WORDS = (*TRAIN_WORDS, *VAL_WORDS)
 _TRAIN_WORD = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
 
 

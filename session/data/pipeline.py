@@ -1,12 +1,12 @@
 """Runs a list of transforms over the images of one batch."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby
+import math
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby, islice
 
 import numpy as np
 from numpy.typing import NDArray
 
-from session.base.arrays import Array
 from session.data.draws import Purpose, uniform
 from session.data.transforms import (
     DRAWS_PER_IMAGE,
@@ -59,8 +59,27 @@ class Pipeline:
         name_of: Callable[[int], str],
     ) -> NDArray[np.float32]:
         """The batch. `samples` are the images' indices in their data set."""
+        draws = self.draws(epoch, samples)
+
+        def finished(
+            images: Images | Iterable[Images], start: int, position: int
+        ) -> Iterator[tuple[int, Images]]:
+            """Stacks that went through the transforms from `position` on, and where each starts."""
+            for stack in _stacks(images):
+                rows = slice(start, start + len(stack))
+                for at, step in enumerate(self.transforms[position:], position):
+                    if not isinstance(step, Transform):
+                        # A function may give each image its own shape, so they are stacked anew.
+                        key = (Purpose.AUGMENT, self.seed, epoch, at)
+                        yield from finished(_calls(step, stack, key, samples[rows]), start, at + 1)
+                        break
+                    stack = apply(step, stack, draws[at][rows])
+                else:
+                    yield start, stack
+                start = rows.stop
+
         batch: NDArray[np.float32] | None = None
-        for start, stack in _Run(self, epoch, samples).through(images):
+        for start, stack in finished(images, 0, 0):
             if batch is None:
                 batch = np.empty((len(samples), *stack.shape[1:]), np.float32)
             if stack.shape[1:] != batch.shape[1:]:
@@ -74,47 +93,20 @@ class Pipeline:
         return batch
 
 
-class _Run:
-    """One batch on its way through a pipeline."""
-
-    def __init__(self, pipeline: Pipeline, epoch: int, samples: NDArray[np.int64]) -> None:
-        self._steps = pipeline.transforms
-        self._key = (Purpose.AUGMENT, pipeline.seed, epoch)
-        self._samples = samples
-        self._draws = pipeline.draws(epoch, samples)
-
-    def through(
-        self, images: Images | Iterable[Images], start: int = 0, first_step: int = 0
-    ) -> Iterator[tuple[int, Images]]:
-        """Finished stacks, each with its place in the batch."""
-        for stack in _stacks(images):
-            yield from self._finish(stack, start, first_step)
-            start += len(stack)
-
-    def _finish(self, stack: Images, start: int, first_step: int) -> Iterator[tuple[int, Images]]:
-        rows = slice(start, start + len(stack))
-        for position, step in enumerate(self._steps[first_step:], first_step):
-            if isinstance(step, Transform):
-                stack = apply(step, stack, self._draws[position][rows])
-                continue
-            # A function may give each image a shape of its own, so its results are stacked anew.
-            results = [
-                _call(step, image, np.random.default_rng((*self._key, position, sample)))
-                for image, sample in zip(stack, self._samples[rows].tolist(), strict=True)
-            ]
-            yield from self.through(results, start, position + 1)
-            return
-        yield start, stack
-
-
-def _call(function: TransformFunction, image: Images, rng: np.random.Generator) -> Images:
-    # A float copy: the function can neither overflow a byte nor change the data set.
-    result = function(image.astype(np.float32, order="C"), rng)
-    array = np.asarray(result)
-    if array.dtype.kind not in "biuf" or array.size == 0:
-        name = getattr(function, "__name__", function)
-        raise DataError(f"The transform {name} returned {result!r:.80}. It must return the image.")
-    return array
+def _calls(
+    function: TransformFunction, stack: Images, key: tuple[int, ...], samples: NDArray[np.int64]
+) -> Iterator[Images]:
+    for image, sample in zip(stack, samples.tolist(), strict=True):
+        rng = np.random.default_rng((*key, sample))
+        # A float copy: the function can neither overflow a byte nor change the data set.
+        result = function(image.astype(np.float32, order="C"), rng)
+        array = np.asarray(result)
+        if array.dtype.kind not in "biuf" or array.size == 0:
+            name = getattr(function, "__name__", function)
+            raise DataError(
+                f"The transform {name} returned {result!r:.80}. It must return the image."
+            )
+        yield array
 
 
 def _stacks(images: Images | Iterable[Images]) -> Iterator[Images]:
@@ -123,16 +115,7 @@ def _stacks(images: Images | Iterable[Images]) -> Iterator[Images]:
         count = max(1, _STACK_VALUES // images[0].size)
         yield from (images[start : start + count] for start in range(0, len(images), count))
         return
-    for _, alike in groupby(images, key=lambda image: (image.shape, image.dtype)):
-        waiting: list[Images] = []
-        for image in alike:
-            waiting.append(image)
-            if (len(waiting) + 1) * image.size > _STACK_VALUES:
-                yield _stack(waiting)
-                waiting = []
-        if waiting:
-            yield _stack(waiting)
-
-
-def _stack(images: Sequence[Array]) -> Images:
-    return images[0][None] if len(images) == 1 else np.array(images)
+    for (shape, _), alike in groupby(images, key=lambda image: (image.shape, image.dtype)):
+        count, waiting = max(1, _STACK_VALUES // math.prod(shape)), iter(alike)
+        while few := list(islice(waiting, count)):
+            yield few[0][None] if len(few) == 1 else np.array(few)

@@ -1,26 +1,21 @@
 """Data at a `://` address, copied into the cache: over HTTP by ourselves, and else by fsspec."""
 
-import logging
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from session.data.fetch import (
     AbsentError,
-    alone_with,
-    cache_entry,
     cached_download,
+    cached_folder,
     download,
-    publish,
-    scratch_folder,
     without_secrets,
 )
 from session.data.mnist import FILES
 from session.errors import DataError, SessionError
-
-logger = logging.getLogger(__name__)
 
 _IDX_FILE = re.compile(r"[^/]+[-.]idx[13]-ubyte(\.gz)?")
 # What the file systems call the marks of a file's version.
@@ -33,35 +28,22 @@ def local_copy(url: str) -> Path:
     if not url.lower().startswith(("http://", "https://")):
         with _explained(url):
             return _copy_through_fsspec(url)
-    if url.endswith("/") and "?" not in url and (folder := _idx_folder(url)):
-        return folder
+    if url.endswith("/") and "?" not in url:
+        with suppress(AbsentError):
+            return cached_folder(f"idx {url}", partial(_download_idx, url), "Fetching idx files")
     return cached_download(url)
 
 
-def _idx_folder(url: str) -> Path | None:
+def _download_idx(url: str, folder: Path) -> None:
     """HTTP lists no folders, so MNIST's files are asked for by name."""
-    folder = cache_entry(f"idx {url}")
-    with alone_with(folder):
-        if not folder.exists():
-            with scratch_folder(folder.parent) as scratch:
-                for name in FILES:
-                    if _download_either(url, name, scratch):
-                        continue
-                    if name == FILES[0]:
-                        return None
-                    raise DataError(f"{without_secrets(url)}: lacks {name}, gzipped or not.")
-                publish(scratch, folder)
-    return folder
-
-
-def _download_either(url: str, name: str, folder: Path) -> bool:
-    for file in (f"{name}.gz", name):
-        try:
-            download(url + file, folder / file)
-        except AbsentError:
-            continue
-        return True
-    return False
+    for name in FILES:
+        for file in (f"{name}.gz", name):
+            with suppress(AbsentError):
+                download(url + file, folder / file)
+                break
+        else:
+            kind = AbsentError if name == FILES[0] else DataError
+            raise kind(f"{without_secrets(url)}: lacks {name}, gzipped or not.")
 
 
 def _copy_through_fsspec(url: str) -> Path:
@@ -75,13 +57,18 @@ def _copy_through_fsspec(url: str) -> Path:
     if not files:
         raise FileNotFoundError(url)
     versions = {name: [files[name].get(key) for key in _VERSION_KEYS] for name in sorted(files)}
-    folder = cache_entry(f"{url.rstrip('/')} {versions}")
-    with alone_with(folder):
-        if not folder.exists():
-            logger.info("Copying %s file(s) from %s", f"{len(files):,}", without_secrets(url))
-            with scratch_folder(folder.parent) as scratch:
-                _copy_files(system, files, scratch, url)
-                publish(scratch, folder)
+
+    @_explained(url)  # or the store's errors would pass for those of the cache's disk
+    def copy_into(folder: Path) -> None:
+        for name, info in files.items():
+            target = folder / name
+            if not target.resolve().is_relative_to(folder.resolve()):
+                raise DataError(f"{without_secrets(url)}: lists {name!r}, which lies outside it.")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            system.get_file(info["name"], str(target))
+
+    activity = f"Copying {len(files):,} file(s) from {without_secrets(url)}"
+    folder = cached_folder(f"{url.rstrip('/')} {versions}", copy_into, activity)
     return folder if is_folder else folder / next(iter(files))
 
 
@@ -97,17 +84,6 @@ def _files_below(system: Any, root: str) -> dict[str, Mapping[str, Any]]:
 
     idx = {name: info for name, info in listed(maxdepth=1).items() if _IDX_FILE.fullmatch(name)}
     return idx or listed()
-
-
-def _copy_files(
-    system: Any, files: Mapping[str, Mapping[str, Any]], folder: Path, url: str
-) -> None:
-    for name, info in files.items():
-        target = folder / name
-        if not target.resolve().is_relative_to(folder.resolve()):
-            raise DataError(f"{without_secrets(url)}: lists {name!r}, which lies outside it.")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        system.get_file(info["name"], str(target))
 
 
 @contextmanager

@@ -54,20 +54,17 @@ def resize_image(
     image: Array, size: tuple[int, int], box: Box, interpolation: Interpolation
 ) -> Array:
     """Crops and resizes one (C, H, W) image in one step. Bytes stay bytes."""
+    from PIL import Image
+
+    def resized(pixels: Array) -> Array:
+        picture = Image.fromarray(np.ascontiguousarray(pixels))
+        return np.asarray(picture.resize(size[::-1], Image.Resampling[interpolation.upper()], box))
+
     if image.dtype != np.uint8:
         image = image.astype(np.float32, copy=False)
     elif len(image) == 3:
-        return _pillow_resize(image.transpose(1, 2, 0), size, box, interpolation).transpose(2, 0, 1)
-    return np.stack([_pillow_resize(plane, size, box, interpolation) for plane in image])
-
-
-def _pillow_resize(
-    pixels: Array, size: tuple[int, int], box: Box, interpolation: Interpolation
-) -> Array:
-    from PIL import Image
-
-    image = Image.fromarray(np.ascontiguousarray(pixels))
-    return np.asarray(image.resize(size[::-1], Image.Resampling[interpolation.upper()], box))
+        return resized(image.transpose(1, 2, 0)).transpose(2, 0, 1)
+    return np.stack([resized(plane) for plane in image])
 
 
 @lru_cache(maxsize=512)
@@ -76,8 +73,8 @@ def _bands(
 ) -> list[tuple[slice, slice, NDArray[np.float32]]]:
     """The nonzero blocks of the (side, new_side) matrix that resizes a row."""
     # Resizing is linear, so Pillow's result for the identity is its matrix.
-    identity = np.eye(side, dtype=np.float32)
-    matrix = _pillow_resize(identity, (side, new_side), Box(start, 0, stop, side), interpolation)
+    identity = np.eye(side, dtype=np.float32)[None]
+    (matrix,) = resize_image(identity, (side, new_side), Box(start, 0, stop, side), interpolation)
     bands = []
     for first in range(0, new_side, _BAND):
         outputs = slice(first, first + _BAND)

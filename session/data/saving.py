@@ -26,15 +26,12 @@ def save_records(dataset: Dataset, path: str | os.PathLike[str]) -> None:
         raise DataError(f"save_records: expected a Dataset first, got {dataset!r:.80}.")
     if Path(path).suffix.lower() != ".rec":
         raise DataError(f"{path}: a record file's name ends in .rec. Give such a name.")
+    labels = (tuple(map(float, row.flat)) if row.ndim else float(row) for row in dataset.labels)
     records = (
-        ImageRecord(_as_label(label), _encoded(dataset, index), index).pack()
-        for index, label in enumerate(dataset.labels)
+        ImageRecord(label, _encoded(dataset, index), index).pack()
+        for index, label in enumerate(labels)
     )
     write_records(path, records)
-
-
-def _as_label(label: Array) -> float | tuple[float, ...]:
-    return tuple(map(float, label.flat)) if label.ndim else float(label)
 
 
 def _encoded(dataset: Dataset, index: int) -> bytes:

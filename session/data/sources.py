@@ -13,7 +13,7 @@ from session.data.folders import (
     read_class_folders,
 )
 from session.data.labels import listed
-from session.data.parts import TRAIN_WORDS, VAL_WORDS, Parts, Reading, names_training, partner_of
+from session.data.parts import PART_WORDS, TRAIN_WORDS, Parts, Reading, names_training, partner_of
 from session.data.remote import local_copy
 from session.errors import DataError, did_you_mean
 from session.formats.archive import is_archive
@@ -81,7 +81,7 @@ def _read_file(path: Path, reading: Reading) -> Parts:
         return Parts(packed.read_mnist(path))
     for edition in (CIFAR10, CIFAR100):
         if path.name in (*edition.train_files, edition.test_file):
-            return Parts(packed.read_cifar_files([path], edition))
+            return Parts(packed.read_cifar([path], edition))
     if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
         raise DataError(f"{path}: is a spreadsheet. Save it as CSV, and give that file.")
     found = "a single picture" if is_picture(path) else "no known kind of data set"
@@ -105,7 +105,9 @@ def _read_folder(folder: Path, reading: Reading, depth: int = 0) -> Parts:
     names = {file.name for file in files}
     for edition in (CIFAR10, CIFAR100):
         if edition.train_files[0] in names:
-            return packed.read_cifar_folder(folder, edition)
+            train = packed.read_cifar([folder / name for name in edition.train_files], edition)
+            test = folder / edition.test_file
+            return Parts(train, packed.read_cifar([test], edition) if test.exists() else None)
     if "data_batch_1" in names or {"train", "test", "meta"} <= names:
         raise DataError(
             f"{folder}: is CIFAR's Python edition, a pickle, which can run code and is never "
@@ -117,7 +119,7 @@ def _read_folder(folder: Path, reading: Reading, depth: int = 0) -> Parts:
     with_pictures = picture_folders(folder)
     if parts := _read_split_folders(with_pictures, reading):
         return parts
-    unlabelled = all(_names_part(inner.name) for inner in with_pictures)
+    unlabelled = all(inner.name.lower() in PART_WORDS for inner in with_pictures)
     if tables and (unlabelled or len(with_pictures) == 1):
         return _read_pair(_training_file(tables, reading), reading)
     wrapped = with_pictures or folders
@@ -166,10 +168,6 @@ def _only_wraps(folder: Path) -> bool:
 
 def _is_packed(file: Path) -> bool:
     return file.suffix.lower() == ".rec" or packed.MNIST_IMAGES.search(file.name) is not None
-
-
-def _names_part(name: str) -> bool:
-    return name.lower() in (*TRAIN_WORDS, *VAL_WORDS)
 
 
 def _training_file(files: list[Path], reading: Reading) -> Path:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from session.base.arrays import Array
 from session.data.decoding import decode, measure
-from session.formats.binary import open_binary
+from session.formats.binary import read_bytes
 from session.formats.recordio import ImageRecord, read_record
 
 # A checksum reads this much of a set, evenly spread, so that a large one starts no slower.
@@ -24,10 +24,8 @@ class ArrayStore:
 
     def __init__(self, array: Array, origin: str | None = None) -> None:
         self.array = array
+        self.count = len(array)
         self._origin = origin
-
-    def __len__(self) -> int:
-        return len(self.array)
 
     def name(self, row: int) -> str:
         return f"{self._origin}, sample {row}" if self._origin else f"sample {row}"
@@ -46,8 +44,7 @@ class ArrayStore:
 class EncodedStore(ABC):
     """Pictures that are read and decoded when they are asked for."""
 
-    @abstractmethod
-    def __len__(self) -> int: ...
+    count: int
 
     @abstractmethod
     def name(self, row: int) -> str: ...
@@ -77,16 +74,13 @@ class FileStore(EncodedStore):
     def __init__(self, paths: Sequence[Path]) -> None:
         self._names = [str(path) for path in paths]
         self._start = Path.cwd()  # the program may change its folder before it reads them
-
-    def __len__(self) -> int:
-        return len(self._names)
+        self.count = len(paths)
 
     def name(self, row: int) -> str:
         return self._names[row]
 
     def encoded(self, row: int) -> bytes:
-        with open_binary(self._start / self._names[row]) as stream:
-            return stream.read()
+        return read_bytes(self._start / self._names[row])
 
     def _extent(self, row: int) -> int:
         try:
@@ -100,9 +94,7 @@ class RecordStore(EncodedStore):
         self._origin = origin or str(path)
         self._path = path.absolute()
         self._offsets = offsets
-
-    def __len__(self) -> int:
-        return len(self._offsets)
+        self.count = len(offsets)
 
     def name(self, row: int) -> str:
         return f"{self._origin}, record {row}"

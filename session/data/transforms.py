@@ -60,16 +60,13 @@ class Transform(Value):
         """The shortest side that an input needs, if this transform sets the size itself."""
         return None
 
-    def _checked(self, images: Images) -> Images:
-        if images.ndim != 4:
-            raise DataError(
-                f"{type(self).__name__}: needs images of shape (C, H, W), got {images.shape[1:]}."
-            )
-        return images
-
 
 def apply(step: Transform, images: Images, draws: Draws) -> Images:
-    return step._apply(step._checked(images), draws)
+    if images.ndim != 4 and not isinstance(step, Normalize):  # which also takes flat features
+        raise DataError(
+            f"{type(step).__name__}: needs images of shape (C, H, W), got {images.shape[1:]}."
+        )
+    return step._apply(images, draws)
 
 
 def takes_draws(step: Transform | TransformFunction) -> bool:
@@ -283,16 +280,13 @@ class Normalize(Transform):
     scale: PositiveFloat = 1 / 255
     _any_size: ClassVar[bool] = True
 
-    def _checked(self, images: Images) -> Images:
+    def _apply(self, images: Images, draws: Draws) -> Images:
         for name, values in (("mean", self.mean), ("std", self.std)):
             if images.ndim < 2 or len(values) not in (1, images.shape[1]):
                 raise DataError(
                     f"Normalize: {name} has {len(values)} values, for samples of shape "
                     f"{images.shape[1:]}. Give one, or one for each channel."
                 )
-        return images
-
-    def _apply(self, images: Images, draws: Draws) -> Images:
         shape = (-1, *[1] * (images.ndim - 2))
         mean, std = np.reshape(self.mean, shape), np.reshape(self.std, shape)
         gain = (self.scale / std).astype(np.float32)

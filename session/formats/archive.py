@@ -4,11 +4,10 @@ import lzma
 import shutil
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from posixpath import normpath
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from session.errors import FormatError
 from session.formats.atomic import write_error
@@ -24,11 +23,7 @@ MAX_HEADER_BYTES = 1 << 20
 
 _DAMAGE = (*ZIP_ERRORS, tarfile.TarError, lzma.LZMAError, OSError, KeyError)
 
-
-class _Member(NamedTuple):
-    name: str
-    size: int
-    open: Callable[[], IO[bytes] | None]
+_Member = tuple[str, int, IO[bytes] | None]  # a file's name, size and contents
 
 
 class _BoundedInfo(tarfile.TarInfo):
@@ -55,14 +50,14 @@ def unpack(archive: Path, folder: Path) -> None:
         left = room
         members = _zip_members if stream.peek(2).startswith(ZIP_MAGIC) else _tar_members
         try:
-            for count, member in enumerate(members(stream), 1):
-                left -= member.size
+            for count, (name, size, source) in enumerate(members(stream), 1):
+                left -= size
                 if left < 0 or count > MAX_MEMBERS:
                     raise FormatError(
                         f"{archive}: unpacks to more than {room:,} bytes or {MAX_MEMBERS:,} files, "
                         "which is the limit. If you trust it, unpack it yourself."
                     )
-                _write(member, folder / _inside(member.name, archive))
+                _write(source, folder / _inside(name, archive))
         except _DAMAGE as error:
             finding = str(error).partition("\n")[0].rstrip(":")
             raise FormatError(
@@ -75,7 +70,7 @@ def _zip_members(stream: IO[bytes]) -> Iterator[_Member]:
     with zipfile.ZipFile(stream) as archive:
         for info in archive.infolist():
             if not info.filename.endswith(("/", "\\")):
-                yield _Member(info.filename, info.file_size, partial(archive.open, info))
+                yield info.filename, info.file_size, archive.open(info)
 
 
 def _tar_members(stream: IO[bytes]) -> Iterator[_Member]:
@@ -87,7 +82,7 @@ def _tar_members(stream: IO[bytes]) -> Iterator[_Member]:
                 if original is None:
                     raise tarfile.TarError(f"{info.name} links to something that is no file")
                 files[normpath(info.name)] = original
-                yield _Member(info.name, original.size, partial(archive.extractfile, original))
+                yield info.name, original.size, archive.extractfile(original)
             elif not info.isdir():
                 raise FormatError(
                     f"{stream.name}: {info.name!r} is a symbolic link or a device, and those are "
@@ -108,8 +103,7 @@ def _inside(name: str, archive: Path) -> Path:
     return Path(*path.parts)
 
 
-def _write(member: _Member, target: Path) -> None:
-    source = member.open()
+def _write(source: IO[bytes] | None, target: Path) -> None:
     assert source is not None
     try:
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -45,6 +45,15 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     _sync_folder(target.parent)
 
 
+@contextmanager
+def writing(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Reports the system's errors in the block as a failure to write `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise write_error(path, error) from error
+
+
 def write_error(path: str | os.PathLike[str], error: OSError) -> FormatError:
     """The error for a failed write, with its remedy."""
     remedy = _REMEDIES.get(error.errno or 0, "Check the path, or write somewhere else.")

@@ -38,6 +38,18 @@ def open_binary(path: str | os.PathLike[str]) -> Iterator[io.BufferedReader]:
         raise FormatError(f"{path}: cannot be read. {error.strerror or error}.") from error
 
 
+def read_bytes(path: str | os.PathLike[str], limit: float = math.inf, kind: str = "") -> bytes:
+    """The whole file, unless it is longer than the `limit` for its `kind`."""
+    with open_binary(path) as stream:
+        check_size(path, size_of(stream), limit, kind)
+        return stream.read()
+
+
+def check_size(path: str | os.PathLike[str], size: int, limit: float, kind: str) -> None:
+    if size > limit:
+        raise FormatError(f"{path}: has {size:,} bytes; the limit for a {kind} file is {limit:,}.")
+
+
 def size_of(stream: IO[bytes]) -> int:
     """The length in bytes of an open file."""
     return os.fstat(stream.fileno()).st_size
@@ -53,11 +65,6 @@ def widen_bfloat16(bits: NDArray[np.uint16]) -> NDArray[np.float32]:
     wide = bits.astype(np.uint32)
     wide <<= 16
     return wide.view(np.float32)
-
-
-def _is_vast_void(shape: Sequence[int]) -> bool:
-    """An empty array takes no bytes, yet NumPy cannot convert one whose other sides are vast."""
-    return 0 in shape and math.prod(filter(None, shape)) > 1 << 48
 
 
 class Reader:
@@ -86,7 +93,9 @@ class Reader:
         return struct.unpack(layout, self.take(struct.calcsize(layout), what))
 
     def array(self, shape: Sequence[int], dtype: DTypeLike, what: str) -> NDArray[Any]:
-        if len(shape) > MAX_AXES or any(side < 0 for side in shape) or _is_vast_void(shape):
+        # An empty array takes no bytes, yet NumPy cannot convert one whose other sides are vast.
+        is_vast_void = 0 in shape and math.prod(filter(None, shape)) > 1 << 48
+        if len(shape) > MAX_AXES or any(side < 0 for side in shape) or is_vast_void:
             raise self.damaged(f"{what} has the shape {tuple(shape)}")
         self.require(math.prod(shape) * np.dtype(dtype).itemsize, what)
         try:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from session.errors import FormatError
-from session.formats.binary import Reader, open_binary, size_of
+from session.formats.binary import read_bytes
 from session.formats.text import read_text
 
 CIFAR10_CLASSES = (
@@ -59,20 +59,18 @@ def read_cifar(
 
 def _read_records(path: Path, edition: Edition) -> NDArray[np.uint8]:
     width = edition.label_bytes + _IMAGE_BYTES
-    with open_binary(path) as stream:
-        size = size_of(stream)
-        if size == 0 or size % width:
-            raise FormatError(
-                f"{path}: is cut short, or is not {edition.name}: its {size:,} bytes are no whole "
-                f"number of {width:,}-byte records. Get a fresh copy of the file."
-            )
-        reader = Reader(stream, size, str(path))
-        records = reader.array((size // width, width), np.uint8, "the records")
+    encoded = read_bytes(path)
+    if not encoded or len(encoded) % width:
+        raise FormatError(
+            f"{path}: is cut short, or is not {edition.name}: its {len(encoded):,} bytes are no "
+            f"whole number of {width:,}-byte records. Get a fresh copy of the file."
+        )
+    records = np.frombuffer(encoded, np.uint8).reshape(-1, width)
     labels = records[:, edition.label_bytes - 1]
     if (label := labels.max()) >= edition.class_count:
-        raise reader.damaged(
-            f"record {labels.argmax()} has the label {label}, and {edition.name} has "
-            f"{edition.class_count} classes"
+        raise FormatError(
+            f"{path}: is damaged: record {labels.argmax()} has the label {label}, and "
+            f"{edition.name} has {edition.class_count} classes. Get a fresh copy of the file."
         )
     return records
 

@@ -9,7 +9,7 @@ import numpy as np
 from session.base.arrays import Array
 from session.errors import FormatError
 from session.formats.atomic import atomic_write
-from session.formats.binary import open_binary, widen_bfloat16
+from session.formats.binary import read_bytes, widen_bfloat16
 
 _DTYPES = {"BOOL": "?", "BF16": "<u2"} | {
     f"{kind.upper()}{8 * size}": f"<{kind}{size}"
@@ -22,16 +22,15 @@ def read_safetensors(path: str | os.PathLike[str]) -> dict[str, Array]:
     """The arrays, sorted by name. bfloat16 becomes float32; every other type stays."""
     from safetensors import SafetensorError, deserialize
 
-    with open_binary(path) as stream:
-        try:
-            # The library's own NumPy loader has no bfloat16.
-            tensors = dict(deserialize(stream.read()))
-            return {name: _to_array(name, tensors[name], path) for name in sorted(tensors)}
-        except (SafetensorError, ValueError) as error:
-            raise FormatError(
-                f"{path}: is cut short, or is not a safetensors file ({error}). "
-                "Get a fresh copy of the file."
-            ) from error
+    try:
+        # The library's own NumPy loader has no bfloat16.
+        tensors = dict(deserialize(read_bytes(path)))
+        return {name: _to_array(name, tensors[name], path) for name in sorted(tensors)}
+    except (SafetensorError, ValueError) as error:
+        raise FormatError(
+            f"{path}: is cut short, or is not a safetensors file ({error}). "
+            "Get a fresh copy of the file."
+        ) from error
 
 
 def _to_array(name: str, tensor: Mapping[str, Any], path: str | os.PathLike[str]) -> Array:

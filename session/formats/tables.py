@@ -45,20 +45,15 @@ def read_rows(path: str | os.PathLike[str]) -> list[Row]:
 
 
 def _split(text: str, separator: str) -> Iterator[Row]:
-    has_ended, line = False, 1
-
-    def lines() -> Iterator[str]:
-        nonlocal has_ended
-        yield from io.StringIO(text)
-        has_ended = True
-
-    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
+    lines = [*io.StringIO(text), ""]  # only a row with an open quote takes in this last line
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    line = 1
     for cells in reader:
         cells = [cell.strip() for cell in cells]
         while cells and not cells[-1]:
             cells.pop()
         if cells:
-            yield Row(line, cells, is_open=has_ended)
+            yield Row(line, cells, is_open=reader.line_num == len(lines))
         line = reader.line_num + 1
 
 

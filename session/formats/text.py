@@ -6,7 +6,7 @@ import math
 import os
 
 from session.errors import FormatError
-from session.formats.binary import open_binary, size_of
+from session.formats.binary import read_bytes
 
 logger = logging.getLogger(__name__)
 
@@ -18,10 +18,7 @@ def read_text(path: str | os.PathLike[str]) -> str:
     """The file's text, with "\\n" for every kind of line end."""
     from charset_normalizer import from_bytes
 
-    with open_binary(path) as stream:
-        if (size := size_of(stream)) > MAX_TEXT_BYTES:
-            raise FormatError(f"{path}: has {size:,} bytes; the limit is {MAX_TEXT_BYTES:,}.")
-        encoded = stream.read()
+    encoded = read_bytes(path, MAX_TEXT_BYTES, "text")
     readings = from_bytes(
         encoded, cp_isolation=_encodings(encoded), threshold=math.inf, preemptive_behaviour=False
     )

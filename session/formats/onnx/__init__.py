@@ -46,12 +46,18 @@ def write_onnx(
     samples = _sample_shapes(graph, input_shape)
     shapes = batch_shapes(graph, samples, {name: array.shape for name, array in parameters.items()})
 
-    model = Model(node.name for node in graph.nodes)
+    model = Model((node.name for node in graph.nodes), {name: shapes[name] for name in samples})
     translator = Translator(model, shapes, parameters)
-    for name in samples:
-        model.add_input(name, shapes[name])
     first = next(iter(samples))
-    translator.values[first] = _normalised(model, first, samples[first], scale, mean, std, bgr)
+    value, sample = first, samples[first]
+    gain, offset = _gain_and_offset(sample, scale, mean, std)
+    if np.any(gain != 1):
+        value = model.apply("Mul", value, gain, stem="scaled")
+    if np.any(offset != 0):
+        value = model.apply("Sub", value, offset, stem="normalised")
+    if bgr and sample and sample[0] > 1:
+        value = model.apply("Gather", value, np.arange(sample[0])[::-1], stem="bgr", axis=1)
+    translator.values[first] = value
     for node in graph.nodes:
         translator.translate(node)
     for output in graph.outputs:
@@ -77,15 +83,9 @@ def _sample_shapes(graph: Graph, given: Shape | Mapping[str, Shape]) -> dict[str
     return {name: tuple(shape) for name, shape in by_name.items()}
 
 
-def _normalised(
-    model: Model,
-    value: str,
-    sample: Shape,
-    scale: float,
-    mean: Sequence[float],
-    std: Sequence[float],
-    bgr: bool,
-) -> str:
+def _gain_and_offset(
+    sample: Shape, scale: float, mean: Sequence[float], std: Sequence[float]
+) -> tuple[NDArray[Any], NDArray[Any]]:
     channels = sample[0] if sample else 1
     if {len(mean), len(std)} - {1, channels} or not all(std):
         raise FormatError(
@@ -93,11 +93,4 @@ def _normalised(
             "give one value or one for each channel, and no deviation of 0."
         )
     by_channel = (-1, *[1] * (len(sample) - 1))
-    gain, offset = np.divide(scale, std), np.divide(mean, std)
-    if np.any(gain != 1):
-        value = model.apply("Mul", value, gain.reshape(by_channel), stem="scaled")
-    if np.any(offset != 0):
-        value = model.apply("Sub", value, offset.reshape(by_channel), stem="normalised")
-    if bgr and channels > 1:
-        value = model.apply("Gather", value, np.arange(channels)[::-1], stem="bgr", axis=1)
-    return value
+    return np.divide(scale, std).reshape(by_channel), np.divide(mean, std).reshape(by_channel)

@@ -30,15 +30,12 @@ def require_onnx() -> None:
 class Model:
     """Collects nodes and constants. `reserved` names are given out only to those who own them."""
 
-    def __init__(self, reserved: Iterable[str]) -> None:
+    def __init__(self, reserved: Iterable[str], inputs: Mapping[str, Shape]) -> None:
         self._names = Names(reserved)
         self._nodes: list[tuple[str, list[str], str, dict[str, Any]]] = []
         self._constants: dict[str, NDArray[Any]] = {}
-        self._inputs: dict[str, Shape] = {}
+        self._inputs = inputs
         self._outputs: dict[str, Shape] = {}
-
-    def add_input(self, name: str, shape: Shape) -> None:
-        self._inputs[name] = shape
 
     def add_output(self, name: str, value: str, shape: Shape) -> None:
         if value != name or value in self._inputs or value in self._outputs:
@@ -77,13 +74,13 @@ class Model:
                 f"{target}: the weights take {size:,} bytes, and one ONNX file holds "
                 f"{MAX_BYTES:,}. Export to another format."
             )
-        inputs, outputs = (
-            [
-                helper.make_tensor_value_info(name, TensorProto.FLOAT, _dimensions(shape))
-                for name, shape in shapes.items()
-            ]
-            for shapes in (self._inputs, self._outputs)
-        )
+
+        def declared(name: str, shape: Shape) -> Any:
+            sizes: list[int | str] = ["batch" if size == BATCH else size for size in shape]
+            return helper.make_tensor_value_info(name, TensorProto.FLOAT, sizes)
+
+        inputs = [declared(name, shape) for name, shape in self._inputs.items()]
+        outputs = [declared(name, shape) for name, shape in self._outputs.items()]
         nodes = [
             helper.make_node(op, sources, [result], name=result, **attributes)
             for op, sources, result, attributes in self._nodes
@@ -98,10 +95,6 @@ class Model:
         helper.set_model_props(model, {_as_utf8(k): _as_utf8(v) for k, v in metadata.items()})
         encoded: bytes = model.SerializeToString()
         return encoded
-
-
-def _dimensions(shape: Shape) -> list[int | str]:
-    return ["batch" if size == BATCH else size for size in shape]
 
 
 def _as_utf8(text: str) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from session.base.checks import require_path
 from session.errors import FormatError
 from session.formats.atomic import atomic_write
-from session.formats.binary import open_binary, size_of
+from session.formats.binary import check_size, read_bytes
 from session.formats.symbol_json.decode import decode_symbol as decode_symbol
 from session.formats.symbol_json.document import MAX_NESTING
 from session.formats.symbol_json.to_mxnet import encode_symbol as encode_symbol
@@ -32,9 +32,7 @@ def load_symbol(path: str | os.PathLike[str]) -> Symbol | list[Symbol]:
 
 def read_graph(path: str | os.PathLike[str]) -> Graph:
     """The graph in a symbol file."""
-    with open_binary(path) as stream:
-        _check_size(size_of(stream), path)
-        encoded = stream.read()
+    encoded = read_bytes(path, MAX_FILE_BYTES, "symbol")
     try:
         # MXNet leaves most control characters in a string unescaped.
         document = json.loads(encoded, strict=False)
@@ -53,16 +51,9 @@ def save_symbol(net: Symbol | Graph | Sequence[Symbol], path: str | os.PathLike[
     graph = Graph.of(net)
     # MXNet's parser knows no \u escape.
     encoded = json.dumps(encode_symbol(graph), indent=1, ensure_ascii=False).encode() + b"\n"
-    _check_size(len(encoded), path)
+    check_size(path, len(encoded), MAX_FILE_BYTES, "symbol")
     with atomic_write(path) as stream:
         stream.write(encoded)
     for node in graph.nodes:
         if isinstance(node.op, SoftmaxOutput) and node.op.class_weights is not None:
             logger.warning("%s: MXNet would train %r without its class weights.", path, node.name)
-
-
-def _check_size(size: int, path: str | os.PathLike[str]) -> None:
-    if size > MAX_FILE_BYTES:
-        raise FormatError(
-            f"{path}: has {size:,} bytes; the limit for a symbol file is {MAX_FILE_BYTES:,}."
-        )

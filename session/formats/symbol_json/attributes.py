@@ -51,9 +51,7 @@ class Attributes:
         return self._values.get(key, "None") != "None"
 
     def flag(self, key: str, default: bool) -> bool:
-        if not self.has(key):
-            return default
-        if (value := _FLAGS.get(self._values[key].lower())) is None:
+        if (value := _FLAGS.get(self._text(key, default).lower())) is None:
             raise self._malformed(key, "True or False")
         return value
 
@@ -61,19 +59,13 @@ class Attributes:
         self._refused += [key for key in keys if self.flag(key, False)]
 
     def integer(self, key: str, default: int | None = None) -> int:
-        if default is not None and not self.has(key):
-            return default
-        return self._integer(key, self._text(key))
+        return self._integer(key, self._text(key, default))
 
     def number(self, key: str, default: float | None = None, *, finite: bool = True) -> float:
-        if default is not None and not self.has(key):
-            return default
-        return self._number(key, self._text(key), finite)
+        return self._number(key, self._text(key, default), finite)
 
     def integers(self, key: str, default: tuple[int, ...] | None = None) -> tuple[int, ...]:
-        if default is not None and not self.has(key):
-            return default
-        if len(entries := self._entries(key)) > MAX_SIZES:
+        if len(entries := self._entries(key, default)) > MAX_SIZES:
             raise self._malformed(key, f"at most {MAX_SIZES} numbers")
         return tuple(self._integer(key, entry) for entry in entries)
 
@@ -89,23 +81,23 @@ class Attributes:
         return (sizes[0], sizes[1])
 
     def choice(self, key: str, options: Mapping[str, Choice], default: str | None = None) -> Choice:
-        word = default if default is not None and not self.has(key) else self._text(key)
-        if word not in options:
+        if (word := self._text(key, default)) not in options:
             self.refuse(key)
             return next(iter(options.values()))
         return options[word]
 
-    def require(self, key: str, word: str) -> None:
-        """Refuses any value but `word`, which is also the default."""
-        self.choice(key, {word: None}, word)
+    def require(self, **words: str) -> None:
+        """Refuses any value of a key but its word, which is also the default."""
+        self._refused += [key for key, word in words.items() if self._text(key, word) != word]
 
-    def _text(self, key: str) -> str:
-        if not self.has(key):
+    def _text(self, key: str, default: object) -> str:
+        """Python spells a default as MXNet would, so it is read like a value that was given."""
+        if not self.has(key) and default is None:
             raise DocumentError(f"the attribute {key} is missing.")
-        return self._values[key]
+        return self._values[key] if self.has(key) else str(default)
 
-    def _entries(self, key: str) -> list[str]:
-        text = self._text(key)
+    def _entries(self, key: str, default: object = None) -> list[str]:
+        text = self._text(key, default)
         if text[:1] + text[-1:] in ("()", "[]"):
             text = text[1:-1].strip()
         return [entry.strip() for entry in text.removesuffix(",").split(",")] if text else []

@@ -18,6 +18,7 @@ from session.formats.symbol_json.document import (
     parse_document,
 )
 from session.formats.symbol_json.from_mxnet import DIFFERENCES, READERS, SUMS, first_pooling
+from session.formats.tables import parse_number
 from session.graph.op import Op, Variable
 from session.graph.ops.arithmetic import Identity, ScalarAffine
 from session.graph.ops.norm import BatchNorm
@@ -91,7 +92,7 @@ def _warn_of_multipliers(nodes: Sequence[Node], source: str) -> None:
             node.name
             for node in nodes
             if any(
-                key.endswith(f"_{multiplier}__") and not _is_one(value)
+                key.endswith(f"_{multiplier}__") and parse_number(value.strip()) != 1
                 for key, value in node.attributes.items()
             )
         ]
@@ -101,13 +102,6 @@ def _warn_of_multipliers(nodes: Sequence[Node], source: str) -> None:
                 "For the same effect, give the optimizer groups with %s.",
                 *(source, multiplier, _some_nodes(names), setting),
             )
-
-
-def _is_one(text: str) -> bool:
-    try:
-        return float(text) == 1
-    except ValueError:
-        return False
 
 
 class _Builder:
@@ -134,7 +128,12 @@ class _Builder:
         if isinstance(op, BatchNorm) and len(inputs) == 3:  # as up to MXNet 0.8
             statistics = (f"{node.name}_moving_mean", f"{node.name}_moving_var")
             inputs += [self._make(Variable(), [], statistic) for statistic in statistics]
-        _check_input_count(node, op, len(inputs))
+        count, is_any_number = len(inputs), op.arity is None or node.op in SUMS
+        expected = max(count, 1) if is_any_number else (op.arity or 0) + len(op.slots)
+        if count != expected:
+            raise DocumentError(
+                f"node {node.name!r:.200} ({node.op}): has {count} inputs, and takes {expected}."
+            )
         if node.op in DIFFERENCES:
             inputs[1] = self._part(ScalarAffine(-1.0), inputs[1:], f"{name}_negated")
         elif node.op in SUMS and len(inputs) == 1:
@@ -161,12 +160,3 @@ class _Builder:
         self._made += 1
         check_node_count(self._made)
         return Symbol(op, inputs, name)
-
-
-def _check_input_count(node: Node, op: Op, count: int) -> None:
-    is_any_number = op.arity is None or node.op in SUMS
-    expected = max(count, 1) if is_any_number else (op.arity or 0) + len(op.slots)
-    if count != expected:
-        raise DocumentError(
-            f"node {node.name!r:.200} ({node.op}): has {count} inputs, and takes {expected}."
-        )

@@ -35,7 +35,7 @@ Reader = Callable[[Attributes], Op]
 
 
 def _convolution(attrs: Attributes) -> Op:
-    attrs.require("layout", "NCHW")
+    attrs.require(layout="NCHW")
     return Conv(
         attrs.integer("num_filter"),
         attrs.pair("kernel"),
@@ -53,10 +53,8 @@ def _fully_connected(attrs: Attributes) -> Op:
 
 
 def _batch_norm(attrs: Attributes) -> Op:
-    attrs.require("axis", "1")
+    attrs.require(axis="1", min_calib_range="None", max_calib_range="None")
     attrs.require_off("output_mean_var")
-    attrs.require("min_calib_range", "None")
-    attrs.require("max_calib_range", "None")
     return BatchNorm(
         attrs.number("eps", 1e-3),
         attrs.number("momentum", 0.9),
@@ -75,7 +73,7 @@ def _local_response_norm(attrs: Attributes) -> Op:
 
 
 def _pooling(attrs: Attributes) -> Op:
-    attrs.require("layout", "NCHW")
+    attrs.require(layout="NCHW")
     attrs.ignore("p_value")  # read by `lp` pooling alone
     reduction = attrs.choice("pool_type", _REDUCTIONS, "max")
     if attrs.flag("global_pool", False):
@@ -125,7 +123,7 @@ def _clip(attrs: Attributes) -> Op:
 
 
 def _softmax(attrs: Attributes) -> Op:
-    attrs.require("dtype", "float32")
+    attrs.require(dtype="float32")
     attrs.require_off("use_length")
     if attrs.number("temperature", 1.0) != 1:
         attrs.refuse("temperature")
@@ -137,7 +135,7 @@ def _softmax_activation(attrs: Attributes) -> Op:
 
 
 def _dropout(attrs: Attributes) -> Op:
-    attrs.require("mode", "training")
+    attrs.require(mode="training")
     return Dropout(attrs.number("p", 0.5), attrs.integers("axes", ()))
 
 
@@ -169,7 +167,7 @@ def _expand_dims(attrs: Attributes) -> Op:
 
 
 def _pad(attrs: Attributes) -> Op:
-    attrs.require("mode", "constant")
+    attrs.require(mode="constant")
     widths = attrs.integers("pad_width")
     if len(widths) % 2:
         attrs.refuse("pad_width")
@@ -178,7 +176,7 @@ def _pad(attrs: Attributes) -> Op:
 
 
 def _cast(attrs: Attributes) -> Op:
-    attrs.require("dtype", "float32")
+    attrs.require(dtype="float32")
     return Identity()
 
 
