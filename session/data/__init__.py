@@ -3,8 +3,8 @@
 from session.data.arrays import from_arrays
 from session.data.dataset import Dataset
 from session.data.loader import Loader
+from session.data.packed import save_records
 from session.data.preprocessing import Preprocessing
-from session.data.saving import save_records
 from session.data.splits import load
 from session.data.transforms import (
     CenterCrop,

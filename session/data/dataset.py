@@ -1,19 +1,25 @@
-"""A data set: images, their labels and the names of their classes."""
+"""A data set: images, their labels and the names of their classes; and the parts of a source."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from session.base.checks import whole_number
+from session.data.decoding import measure
 from session.data.draws import Purpose, permutation
 from session.data.labels import Labels, listed, numbered, numbers_among
 from session.data.stores import ArrayStore, RecordStore, Store
 from session.errors import ConfigError, DataError
 
 _MEASURED_PICTURES = 64
+TRAIN_WORDS = ("train", "training")
+# In order of preference: a test part is used only where there is no validation part.
+VAL_WORDS = ("val", "valid", "validation", "dev", "eval", "test", "testing")
+PART_WORDS = (*TRAIN_WORDS, *VAL_WORDS)
 
 
 class Dataset:
@@ -73,11 +79,11 @@ class Dataset:
     @cached_property
     def image_size(self) -> tuple[int, int] | None:
         """The (height, width) that the images share, judged from 64 of them, or None."""
-        if isinstance(self._store, ArrayStore):
-            shape = self._store.array.shape
+        if isinstance(store := self._store, ArrayStore):
+            shape = store.array.shape
             return (shape[2], shape[3]) if len(shape) == 4 else None
         spread = np.linspace(0, len(self) - 1, min(len(self), _MEASURED_PICTURES), dtype=int)
-        sizes = map(self._store.size, self._rows[spread])
+        sizes = (measure(store.encoded(row), store.name(row)) for row in self._rows[spread])
         first = next(sizes)
         return first if all(size == first for size in sizes) else None
 
@@ -185,3 +191,18 @@ def require_classes(dataset: Dataset) -> None:
         f"{dataset.name_of(index)}: has the label {dataset.labels[index]:g}, and classifying needs "
         "whole numbers that count the classes from 0."
     )
+
+
+class Parts(NamedTuple):
+    """A source as it is stored. Each part still has its own list of classes."""
+
+    train: Dataset
+    val: Dataset | None = None
+
+
+@dataclass
+class Reading:
+    """One reading of a source: its options, and what the user should be told of it."""
+
+    skip_bad: bool = False
+    notes: list[str] = field(default_factory=list)

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from session.data.dataset import Dataset
+from session.data.dataset import Dataset, Reading
 from session.data.decoding import SUFFIXES
 from session.data.labels import encode_names, listed
-from session.data.parts import Reading
 from session.data.stores import FileStore
 from session.errors import DataError
 
@@ -73,17 +72,12 @@ def note_ignored(ignored: list[Path], why: str, reading: Reading) -> None:
 def read_class_folders(folder: Path, reading: Reading) -> Dataset:
     """`folder` must have at least one folder with pictures."""
     class_folders, loose = list_folder(folder)
-    paths: list[Path] = []
-    names: list[str] = []
     ignored: list[Path] = []
-    empty = []
-    for class_folder in class_folders:
-        pictures = pictures_in(class_folder, ignored)
-        paths += pictures
-        # macOS stores accents as separate characters; a class must be the same on any machine.
-        names += [unicodedata.normalize("NFC", class_folder.name)] * len(pictures)
-        if not pictures:
-            empty.append(class_folder)
+    pictures = {inner: pictures_in(inner, ignored) for inner in class_folders}
+    paths = [path for found in pictures.values() for path in found]
+    # macOS stores accents as separate characters; a class must be the same on any machine.
+    names = [unicodedata.normalize("NFC", each.name) for each in pictures for _ in pictures[each]]
+    empty = [inner for inner, found in pictures.items() if not found]
     note_ignored(empty, "folder(s) without pictures", reading)
     note_ignored(ignored, "file(s) not named as pictures", reading)
     note_ignored(list(filter(is_picture, loose)), "picture(s) in no class folder", reading)

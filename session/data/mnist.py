@@ -10,14 +10,7 @@ from numpy.typing import NDArray
 
 from session.data.fetch import alone_with, cache_entry, download, scratch_folder, verify
 from session.errors import DataError, SessionError
-from session.formats.idx import read_idx
-
-FILES = (
-    "train-images-idx3-ubyte",
-    "train-labels-idx1-ubyte",
-    "t10k-images-idx3-ubyte",
-    "t10k-labels-idx1-ubyte",
-)
+from session.formats.idx import FILES, read_idx
 
 
 @dataclass(frozen=True)

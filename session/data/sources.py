@@ -1,10 +1,12 @@
 """Recognises what kind of data set a path or an address holds, and reads it."""
 
 import os
+import re
 from pathlib import Path
 
 from session.data import lists, packed
-from session.data.fetch import cached_unpack
+from session.data.dataset import PART_WORDS, TRAIN_WORDS, VAL_WORDS, Parts, Reading
+from session.data.fetch import cached_unpack, local_copy
 from session.data.folders import (
     is_picture,
     list_folder,
@@ -13,8 +15,6 @@ from session.data.folders import (
     read_class_folders,
 )
 from session.data.labels import listed
-from session.data.parts import PART_WORDS, TRAIN_WORDS, Parts, Reading, names_training, partner_of
-from session.data.remote import local_copy
 from session.errors import DataError, did_you_mean
 from session.formats.archive import is_archive
 from session.formats.cifar import CIFAR10, CIFAR10_CLASSES, CIFAR100
@@ -24,6 +24,7 @@ Source = str | os.PathLike[str]
 SAMPLE = "sample"
 _SAMPLE_FOLDER = Path(__file__).with_name("cifar10_sample")
 _MOST_WRAPPERS = 8
+_TRAIN_WORD = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
 _KINDS = (
     "a folder for each class, a .csv or .lst list, a .rec or .npz file, CIFAR's or MNIST's binary "
     "files, or a .zip or .tar archive of one of these"
@@ -93,7 +94,7 @@ def _read_pair(path: Path, reading: Reading) -> Parts:
     names = [file.name for file in list_folder(path.parent).files]
     test = path.name.replace("train-images", "t10k-images").removesuffix(".gz")
     mnist_tests = (name for name in (test, f"{test}.gz") if "t10k" in name and name in names)
-    partner = partner_of(path.name, names) or next(mnist_tests, None)
+    partner = _partner_of(path.name, names) or next(mnist_tests, None)
     if parts.val is not None or partner is None or partner in (path.name, path.stem):
         return parts
     reading.notes.append(f"Validating on {path.with_name(partner)}.")
@@ -113,7 +114,9 @@ def _read_folder(folder: Path, reading: Reading, depth: int = 0) -> Parts:
             f"{folder}: is CIFAR's Python edition, a pickle, which can run code and is never "
             "opened. Download the binary edition."
         )
-    if records := [file for file in files if _is_packed(file)]:
+    records = [file for file in files if file.suffix.lower() == ".rec"]
+    records += [file for file in files if packed.MNIST_IMAGES.search(file.name)]
+    if records:
         return _read_pair(_training_file(records, reading), reading)
     tables = [file for file in files if file.suffix.lower() in (".lst", ".csv", ".tsv", ".npz")]
     with_pictures = picture_folders(folder)
@@ -138,10 +141,10 @@ def _read_folder(folder: Path, reading: Reading, depth: int = 0) -> Parts:
 
 def _read_split_folders(folders: list[Path], reading: Reading) -> Parts | None:
     """train/ and val/, each with class folders. A `train` that has none may itself be a class."""
-    trains = [inner for inner in folders if names_training(inner.name) and picture_folders(inner)]
+    trains = [inner for inner in folders if _names_training(inner.name) and picture_folders(inner)]
     labelled = {inner.name: inner for inner in folders if trains and picture_folders(inner)}
     for train in trains:
-        partner = partner_of(train.name, list(labelled))
+        partner = _partner_of(train.name, list(labelled))
         if partner or train.name.lower() in TRAIN_WORDS:
             val = labelled[partner] if partner else None
             unused = [inner for inner in folders if inner not in (train, val)]
@@ -166,14 +169,10 @@ def _only_wraps(folder: Path) -> bool:
     return has_list or bool(picture_folders(folder)) or not any(map(is_picture, files))
 
 
-def _is_packed(file: Path) -> bool:
-    return file.suffix.lower() == ".rec" or packed.MNIST_IMAGES.search(file.name) is not None
-
-
 def _training_file(files: list[Path], reading: Reading) -> Path:
     # A gzipped file and its unpacked copy are one choice.
     files = [file for file in files if file.suffix != ".gz" or file.with_suffix("") not in files]
-    choices = [file for file in files if names_training(file.name)] or files
+    choices = [file for file in files if _names_training(file.name)] or files
     if len(choices) > 1:
         raise DataError(
             f"{files[0].parent}: holds {listed([file.name for file in choices])}. "
@@ -181,3 +180,17 @@ def _training_file(files: list[Path], reading: Reading) -> Path:
         )
     reading.notes.append(f"Reading {choices[0]}.")
     return choices[0]
+
+
+def _names_training(name: str) -> bool:
+    """Whether "train" is a word of the name, as in cifar10_train.rec."""
+    return _TRAIN_WORD.search(name) is not None
+
+
+def _partner_of(name: str, others: list[str]) -> str | None:
+    """The name among `others` that has "val" or the like where `name` has "train"."""
+    if not _names_training(name):
+        return None
+    by_lower_case = {other.lower(): other for other in others}
+    wanted = (_TRAIN_WORD.sub(word, name).lower() for word in VAL_WORDS)
+    return next((by_lower_case[other] for other in wanted if other in by_lower_case), None)

@@ -8,11 +8,10 @@ from typing import Literal
 
 import numpy as np
 
-from session.data.dataset import Dataset, require_classes, storage_of
+from session.data.dataset import Dataset, Parts, Reading, require_classes, storage_of
 from session.data.decoding import decode
 from session.data.folders import note_ignored, pictures_in
 from session.data.labels import listed
-from session.data.parts import Parts, Reading
 from session.data.sources import Source, existing, read_source
 from session.data.stores import ArrayStore, FileStore
 from session.errors import ConfigError, DataError, SessionError

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from session.base.arrays import Array
-from session.data.decoding import decode, measure
+from session.data.decoding import decode
 from session.formats.binary import read_bytes
 from session.formats.recordio import ImageRecord, read_record
 
@@ -31,8 +31,7 @@ class ArrayStore:
         return f"{self._origin}, sample {row}" if self._origin else f"sample {row}"
 
     def image(self, row: int) -> Array:
-        image: Array = self.array[row]
-        return image
+        return np.asarray(self.array[row])
 
     def checksum(self, rows: NDArray[np.int64]) -> int:
         total = 0
@@ -65,9 +64,6 @@ class EncodedStore(ABC):
 
     def image(self, row: int, least_side: int | None = None) -> Array:
         return decode(self.encoded(row), self.name(row), least_side)
-
-    def size(self, row: int) -> tuple[int, int]:
-        return measure(self.encoded(row), self.name(row))
 
 
 class FileStore(EncodedStore):

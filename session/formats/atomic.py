@@ -10,12 +10,11 @@ from typing import BinaryIO
 
 from session.errors import FormatError
 
+_FORBIDDEN = (errno.EACCES, errno.EPERM, errno.EROFS)
 _REMEDIES = {
     errno.ENOSPC: "Free some space on that disk, or write somewhere else.",
     errno.EDQUOT: "Free some of your quota on that disk, or write somewhere else.",
-    errno.EACCES: "Choose a folder that you may write to.",
-    errno.EPERM: "Choose a folder that you may write to.",
-    errno.EROFS: "Choose a folder that you may write to.",
+    **dict.fromkeys(_FORBIDDEN, "Choose a folder that you may write to."),
     errno.EISDIR: "Give the name of a file.",
 }
 

@@ -10,6 +10,12 @@ from numpy.typing import NDArray
 from session.errors import FormatError
 from session.formats.binary import GZIP_MAGIC, MAX_DEFLATE_RATIO, Reader, open_binary, size_of
 
+FILES = (
+    "train-images-idx3-ubyte",
+    "train-labels-idx1-ubyte",
+    "t10k-images-idx3-ubyte",
+    "t10k-labels-idx1-ubyte",
+)
 _BYTES_MAGIC = b"\0\0\x08"
 
 

@@ -55,10 +55,8 @@ def _encode_array(name: str, array: Array) -> list[bytes | memoryview]:
 
 
 def decode_header(reader: Reader) -> int:
-    """The reserved word, which MXNet leaves at 0."""
-    magic, reserved = reader.unpack("<8sQ", "the header")
-    if magic != MAGIC:
-        raise FormatError(f"{reader.source}: is not a .params file: it starts with {magic!r}.")
+    """The reserved word, which MXNet leaves at 0, of a file that starts with `MAGIC`."""
+    _magic, reserved = reader.unpack("<8sQ", "the header")
     return int(reserved)
 
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -22,25 +21,23 @@ def read_safetensors(path: str | os.PathLike[str]) -> dict[str, Array]:
     """The arrays, sorted by name. bfloat16 becomes float32; every other type stays."""
     from safetensors import SafetensorError, deserialize
 
+    arrays = {}
     try:
         # The library's own NumPy loader has no bfloat16.
-        tensors = dict(deserialize(read_bytes(path)))
-        return {name: _to_array(name, tensors[name], path) for name in sorted(tensors)}
+        for name, tensor in sorted(dict(deserialize(read_bytes(path))).items()):
+            if tensor["dtype"] not in _DTYPES:
+                raise FormatError(
+                    f"{path}: {name} has the type {tensor['dtype']}, which is not read. "
+                    "Save the weights as float32, float16 or bfloat16."
+                )
+            array = np.frombuffer(tensor["data"], _DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
+            arrays[name] = widen_bfloat16(array) if tensor["dtype"] == "BF16" else array
     except (SafetensorError, ValueError) as error:
         raise FormatError(
             f"{path}: is cut short, or is not a safetensors file ({error}). "
             "Get a fresh copy of the file."
         ) from error
-
-
-def _to_array(name: str, tensor: Mapping[str, Any], path: str | os.PathLike[str]) -> Array:
-    if tensor["dtype"] not in _DTYPES:
-        raise FormatError(
-            f"{path}: {name} has the type {tensor['dtype']}, which is not read. "
-            "Save the weights as float32, float16 or bfloat16."
-        )
-    array = np.frombuffer(tensor["data"], _DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
-    return widen_bfloat16(array) if tensor["dtype"] == "BF16" else array
+    return arrays
 
 
 def write_safetensors(

@@ -11,12 +11,18 @@ from numpy.typing import NDArray
 from session.errors import FormatError, GraphError
 from session.formats.atomic import atomic_write
 from session.formats.exported import exported_parameters
-from session.formats.onnx.inference import batch_shapes, inference_graph
-from session.formats.onnx.model import Model
+from session.formats.onnx.model import BATCH, Model
 from session.formats.onnx.model import require_onnx as require_onnx
 from session.formats.onnx.operators import Translator
 from session.graph.op import Shape
-from session.graph.symbol import Graph
+from session.graph.ops.activation import Activation, Softmax
+from session.graph.ops.arithmetic import Identity
+from session.graph.ops.loss import Loss, SigmoidOutput, SoftmaxOutput
+from session.graph.ops.shape import Flatten, Reshape
+from session.graph.symbol import Graph, Symbol
+
+# A reshape that is written for one batch size cannot suit two primes.
+_TRIAL_BATCHES = (1009, 1013)
 
 
 def write_onnx(
@@ -41,10 +47,12 @@ def write_onnx(
     gets a softmax, and a lone output is named "probabilities". Metadata that is not text is JSON.
     """
     require_onnx()
-    graph = inference_graph(graph, probabilities=probabilities)
+    graph = _inference_graph(graph, probabilities=probabilities)
     parameters = exported_parameters(graph, arrays, path)
     samples = _sample_shapes(graph, input_shape)
-    shapes = batch_shapes(graph, samples, {name: array.shape for name, array in parameters.items()})
+    shapes = _batch_shapes(
+        graph, samples, {name: array.shape for name, array in parameters.items()}
+    )
 
     model = Model((node.name for node in graph.nodes), {name: shapes[name] for name in samples})
     translator = Translator(model, shapes, parameters)
@@ -94,3 +102,56 @@ def _gain_and_offset(
         )
     by_channel = (-1, *[1] * (len(sample) - 1))
     return np.divide(scale, std).reshape(by_channel), np.divide(mean, std).reshape(by_channel)
+
+
+def _inference_graph(graph: Graph, *, probabilities: bool) -> Graph:
+    """`graph` with each loss replaced by what it outputs, so that no label is left."""
+    copies: dict[str, Symbol] = {}
+    for node in graph.nodes:
+        inputs = [copies[source.name] for source in node.inputs]
+        if isinstance(node.op, SoftmaxOutput):
+            copy = _softmax(inputs[0], node.name)
+        elif isinstance(node.op, Loss):
+            op = Activation("sigmoid") if isinstance(node.op, SigmoidOutput) else Identity()
+            copy = Symbol(op, inputs[:1], node.name)
+        else:
+            copy = Symbol(node.op.for_inference(), inputs, node.name)
+        copies[node.name] = copy
+    return Graph(
+        [
+            _softmax(copies[node.name]) if probabilities and _is_logits(node) else copies[node.name]
+            for node in graph.outputs
+        ]
+    )
+
+
+def _softmax(logits: Symbol, name: str | None = None) -> Symbol:
+    return Symbol(Softmax(), [Symbol(Flatten(), [logits])], name)
+
+
+def _is_logits(node: Symbol) -> bool:
+    while isinstance(node.op, Identity | Flatten | Reshape):
+        node = node.inputs[0]
+    return not isinstance(node.op, Loss | Softmax)
+
+
+def _batch_shapes(
+    graph: Graph, samples: Mapping[str, Shape], parameters: Mapping[str, Shape]
+) -> dict[str, Shape]:
+    """Every node's shape, with `BATCH` for the axes that depend on the batch size."""
+
+    def shapes_at(batch: int) -> dict[str, Shape]:
+        inputs = {name: (batch, *shape) for name, shape in samples.items()}
+        return graph.infer_shapes({**parameters, **inputs})
+
+    try:
+        fewer, more = map(shapes_at, _TRIAL_BATCHES)
+    except GraphError as error:
+        raise GraphError(
+            f"An export must run at any batch size, with samples of shape {dict(samples)}, "
+            f"and this network does not. {error}"
+        ) from None
+    return {
+        name: tuple(m if m == n else BATCH for m, n in zip(shape, more[name], strict=True))
+        for name, shape in fewer.items()
+    }

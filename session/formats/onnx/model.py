@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from session.errors import FormatError
-from session.formats.onnx.inference import BATCH
 from session.formats.symbol_json.document import Names
 from session.graph.op import Shape
 
+#: Stands in a shape for an axis that grows with the batch.
+BATCH = -1
 # Old enough for the runtimes that people ship with; the newest that `onnx` knows is not.
 OPSET = 17
 _IR_VERSION = 8

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from session.errors import GraphError
-from session.formats.onnx.inference import BATCH
-from session.formats.onnx.model import Model
+from session.formats.onnx.model import BATCH, Model
 from session.graph.formula import variables
 from session.graph.op import Constant, Shape, Variable
 from session.graph.ops.activation import Activation, Clip, Prelu, Relu, Softmax

@@ -118,20 +118,12 @@ def _leaky_relu(attrs: Attributes) -> Op:
     return attrs.choice("act_type", kinds, "leaky")
 
 
-def _clip(attrs: Attributes) -> Op:
-    return Clip(attrs.number("a_min", finite=False), attrs.number("a_max", finite=False))
-
-
 def _softmax(attrs: Attributes) -> Op:
     attrs.require(dtype="float32")
     attrs.require_off("use_length")
     if attrs.number("temperature", 1.0) != 1:
         attrs.refuse("temperature")
     return Softmax(attrs.integer("axis", -1))
-
-
-def _softmax_activation(attrs: Attributes) -> Op:
-    return Softmax(attrs.choice("mode", {"instance": -1, "channel": 1}, "instance"))
 
 
 def _dropout(attrs: Attributes) -> Op:
@@ -219,9 +211,13 @@ _BY_SPELLINGS: dict[tuple[str, ...], Reader] = {
     ("Activation",): lambda attrs: attrs.choice("act_type", _ACTIVATIONS),
     **{(name,): _always(_ACTIVATIONS[name]) for name in ("relu", "tanh", "sigmoid", "softsign")},
     ("LeakyReLU",): _leaky_relu,
-    ("clip",): _clip,
+    ("clip",): lambda attrs: Clip(
+        attrs.number("a_min", finite=False), attrs.number("a_max", finite=False)
+    ),
     ("softmax",): _softmax,
-    ("SoftmaxActivation",): _softmax_activation,
+    ("SoftmaxActivation",): lambda attrs: Softmax(
+        attrs.choice("mode", {"instance": -1, "channel": 1}, "instance")
+    ),
     ("Dropout",): _dropout,
     ("Flatten", "flatten"): _always(Flatten()),
     ("Reshape", "reshape"): _reshape,
