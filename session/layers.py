@@ -4,6 +4,7 @@ A layer named `a.b` has the parameters `a.b.weight`, `.bias`, `.gamma`, `.beta`,
 `.running_var`, as far as it uses them. A layer with no name is numbered by its place in the graph.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import AbstractContextManager
 from numbers import Real
@@ -16,41 +17,64 @@ from session.base.arrays import as_array
 from session.base.checks import whole_number
 from session.errors import GraphError
 from session.graph.op import Constant, Pair, Parameter, Role, Variable
-from session.graph.ops.activation import Activation, Relu
+from session.graph.ops.activation import Activation, Clip, Relu, Softmax
 from session.graph.ops.dropout import Dropout
+from session.graph.ops.indexing import Concat
 from session.graph.ops.linear import Conv, Dense
-from session.graph.ops.loss import SigmoidOutput, SoftmaxOutput, SquaredError
-from session.graph.ops.norm import BatchNorm
+from session.graph.ops.loss import MeanLoss, SigmoidOutput, SoftmaxOutput, SquaredError
+from session.graph.ops.matrix import Attention, MatMul
+from session.graph.ops.norm import BatchNorm, LayerNorm
 from session.graph.ops.pool import GlobalPool, Pool, Reduction
-from session.graph.ops.shape import Concat, Flatten, Reshape
+from session.graph.ops.reduce import Reduce
+from session.graph.ops.shape import Flatten, Reshape, Transpose
 from session.graph.symbol import Symbol, layer, nested_scope
 
 __all__ = [
+    "abs",
+    "attention",
     "avg_pool",
     "batch_norm",
+    "clip",
     "concat",
     "constant",
     "conv2d",
     "dense",
+    "drop_path",
     "dropout",
+    "exp",
     "flatten",
+    "gelu",
     "global_avg_pool",
+    "hard_sigmoid",
+    "hard_swish",
+    "layer_norm",
     "leaky_relu",
+    "linear",
+    "log",
+    "loss",
+    "matmul",
     "max_pool",
+    "mean",
     "parameter",
     "relu",
+    "relu6",
     "reshape",
     "scope",
     "sigmoid",
     "sigmoid_output",
     "silu",
+    "softmax",
     "softmax_output",
+    "sqrt",
     "squared_error",
+    "sum",
     "tanh",
+    "transpose",
     "variable",
 ]
 
 Size = int | tuple[int, int]
+Axes = int | Sequence[int] | None
 _MOST_CONSTANTS = 65_536
 
 
@@ -97,6 +121,11 @@ def dense(x: Symbol, units: int, *, bias: bool = True, name: str | None = None) 
     return layer(Dense(_whole("units", units), bool(bias)), x, name=name)
 
 
+def linear(x: Symbol, units: int, *, bias: bool = True, name: str | None = None) -> Symbol:
+    """x @ weight.T + bias, along the last axis alone."""
+    return layer(Dense(_whole("units", units), bool(bias), flatten=False), x, name=name)
+
+
 def conv2d(
     x: Symbol,
     filters: int,
@@ -138,6 +167,11 @@ def batch_norm(
     return layer(norm, x, name=name)
 
 
+def layer_norm(x: Symbol, *, axis: int = -1, eps: float = 1e-5, name: str | None = None) -> Symbol:
+    """Normalises along `axis`, and then applies a gamma and a beta for each position on it."""
+    return layer(LayerNorm(_whole("axis", axis), _real("eps", eps)), x, name=name)
+
+
 def relu(x: Symbol, *, name: str | None = None) -> Symbol:
     """max(x, 0)."""
     return layer(Relu(), x, name=name)
@@ -161,6 +195,79 @@ def sigmoid(x: Symbol, *, name: str | None = None) -> Symbol:
 def silu(x: Symbol, *, name: str | None = None) -> Symbol:
     """x * sigmoid(x)."""
     return layer(Activation("silu"), x, name=name)
+
+
+def gelu(x: Symbol, *, name: str | None = None) -> Symbol:
+    """x times the normal distribution's cumulative probability at x: the exact one, with erf."""
+    return layer(Activation("gelu"), x, name=name)
+
+
+def relu6(x: Symbol, *, name: str | None = None) -> Symbol:
+    """min(max(x, 0), 6)."""
+    return layer(Activation("relu6"), x, name=name)
+
+
+def hard_sigmoid(x: Symbol, *, name: str | None = None) -> Symbol:
+    """relu6(x + 3) / 6."""
+    return layer(Activation("hard_sigmoid"), x, name=name)
+
+
+def hard_swish(x: Symbol, *, name: str | None = None) -> Symbol:
+    """x * hard_sigmoid(x)."""
+    return layer(Activation("hard_swish"), x, name=name)
+
+
+def exp(x: Symbol, *, name: str | None = None) -> Symbol:
+    """e ** x."""
+    return layer(Activation("exp"), x, name=name)
+
+
+def log(x: Symbol, *, name: str | None = None) -> Symbol:
+    """The natural logarithm."""
+    return layer(Activation("log"), x, name=name)
+
+
+def sqrt(x: Symbol, *, name: str | None = None) -> Symbol:
+    """The square root."""
+    return layer(Activation("sqrt"), x, name=name)
+
+
+def abs(x: Symbol, *, name: str | None = None) -> Symbol:
+    """The absolute value."""
+    return layer(Activation("abs"), x, name=name)
+
+
+def clip(x: Symbol, low: float | None, high: float | None, *, name: str | None = None) -> Symbol:
+    """x limited to [low, high], where None sets no limit. The gradient passes at the bounds too."""
+    least = -math.inf if low is None else _real("low", low)
+    return layer(Clip(least, math.inf if high is None else _real("high", high)), x, name=name)
+
+
+def softmax(x: Symbol, axis: int = -1, *, name: str | None = None) -> Symbol:
+    """exp(x), divided by its sum along `axis`."""
+    return layer(Softmax(_whole("axis", axis)), x, name=name)
+
+
+def sum(x: Symbol, axis: Axes = None, *, keepdims: bool = False, name: str | None = None) -> Symbol:
+    """The sum along one axis, several or all. A single number has the shape (1,)."""
+    return layer(Reduce("sum", _axes(axis), bool(keepdims)), x, name=name)
+
+
+def mean(
+    x: Symbol, axis: Axes = None, *, keepdims: bool = False, name: str | None = None
+) -> Symbol:
+    """The mean along one axis, several or all. A single number has the shape (1,)."""
+    return layer(Reduce("mean", _axes(axis), bool(keepdims)), x, name=name)
+
+
+def matmul(a: Symbol, b: Symbol, *, name: str | None = None) -> Symbol:
+    """a @ b on the last two axes. The axes before them are broadcast."""
+    return layer(MatMul(), a, b, name=name)
+
+
+def attention(q: Symbol, k: Symbol, v: Symbol, heads: int, *, name: str | None = None) -> Symbol:
+    """softmax(q k' / sqrt(width / heads)) v for each head, on (N, tokens, width)."""
+    return layer(Attention(_whole("heads", heads)), q, k, v, name=name)
 
 
 def max_pool(
@@ -197,6 +304,16 @@ def dropout(x: Symbol, rate: float, *, name: str | None = None) -> Symbol:
     return layer(Dropout(_real("rate", rate)), x, name=name)
 
 
+def drop_path(x: Symbol, rate: float, *, name: str | None = None) -> Symbol:
+    """Dropout of whole samples, for the branch of a residual block."""
+    return layer(Dropout(_real("rate", rate), per_sample=True), x, name=name)
+
+
+def transpose(x: Symbol, axes: Sequence[int], *, name: str | None = None) -> Symbol:
+    """x with its axes in the order `axes`."""
+    return layer(Transpose(tuple(_whole("axes", n) for n in _listed("axes", axes))), x, name=name)
+
+
 def flatten(x: Symbol, *, name: str | None = None) -> Symbol:
     """(N, everything else), in C, H, W order."""
     return layer(Flatten(), x, name=name)
@@ -209,7 +326,10 @@ def reshape(x: Symbol, shape: Sequence[int], *, name: str | None = None) -> Symb
 
 
 def concat(*inputs: Symbol | Sequence[Symbol], axis: int = 1, name: str | None = None) -> Symbol:
-    """Symbols, given one by one or as a list, joined along `axis`."""
+    """Symbols, given one by one or as a list, joined along `axis`.
+
+    One with a batch axis of 1, such as a class token, is repeated for every sample.
+    """
     parts: list[Any] = []
     for entry in inputs:
         parts += entry if isinstance(entry, list | tuple) else [entry]
@@ -255,6 +375,17 @@ def squared_error(
 ) -> Symbol:
     """Outputs `prediction`, and trains by half the squared error, averaged over elements."""
     return layer(SquaredError(weight=_real("weight", weight)), prediction, label, name=name)
+
+
+def loss(x: Symbol, *, weight: float = 1, name: str | None = None) -> Symbol:
+    """Outputs x, and trains by the mean of its elements. Its targets are inputs like any other."""
+    return layer(MeanLoss(weight=_real("weight", weight)), x, name=name)
+
+
+def _axes(axis: Axes) -> tuple[int, ...] | None:
+    if axis is None:
+        return None
+    return tuple(_whole("axis", n) for n in (_listed("axis", axis) if _has_items(axis) else [axis]))
 
 
 def _pool(reduction: Reduction, kernel: Size, stride: Size | None, padding: Size) -> Pool:

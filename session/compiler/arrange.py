@@ -2,31 +2,40 @@
 
 from dataclasses import replace
 
-from session.compiler.layout import ROW_ORDER, Layout, Permuted
+from session.compiler.layout import ROW_ORDER, Layout, Target, with_order
 from session.compiler.lower import Step
 from session.compiler.parameters import ParameterTable
 from session.graph.op import Constant, Given, Shape, Term
+from session.graph.ops.activation import Softmax
 from session.graph.ops.arithmetic import ByChannel, Copy
-from session.graph.ops.channel import Sums
+from session.graph.ops.channel import ChannelSum, RowSums, Sums, SumTo
 from session.graph.ops.dropout import DropoutMask
-from session.graph.ops.elementwise import Elementwise, SumTo
+from session.graph.ops.elementwise import Elementwise
+from session.graph.ops.indexing import Concat, Crop, Uncrop
 from session.graph.ops.linear import Convolve, ConvolveInputGradient, ConvolveWeightGradient
+from session.graph.ops.matrix import MatMul
 from session.graph.ops.norm import LocalResponseNorm, LocalResponseNormGradient
 from session.graph.ops.pool import MaxPoolGradient, Pool, SumPoolGradient
-from session.graph.ops.shape import Concat, Crop, Pad
+from session.graph.ops.shape import Transpose
 
 #: For these, four axes mean images. Every other operator takes and gives row order.
 _ON_MAPS = (
-    *(Given, Constant, DropoutMask, Sums, SumTo, Concat, Crop, Pad),
+    *(Given, Constant, DropoutMask, Sums),
     *(Convolve, ConvolveInputGradient, ConvolveWeightGradient),
     *(Pool, MaxPoolGradient, SumPoolGradient, LocalResponseNorm, LocalResponseNormGradient),
 )
 
 
+#: These read any layout, and give that of their first input.
+_FOLLOWING = (ChannelSum, SumTo, Concat, Crop, Uncrop)
+
+
 def arrange(
-    step: Step, parameters: ParameterTable, map_layout: Layout
+    step: Step, parameters: ParameterTable, target: Target
 ) -> tuple[Step, dict[Term, Layout]]:
-    arranger = _Arranger(parameters, map_layout)
+    if not target.fuses:  # the reference takes no such liberties
+        return step, dict.fromkeys(step.layers, ROW_ORDER)
+    arranger = _Arranger(parameters, target.map_layout)
     return step.rewritten(arranger.arranged), arranger.layouts
 
 
@@ -37,20 +46,41 @@ class _Arranger:
         self._copies: dict[tuple[Term, Layout], Term] = {}
 
     def arranged(self, term: Term, inputs: tuple[Term, ...]) -> Term:
-        op, on_maps = term.op, isinstance(term.op, _ON_MAPS)
-        layout = self._usual(term.shape, on_maps)
-        wanted = [self._usual(x.shape, on_maps) for x in inputs]
-        if isinstance(op, Given) and op.source == "parameter":
-            layout = self._parameters.slots[op.name].layout
-        elif isinstance(op, Convolve | ConvolveInputGradient):
-            wanted[1] = self.layouts[inputs[1]]
-        elif isinstance(op, Elementwise):
-            layout = self._joint(term, inputs)
-            wanted = [_trailing(layout.axes(term.shape), len(x.shape)) for x in inputs]
+        layout, wanted = self._layouts(term, inputs)
         inputs = tuple(map(self._in_layout, inputs, wanted))
         term = term if inputs == term.inputs else replace(term, inputs=inputs)
         self.layouts[term] = layout
         return term
+
+    def _layouts(self, term: Term, inputs: tuple[Term, ...]) -> tuple[Layout, list[Layout]]:
+        """That of the result, and those in which the operator needs its inputs."""
+        op, shape, given = term.op, term.shape, [self.layouts[x] for x in inputs]
+        on_maps = isinstance(op, _ON_MAPS)
+        usual, wanted = self._usual(shape, on_maps), [self._usual(x.shape, on_maps) for x in inputs]
+        match op:
+            case Given(source="parameter"):
+                return self._parameters.slots[op.name].layout, []
+            case Convolve() | ConvolveInputGradient():
+                return usual, [wanted[0], given[1]]
+            case Elementwise():
+                joint = self._joint(term, inputs)
+                return joint, [_trailing(joint.axes(shape), len(x.shape)) for x in inputs]
+            case Transpose():
+                return self._plainest(given[0].transposed(op.order(inputs[0].shape)), shape), given
+            case MatMul():
+                return usual, given
+            case RowSums(axis) | Softmax(axis):
+                rank = len(inputs[0].shape)
+                rows = with_order((*(n for n in range(rank) if n != axis % rank), axis % rank))
+                result = self._plainest(rows, shape) if isinstance(op, Softmax) else usual
+                return result, [rows] * len(inputs)
+            case _ if isinstance(op, _FOLLOWING):
+                return self._plainest(given[0], shape) if len(shape) > 1 else usual, given
+        return usual, wanted
+
+    def _plainest(self, layout: Layout, shape: Shape) -> Layout:
+        usual = (self._usual(shape, on_maps=True), ROW_ORDER)
+        return next((each for each in usual if each.agrees(layout, shape)), layout)
 
     def _usual(self, shape: Shape, on_maps: bool) -> Layout:
         """Of two layouts that agree, an array always gets the same."""
@@ -60,9 +90,9 @@ class _Arranger:
     def _joint(self, term: Term, inputs: tuple[Term, ...]) -> Layout:
         """An element-wise operator follows its largest inputs, and images before all."""
         largest = [self.layouts[x] for x in inputs if x.shape == term.shape]
-        on_maps = isinstance(term.op, ByChannel) or not largest or self._map_layout in largest
-        usual = self._usual(term.shape, on_maps)
-        return usual if on_maps or usual.agrees(largest[0], term.shape) else largest[0]
+        if isinstance(term.op, ByChannel) or not largest or self._map_layout in largest:
+            return self._usual(term.shape, on_maps=True)
+        return self._plainest(largest[0], term.shape)
 
     def _in_layout(self, term: Term, layout: Layout) -> Term:
         if self.layouts[term].agrees(layout, term.shape):
@@ -76,5 +106,4 @@ class _Arranger:
 def _trailing(axes: tuple[int, ...], rank: int) -> Layout:
     """The same order for an input with fewer axes, which broadcasting lines up with the last."""
     missing = len(axes) - rank
-    order = tuple(axis - missing for axis in axes if axis >= missing)
-    return ROW_ORDER if order == tuple(range(rank)) else Permuted(order)
+    return with_order(tuple(axis - missing for axis in axes if axis >= missing))

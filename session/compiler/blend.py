@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from session.compiler.layout import Layout
+from session.compiler.layout import ROW_ORDER, Layout
 from session.graph.formula import Formula, variables
 from session.graph.op import Shape, Term
 
@@ -69,6 +69,14 @@ class Blend:
     def accesses(self) -> tuple[Access, ...] | None:
         """None if an input varies with only some of the axes that make up the pixels."""
         return _accesses(tuple(shape for _, shape in self.inputs), self.shape, self.layout)
+
+    def as_rows(self, width: int) -> "Blend":
+        """The same elements as rows of `width` channels. Only a plain blend can change that."""
+        if self.extents[2] == width:
+            return self
+        assert self.is_plain
+        shape = (math.prod(self.shape) // width, width)
+        return Blend(_FIRST, (Input(self.tensor, shape),), shape, ROW_ORDER)
 
     def with_inputs(self, inputs: tuple[Input, ...], term: Term, inner: "Blend") -> "Blend":
         """The same values from `inputs`, with `inner` worked out in place of reading `term`."""

@@ -19,7 +19,7 @@ def compile_program(
     graph: Graph, parameters: ParameterTable, request: Request, target: Target
 ) -> Program:
     step = merge_common_subexpressions(lower(graph, parameters, request, reorders=target.fuses))
-    step, layouts = arrange(step, parameters, target.map_layout)
+    step, layouts = arrange(step, parameters, target)
 
     def place(space: Space, name: str) -> Place:
         return Place(space, parameters.slots[name].offset, parameters.slots[name].layout)

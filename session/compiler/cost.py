@@ -8,7 +8,7 @@ from session.graph.cost import multiply_adds
 
 def flops(instruction: Instruction) -> int:
     """A multiply-add counts as two."""
-    shapes = [operand.tensor.shape for operand in instruction.operands]
+    shapes = [operand.shape for operand in instruction.operands]
     return 2 * multiply_adds(instruction.op, shapes, instruction.output.shape)
 
 

@@ -15,10 +15,10 @@ from dataclasses import replace
 from session.compiler.blend import Blend, Input
 from session.compiler.layout import Layout
 from session.compiler.program import Instruction
+from session.compiler.reduction import reduction_of, sums_innermost
 from session.graph.formula import variables
 from session.graph.op import Op, Term
 from session.graph.ops.arithmetic import Copy
-from session.graph.ops.channel import ChannelSum, Sums
 from session.graph.ops.elementwise import Elementwise
 from session.graph.ops.linear import Convolve, ConvolveInputGradient, ConvolveWeightGradient
 from session.graph.ops.pool import MaxPoolGradient, Pool, SumPoolGradient
@@ -35,7 +35,6 @@ _BLENDED_OPERANDS: dict[type[Op], int] = {
     ConvolveWeightGradient: 2,
     Pool: 1,
     MaxPoolGradient: 2,
-    ChannelSum: 1,
 }
 
 #: Instructions by their output, in the order to run them.
@@ -143,10 +142,16 @@ def _with_blend(instruction: Instruction, term: Term, inner: Blend) -> Instructi
             return blend
         return merged if _fits(merged := blend.inlining(term, inner)) else blend
 
-    count = 1 if _blend_of(instruction) else _BLENDED_OPERANDS.get(type(instruction.op), 0)
+    count = _blended_operands(instruction)
     operands = (*map(inlined, instruction.operands[:count]), *instruction.operands[count:])
     epilogue = instruction.epilogue and inlined(instruction.epilogue)
     return replace(instruction, operands=operands, epilogue=epilogue)
+
+
+def _blended_operands(instruction: Instruction) -> int:
+    if reduction := reduction_of(instruction):
+        return 2 if all(x.extents[2] == reduction.width for x in instruction.operands) else 0
+    return 1 if _blend_of(instruction) else _BLENDED_OPERANDS.get(type(instruction.op), 0)
 
 
 def _attach_sums(listing: _Listing, takers: tuple[type[Op], ...]) -> None:
@@ -157,9 +162,3 @@ def _attach_sums(listing: _Listing, takers: tuple[type[Op], ...]) -> None:
         if isinstance(maker.op, takers) or _blend_of(maker) is not None:
             listing[maker.output] = replace(maker, sums=term)
             del listing[term]
-
-
-def sums_innermost(instruction: Instruction) -> bool:
-    """Whether it takes sums by channel, of a tensor whose channels are innermost in memory."""
-    op, x = instruction.op, instruction.operands[0]
-    return isinstance(op, Sums) and x.layout.axes(x.shape)[-1:] == (op.axis,)

@@ -1,6 +1,7 @@
 """How an array lies in a flat buffer: the order of its elements, and their number type."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,18 @@ class Layout:
             [axis for axis in self.axes(shape) if shape[axis] > 1]
             == [axis for axis in other.axes(shape) if shape[axis] > 1]
         )
+
+    def strides(self, shape: Shape, rank: int = 0) -> list[int]:
+        """In elements, as the array is broadcast to `rank` axes: 0 wherever it has a size of 1."""
+        strides, stride = [0] * len(shape), 1
+        for axis in reversed(self.axes(shape)):
+            strides[axis] = stride if shape[axis] > 1 else 0
+            stride *= shape[axis]
+        return [0] * (rank - len(shape)) + strides
+
+    def transposed(self, order: Sequence[int]) -> "Layout":
+        """The same memory, for the array whose axes are put in `order`."""
+        return with_order(tuple(map(order.index, self.axes(tuple(order)))))
 
     def read(self, flat: Array, shape: Shape) -> Array:
         """The array that `flat` holds. It may be a view."""
@@ -60,6 +73,10 @@ class Permuted(Layout):
 
 
 ROW_ORDER, CHANNELS_LAST = Layout(), Permuted((0, 2, 3, 1))
+
+
+def with_order(axes: tuple[int, ...]) -> Layout:
+    return ROW_ORDER if axes == tuple(range(len(axes))) else Permuted(axes)
 
 
 @dataclass(frozen=True)

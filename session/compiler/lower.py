@@ -9,7 +9,7 @@ from session.compiler.reorder import pooled_first
 from session.graph.autodiff import Applied, differentiate
 from session.graph.op import Constant, Given, Op, Shape, Term, Variable
 from session.graph.ops.dropout import Dropout
-from session.graph.ops.loss import Loss
+from session.graph.ops.loss import Loss, MeanLoss
 from session.graph.ops.norm import BatchNorm, values_per_channel
 from session.graph.symbol import Graph, Symbol
 
@@ -84,9 +84,7 @@ def lower(
         else:
             sources = tuple(source.name for source in node.inputs)
             inputs = tuple(values[source] for source in sources)
-            op = exchanged.get(name) or _as_it_acts(
-                node, shapes, parameters.fixed, request.training
-            )
+            op = exchanged.get(name) or _as_it_acts(node, shapes, parameters.fixed, request)
             values[name] = op.expand(*inputs)
             applied.append(Applied(name, op, sources, inputs, values[name]))
         step.claim(name, values[name])
@@ -108,10 +106,12 @@ def lower(
 
 
 def _as_it_acts(
-    node: Symbol, shapes: Mapping[str, Shape], fixed: frozenset[str], training: bool
+    node: Symbol, shapes: Mapping[str, Shape], fixed: frozenset[str], request: Request
 ) -> Op:
-    if not training:
+    if not request.training:
         return node.op.for_inference()
+    if isinstance(node.op, MeanLoss):
+        return replace(node.op, samples=request.inputs[0][1][0])
     if isinstance(node.op, Dropout):
         return replace(node.op, salt=zlib.crc32(node.name.encode(errors="replace")))
     if isinstance(node.op, BatchNorm):

@@ -2,7 +2,6 @@
 
 import bisect
 import functools
-import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +10,7 @@ from session.compiler.layout import ROW_ORDER, Layout, Target
 from session.compiler.program import Instruction, Place, aligned
 from session.graph.op import Term
 from session.graph.ops.arithmetic import Copy
-from session.graph.ops.channel import Row
+from session.graph.ops.shape import Reinterpret, Transpose
 
 #: Smaller arrays keep their memory. Reusing it would save little and splinter the large holes.
 _SMALL = 4096
@@ -66,8 +65,14 @@ def plan_memory(
         return placed.get(term) or Place("arena", 0, layout, target.number_type(term.shape, layout))
 
     def can_share(view: Term, source: Term) -> bool:
-        in_row_order = all(storage(x).layout.agrees(ROW_ORDER, x.shape) for x in (view, source))
-        return in_row_order and storage(view).number_type == storage(source).number_type
+        inner, outer = storage(source), storage(view)
+        if isinstance(view.op, Transpose):
+            is_alike = outer.layout.agrees(
+                inner.layout.transposed(view.op.order(source.shape)), view.shape
+            )
+        else:
+            is_alike = all(storage(x).layout.agrees(ROW_ORDER, x.shape) for x in (view, source))
+        return is_alike and outer.number_type == inner.number_type
 
     views: dict[Term, tuple[Term, int]] = {}
     work = []
@@ -75,8 +80,10 @@ def plan_memory(
         term = instruction.output
         if term.op.is_view and can_share(term, *term.inputs):
             owner, offset = views.get(term.inputs[0], (term.inputs[0], 0))
-            index = term.op.index if isinstance(term.op, Row) else 0
-            views[term] = (owner, offset + index * math.prod(term.shape))
+            views[term] = (
+                owner,
+                offset + (term.op.offset if isinstance(term.op, Reinterpret) else 0),
+            )
         else:
             work.append(instruction)
 

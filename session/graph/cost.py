@@ -11,10 +11,11 @@ from session.graph.ops.linear import (
     ConvolveWeightGradient,
     Dense,
 )
+from session.graph.ops.matrix import Attention, AttentionGradient, MatMul
 
 
 def multiply_adds(op: Op, inputs: Sequence[Shape], result: Shape) -> int:
-    """Those of a convolution or dense layer, or of a gradient of one, padding included."""
+    """Those of a product or of its gradient, as written: with padding, without recomputing."""
     match op:
         case Conv() | Dense() | Convolve():
             y, weight = result, inputs[1]
@@ -22,6 +23,11 @@ def multiply_adds(op: Op, inputs: Sequence[Shape], result: Shape) -> int:
             y, weight = inputs
         case ConvolveWeightGradient():
             y, weight = inputs[0], result
+        case MatMul():
+            return math.prod(result) * inputs[0][-1]
+        case Attention() | AttentionGradient():
+            products = 2 if isinstance(op, Attention) else 4
+            return products * math.prod(inputs[0]) * inputs[-1][1]
         case _:
             return 0
     return math.prod(y) * math.prod(weight[1:])

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 _Value = TypeVar("_Value")
+_MOST_MULTIPLIED = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,17 @@ class Formula:
 
     def __rtruediv__(self, other: float) -> Formula:
         return apply("divide", other, self)
+
+    def __pow__(self, exponent: float) -> Formula:
+        """Whole powers are products, which are exact and take negative numbers too."""
+        if exponent == 0:
+            return self * 0 + 1
+        if exponent % 1 or abs(exponent) > _MOST_MULTIPLIED:
+            return sqrt(self) if exponent == 0.5 else apply("power", self, exponent)
+        if exponent < 2:
+            return self if exponent == 1 else 1 / self**-exponent
+        half = self ** (exponent // 2)
+        return half * half * self if exponent % 2 else half * half
 
     def __neg__(self) -> Formula:
         return 0 - self
@@ -127,6 +139,10 @@ _TANGENTS: dict[str, tuple[Callable[..., Formula], ...]] = {
     "subtract": (lambda d, y, a, b: d, lambda d, y, a, b: -d),
     "multiply": (lambda d, y, a, b: d * b, lambda d, y, a, b: d * a),
     "divide": (lambda d, y, a, b: d / b, lambda d, y, a, b: -d * y / b),
+    "power": (
+        lambda d, y, a, b: d * b * apply("power", a, b - 1),
+        lambda d, y, a, b: d * y * log(a),
+    ),
     "maximum": (
         lambda d, y, a, b: where_above(y, b, d, 0),
         lambda d, y, a, b: where_above(y, b, 0, d),

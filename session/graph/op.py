@@ -76,6 +76,10 @@ class Op:
         """The result's shape. Raises `GraphError` for inputs that do not fit."""
         return inputs[0]
 
+    def mixes_samples(self, x: Shape, /) -> bool:
+        """Whether it works along the first axis of x, in a way that shapes alone may not show."""
+        return False
+
     def for_inference(self) -> Op:
         """This operator as it acts outside training."""
         return self

@@ -8,11 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
+from typing import Any
 
 from session.errors import GraphError, did_you_mean
 from session.graph.op import SLOT_PARAMETERS, Constant, Op, Parameter, Role, Shape, Slot, Variable
-from session.graph.ops.arithmetic import Add, Multiply, ScalarAffine
+from session.graph.ops.arithmetic import Add, Divide, Multiply, Power, ScalarAffine
+from session.graph.ops.indexing import Index, Slice
+from session.graph.ops.matrix import MatMul
 
 _scope: ContextVar[str] = ContextVar("scope", default="")
 
@@ -50,9 +53,12 @@ class Symbol:
         """The names of all nodes, inputs and parameters among them, in the order of computation."""
         return [node.name for node in Graph.of(self).nodes]
 
-    def __getitem__(self, name: str) -> Symbol:
-        """The graph up to the node `name`, with the names it has here, ready for a new head."""
-        return Graph.of(self)[name]
+    def __getitem__(self, key: object) -> Symbol:
+        """A slice, as in NumPy; or, for a name, the graph up to that node, ready for a new head."""
+        if isinstance(key, str):
+            return Graph.of(self)[key]
+        indices = key if isinstance(key, tuple) else (key,)
+        return Symbol(Slice(tuple(map(_index, indices))), (self,))
 
     def __iter__(self) -> Iterator[Symbol]:
         raise TypeError("a symbol is not iterable; names() lists its nodes")
@@ -66,6 +72,33 @@ class Symbol:
         if isinstance(other, Symbol):
             return Symbol(Multiply(), (self, other))
         return Symbol(ScalarAffine(scale=_operand("*", other)), (self,))
+
+    def __neg__(self) -> Symbol:
+        return Symbol(ScalarAffine(-1.0), (self,))
+
+    def __sub__(self, other: Symbol | float) -> Symbol:
+        return self + -(other if isinstance(other, Symbol) else _operand("-", other))
+
+    def __rsub__(self, other: float) -> Symbol:
+        return Symbol(ScalarAffine(-1.0, _operand("-", other)), (self,))
+
+    def __truediv__(self, other: Symbol | float) -> Symbol:
+        if isinstance(other, Symbol):
+            return Symbol(Divide(), (self, other))
+        if _operand("/", other) == 0:
+            raise GraphError("/ cannot divide a symbol by 0.")
+        return self * (1 / other)
+
+    def __rtruediv__(self, other: float) -> Symbol:
+        return self**-1 * _operand("/", other)
+
+    def __pow__(self, exponent: float) -> Symbol:
+        if isinstance(exponent, Symbol):
+            raise GraphError("** takes a number as its exponent. Write exp(b * log(a)) instead.")
+        return Symbol(Power(_operand("**", exponent)), (self,))
+
+    def __matmul__(self, other: Symbol) -> Symbol:
+        return layer(MatMul(), self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -81,6 +114,19 @@ def _operand(sign: str, value: object) -> float:
             "an input, with layers.variable, or make it part of the network with layers.constant."
         )
     return float(value)
+
+
+def _index(key: Any) -> Index:
+    if key is None or key is ...:
+        return "new" if key is None else "..."
+    parts = (key.start, key.stop, key.step) if isinstance(key, slice) else (key,)
+    if not all(isinstance(n, Integral | None) and not isinstance(n, bool) for n in parts):
+        raise GraphError(
+            f"A symbol is indexed by a node's name, or by whole numbers, slices, None and ..., "
+            f"not by {key!r:.40}."
+        )
+    start, *rest = (None if n is None else int(n) for n in parts)
+    return (start, rest[0], rest[1]) if rest else start or 0
 
 
 def layer(op: Op, *given: Symbol, name: str | None = None) -> Symbol:

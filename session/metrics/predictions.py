@@ -15,7 +15,7 @@ from session.base.arrays import (
     refuse_any,
 )
 from session.errors import ConfigError, DataError, did_you_mean
-from session.graph.ops.loss import Loss, SigmoidOutput, SoftmaxOutput
+from session.graph.ops.loss import Loss, MeanLoss, SigmoidOutput, SoftmaxOutput
 
 _ROUNDING = 1e-3
 
@@ -154,6 +154,8 @@ class Prediction:
         loss = self.loss
         if loss is None:
             return self.rows
+        if isinstance(loss, MeanLoss):
+            return loss.weight * self.rows
         if isinstance(loss, SigmoidOutput):
             return loss.weight * self.nll()
         if not isinstance(loss, SoftmaxOutput):

@@ -7,11 +7,9 @@ from session.base.patterns import match_rules
 from session.config import Config
 from session.errors import ConfigError, GraphError, did_you_mean
 from session.graph.op import Variable
-from session.graph.ops.activation import Softmax
-from session.graph.ops.arithmetic import Add, Multiply, ScalarAffine
+from session.graph.ops.arithmetic import Add, Divide, Multiply, ScalarAffine
 from session.graph.ops.loss import Loss, SoftmaxOutput
 from session.graph.ops.norm import BatchNorm
-from session.graph.ops.shape import Concat
 from session.graph.symbol import Graph
 from session.metrics.predictions import Objective
 
@@ -34,7 +32,7 @@ class Binding:
         )
         self.outputs = tuple(output.name for output in graph.outputs)
         self.objectives = {
-            node.name: Objective(node.op, node.inputs[1].name)
+            node.name: Objective(node.op, node.inputs[1].name if node.op.slots else "y")
             for node in graph.nodes
             if isinstance(node.op, Loss)
         }
@@ -129,8 +127,8 @@ class Binding:
         for node in self.graph.nodes:
             if any(source.name in by_sample for source in node.inputs):
                 by_sample.add(node.name)
-                rows, *rest = shape = self.shapes[node.name]
-                is_across = isinstance(node.op, Concat | Softmax) and node.op.axis % len(shape) == 0
+                rows, *rest = self.shapes[node.name]
+                is_across = node.op.mixes_samples(self.shapes[node.inputs[0].name])
                 if is_across or shapes[node.name] != (2 * rows, *rest):
                     raise GraphError(f"{node.name}: mixes the samples of a batch, {remedy}")
 
@@ -139,7 +137,7 @@ class Binding:
         return [
             source.name
             for node in self.graph.nodes
-            if isinstance(node.op, Add | Multiply | ScalarAffine)
+            if isinstance(node.op, Add | Multiply | Divide | ScalarAffine)
             for source in node.inputs
             if source.name in self.objectives and source.name not in self.outputs
         ]
@@ -165,6 +163,8 @@ def _check_names(graph: Graph, config: Config) -> None:
     for name in config.labels:
         if name not in graph.labels:
             hint = did_you_mean(name, graph.labels) or " It has no loss, such as softmax_output."
+            if name in graph.inputs:
+                hint = " What a loss of your own reads is an input, so give its shape in data."
             raise ConfigError(f"labels: no loss of the network has the label {name!r}.{hint}")
     for name in graph.inputs:
         if name not in config.data:

@@ -10,7 +10,6 @@ from session.base.arrays import Array, Batch
 from session.data.loader import Loader, index_batches, labels_at, pipeline_of
 from session.graph.cost import multiply_adds
 from session.graph.op import Constant
-from session.graph.ops.activation import Softmax
 from session.graph.ops.dropout import Dropout
 from session.graph.ops.loss import Loss
 from session.graph.ops.norm import BatchNorm
@@ -184,7 +183,6 @@ def _is_steady(node: Symbol, binding: Binding) -> bool:
 
 
 def _keeps_samples_apart(node: Symbol, binding: Binding) -> bool:
-    shape = binding.shapes[node.name]
-    if isinstance(node.op, Softmax) and node.op.axis % len(shape) == 0:
+    if node.op.mixes_samples(binding.shapes[node.inputs[0].name]):
         return False
-    return shape[0] == binding.batch_size
+    return binding.shapes[node.name][0] == binding.batch_size

@@ -190,7 +190,9 @@ def test_any_formula_around_a_convolution_matches(check, draw):
             n, c, hw = (draw.choice(each) for each in sizes)
             other = layers.parameter(f"p{next(names)}", (n, c, *hw), role="bias")
             maps = maps * other if draw.coin() else maps + other
-            maps = layer(Activation(draw.choice(sorted(ACTIVATIONS)), 0.3), maps)
+            maps = layer(
+                Activation(draw.choice(sorted({*ACTIVATIONS} - {"exp", "log", "sqrt"})), 0.3), maps
+            )
         return maps
 
     kernel, stride = draw.choice([1, 3]), draw.randint(1, 2)
@@ -199,7 +201,7 @@ def test_any_formula_around_a_convolution_matches(check, draw):
     net = blended(net, (-(-height // stride), -(-width // stride)))
     plan = check(net, (samples, channels, height, width), floor=1e-5, **draw.machine())
     left = {kernel.kernel for kernel in plan.kernels if kernel.reference}
-    assert left <= {"sum_to", "channel_sum", "copy"}
+    assert left <= {"sum_to"}  # along the samples and the channels, which lie apart
 
 
 @pytest.mark.parametrize(
@@ -226,6 +228,72 @@ def test_functions_hold_over_the_whole_range(function, answer):
         expected = answer(values.astype(np.float64)).astype(np.float32)
     (found,) = replica.infer({"x": values}, ["map0"])
     np.testing.assert_allclose(found, expected, 1e-6, 1e-7 if function == "softplus" else 1e-37)
+
+
+def is_all_fast(plan):
+    return not any(kernel.reference for kernel in plan.kernels)
+
+
+@seeded(30)
+def test_any_transformer_block_matches(check, draw):
+    heads, depth = draw.randint(1, 3), draw.choice([2, 5, 16, 24, 40])
+    width, tokens = heads * depth, draw.choice([1, 2, 15, 16, 17, 65, 130])
+    start = layers.concat(layers.parameter("token", (1, 1, width), role="bias"), x)
+    normal = layers.layer_norm(start, eps=0.1)
+    queries = normal[:, :1] if draw.coin() else normal
+    q, k, v = (layers.linear(each, width, bias=False) for each in (queries, normal, normal))
+    mixed = layers.linear(layers.attention(q, k, v, heads), width)
+    net = queries + layers.drop_path(mixed * layers.parameter("scale", (width,)), 0.3)
+    net = net + layers.linear(layers.gelu(layers.linear(net, draw.choice(WIDTHS))), width)
+    shape = (draw.randint(1, 3), tokens, width)
+    assert is_all_fast(check(layers.mean(net, 1), shape, floor=1e-5, **draw.machine()))
+
+
+@seeded(30)
+def test_any_matrix_product_matches(check, draw):
+    rows, depth, columns = (draw.choice([1, 3, 16, 17, 130, 270]) for _ in range(3))
+    batch = draw.choice([(), (1,), (2,)])
+
+    def operand(source, flips):
+        return layers.transpose(source, (0, 2, 1)) if flips else source
+
+    flips_a, flips_b = draw.coin(), draw.coin() and bool(batch)
+    b = layers.parameter("b", (*batch, *(depth, columns)[:: -1 if flips_b else 1]))
+    shape = (2, *(rows, depth)[:: -1 if flips_a else 1])
+    assert is_all_fast(check(operand(x, flips_a) @ operand(b, flips_b), shape, **draw.machine()))
+
+
+@seeded(60)
+def test_any_order_of_axes_sums_slices_and_joins_like_the_reference(check, draw):
+    shape = tuple(draw.choice([1, 2, 3, 5, 18]) for _ in range(draw.randint(2, 5)))
+    net = x
+    for _ in range(4):
+        axis = draw.randrange(len(shape))
+        net = draw.choice(
+            [
+                layers.transpose(net, draw.sample(range(len(shape)), len(shape))),
+                layers.tanh(net) + layers.mean(net, axis, keepdims=True),
+                layers.softmax(net, axis),
+                layers.layer_norm(net, axis=axis, eps=0.5),
+                layers.concat(net, net * 2, axis=axis),
+                layers.dropout(net, 0.3),
+                net[(*[slice(None)] * axis, slice(None, None, draw.choice([-1, 2])))],
+            ]
+        )
+    check(layers.flatten(net), shape, floor=1e-5, **draw.machine())
+
+
+@seeded(30)
+def test_any_inverted_residual_with_a_gate_matches(check, draw):
+    width, kernel = draw.choice([8, 16, 24, 40]), draw.choice([3, 5, 7])
+    activation = draw.choice([layers.silu, layers.hard_swish, layers.relu6])
+    wide = activation(layers.batch_norm(layers.conv2d(x, width, 1, bias=False)))
+    geometry = {"stride": draw.randint(1, 2), "padding": kernel // 2, "groups": width}
+    wide = activation(layers.batch_norm(layers.conv2d(wide, width, kernel, bias=False, **geometry)))
+    gate = layers.sigmoid(layers.conv2d(layers.global_avg_pool(wide), width, 1))
+    net = layers.layer_norm(layers.conv2d(wide * gate, 20, 1), axis=1)
+    shape = (draw.randint(1, 4), 5, *draw.pair(5, 19))
+    assert is_all_fast(check(net, shape, floor=1e-5, **draw.machine()))
 
 
 def unit(x, kind, width, groups, stride):

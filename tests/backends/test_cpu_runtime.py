@@ -15,6 +15,7 @@ from session import layers
 from session.backends.base import Segment, Update
 from session.backends.cpu import host
 from session.backends.cpu.backend import CpuBackend
+from session.backends.cpu.ceiling import measure_ceiling
 from session.backends.cpu.native import compilation
 from session.backends.cpu.native import threads as pool
 from session.backends.cpu.native.structs import Floats, Struct
@@ -150,11 +151,10 @@ def load_afresh(monkeypatch, caplog):
 
     def load(cache):
         monkeypatch.setenv("FEI_CACHE_DIR", str(cache))
-        monkeypatch.setattr(compilation, "_kernels", [])
         compilation._kernel_folder.cache_clear()
         caplog.clear()
         kernel = compilation.Kernel(write_seven)
-        compilation.load_kernels()
+        compilation.load_kernels([kernel])
         assert kernel.address
         return caplog.text
 
@@ -170,18 +170,24 @@ def test_a_kernel_compiles_once_and_says_so(load_afresh, tmp_path):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_fork_waits_until_another_thread_has_its_kernels(load_afresh, tmp_path, monkeypatch):
-    began, build = threading.Event(), compilation.Kernel._build
-    monkeypatch.setattr(compilation.Kernel, "_build", lambda *given: (began.set(), build(*given)))
+    began, build, kernels = threading.Event(), compilation.Kernel._build, []
+
+    def announced(kernel, folder):
+        kernels.append(kernel)
+        began.set()
+        build(kernel, folder)
+
+    monkeypatch.setattr(compilation.Kernel, "_build", announced)
     with ThreadPoolExecutor(1) as other:
         other.submit(load_afresh, tmp_path)
         assert began.wait(60)
         if (child := os.fork()) == 0:
-            os._exit(compilation._kernels[0]._compiled is None or compilation._lock.locked())
+            os._exit(kernels[0]._compiled is None or compilation._lock.locked())
     assert os.waitpid(child, 0)[1] == 0
 
 
 def test_cached_kernels_run_without_numbas_implementations():
-    compilation.load_kernels()
+    assert measure_ceiling(1) > 0
     program = (
         "import sys; from session.diagnostics.profiling import arithmetic_ceiling; "
         "assert arithmetic_ceiling(1) > 0 and 'numba.np.linalg' not in sys.modules"

@@ -54,13 +54,11 @@ def test_training_keeps_one_activation_a_convolution_and_one_a_unit():
 
 
 @pytest.mark.parametrize("name", ["lenet", "convnet", "resnet20", "resnet50_v2", "resnext50_32x4d"])
-def test_the_zoo_leaves_no_heavy_work_to_the_reference(name):
+def test_the_zoo_leaves_no_work_to_the_reference(name):
     backend = CpuBackend()
     program = compiled(classifier(name), backend)
     kernels = backend.prepare(program).kernels
-    pairs = zip(program.instructions, kernels, strict=True)
-    left = {each.op.kind for each, kernel in pairs if kernel == "reference"}
-    assert left <= {"softmax", "cross_entropy_gradient", "copy", "dropout_mask"}
+    assert "reference" not in kernels
 
 
 @pytest.mark.parametrize("is_also_an_output", [False, True])

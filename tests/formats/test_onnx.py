@@ -9,6 +9,7 @@ import pytest
 from session import Config, Session, layers
 from session.errors import FormatError, GraphError, WeightsError
 from session.formats.onnx import write_onnx
+from session.graph.ops.indexing import Slice
 from session.graph.symbol import Graph, layer
 from tests.graph.test_operators import CASES
 from tests.mxnet.built import BUILT, SAMPLE
@@ -64,6 +65,10 @@ def test_onnx_runtime_gives_our_output_for_a_row_of_the_operator_table(case, exp
     shape = max(case.shapes, key=lambda shape: (len(shape), shape))
     shared = {n: x for n, x in data.items() if (x.ndim, len(x)) != (len(shape), shape[0])}
     (node,) = trial.graph.outputs
+    if isinstance(case.op, Slice) and case.op.mixes_samples(shape):
+        with pytest.raises(GraphError, match="cannot be written as ONNX"):
+            export(trial.graph, {}, input_shape=shape[1:], probabilities=False)
+        return
     inputs = [layers.constant(data.pop(x.name)) if x.name in shared else x for x in node.inputs]
     graph = Graph.of(layer(case.op, *inputs, name=node.name))
     session = session_for(graph, data)

@@ -23,9 +23,11 @@ from session.graph.ops.dropout import Dropout
 from session.graph.ops.linear import Conv
 from session.graph.ops.loss import SoftmaxOutput
 from session.graph.ops.pool import Pool
+from session.graph.ops.tokens import PositionedTokens
 from session.graph.ops.update import AdamRule, SgdRule
 from session.graph.symbol import Graph, layer
 from tests.backends.harness import Trial, assert_close
+from tests.graph.test_operators import CASES
 
 x, y = layers.variable("x"), layers.variable("y")
 
@@ -212,8 +214,9 @@ def test_a_launch_refuses_what_cupy_would_misread(device):
 
 def test_every_activation_and_its_gradient_is_a_blend(device):
     """Side by side, so that few modules are compiled."""
-    ops = [Activation(name, 0.3) for name in ACTIVATIONS]
+    ops = [Activation(name, 0.3) for name in ACTIVATIONS if name not in ("log", "sqrt")]
     net = reduce(operator.add, (layer(op, x) for op in ops))
+    net += layers.log(x * x + 1) + layers.sqrt(x * x + 2) + (x * x + 3) ** 0.7
     assert REFERENCE not in check(device, net, (3, 8, 4, 5))
 
 
@@ -225,3 +228,17 @@ def test_a_blend_broadcasts(device, other):
     shapes = {name: trial.shapes[name] for name in "xy"}
     (kernel,) = trial.replica(backend).describe(shapes, training=False).kernels
     assert kernel.kernel == "blend"
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_every_operator_runs(device, case):
+    trial = case.trial()
+    assert_close(trial.run(GpuReferenceBackend(device, "float32")), trial.expected())
+
+
+def test_a_transformer_runs_between_blends_and_reference_kernels(device):
+    maps = layers.layer_norm(layers.conv2d(x, 8, 2, stride=2), axis=1)
+    tokens = layer(PositionedTokens(), maps, layers.parameter("table", (1, 4, 8)))
+    tokens = layers.concat(layers.parameter("token", (1, 1, 8)), tokens)
+    tokens += layers.attention(layers.linear(tokens, 8), tokens, tokens, 2)
+    check(device, layers.loss(layers.mean(tokens[:, 0] ** 2)), (2, 3, 6, 4))

@@ -28,7 +28,7 @@ FILES = {"pool": True, "layout": False, "guard": False}  # and whether it has pa
 def blend_of_every_function(module):
     """On a tensor, a vector by channel and a number for each sample."""
     x, scale, mask = variables(3)
-    binary = ("add", "subtract", "multiply", "divide", "maximum", "minimum")
+    binary = ("add", "subtract", "multiply", "divide", "power", "maximum", "minimum")
     formula = where_above(x, -math.inf, x * scale, mask)
     for function in sorted(FUNCTIONS - {"where_above"}):
         formula = apply(function, formula, *[x] * (function in binary))

@@ -1,10 +1,13 @@
 """What each operator gives, from its definition and with none of the library's code."""
 
+import json
 import math
+from pathlib import Path
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+BICUBIC = json.loads((Path(__file__).parents[1] / "fixtures" / "bicubic.json").read_text())
 erf = np.vectorize(math.erf)
 
 
@@ -58,3 +61,25 @@ def local_response_norm(x, size, alpha, beta, bias):
     near = [x[:, max(c - size // 2, 0) : c + size // 2 + 1] for c in range(x.shape[1])]
     squares = np.stack([(each**2).sum(1) for each in near], 1)
     return x / (bias + alpha / size * squares) ** beta
+
+
+def layer_norm(x, gamma, beta, axis=-1):
+    x = np.moveaxis(x, axis, -1)
+    z = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+    return np.moveaxis(z * gamma + beta, -1, axis)
+
+
+def attention(q, k, v, heads):
+    parts = []
+    for own_q, own_k, own_v in zip(*(np.split(x, heads, -1) for x in (q, k, v)), strict=True):
+        scores = np.einsum("nqd,nkd->nqk", own_q, own_k) / math.sqrt(own_q.shape[-1])
+        parts.append(np.einsum("nqk,nkd->nqd", softmax(scores), own_v))
+    return np.concatenate(parts, -1)
+
+
+def positioned_tokens(x, table, antialias):
+    """PyTorch's `interpolate` gave these weights, from the rows of an identity matrix."""
+    side = math.isqrt(table.shape[1])
+    down, across = (np.array(BICUBIC[f"{side} to {n}, antialias={antialias}"]) for n in x.shape[2:])
+    grid = np.einsum("yi,xj,ijc->cyx", down, across, table.reshape(side, side, -1))
+    return (x + grid).reshape(*x.shape[:2], -1).swapaxes(1, 2)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,18 +14,30 @@ from session.backends.reference.backend import ReferenceBackend
 from session.formats.graph import decode_graph, encode_graph, stored_operators
 from session.graph.op import Constant, Op, Parameter, Variable
 from session.graph.ops.activation import ACTIVATIONS, Activation, Clip, Prelu, Relu, Softmax
-from session.graph.ops.arithmetic import Add, Identity, Multiply, ScalarAffine, StopGradient
+from session.graph.ops.arithmetic import (
+    Add,
+    Divide,
+    Identity,
+    Multiply,
+    Power,
+    ScalarAffine,
+    StopGradient,
+)
 from session.graph.ops.dropout import Dropout
+from session.graph.ops.indexing import Concat, Pad, SamePad, Slice
 from session.graph.ops.linear import Conv, Dense
-from session.graph.ops.loss import Loss, SigmoidOutput, SoftmaxOutput, SquaredError
-from session.graph.ops.norm import BatchNorm, LocalResponseNorm
+from session.graph.ops.loss import Loss, MeanLoss, SigmoidOutput, SoftmaxOutput, SquaredError
+from session.graph.ops.matrix import Attention, MatMul
+from session.graph.ops.norm import BatchNorm, LayerNorm, LocalResponseNorm
 from session.graph.ops.pool import GlobalPool, Pool
-from session.graph.ops.shape import Concat, Flatten, Pad, Reshape
+from session.graph.ops.reduce import Reduce
+from session.graph.ops.shape import Flatten, Reshape, Transpose
+from session.graph.ops.tokens import PositionedTokens
 from session.graph.symbol import layer
 from tests.backends.harness import Trial, assert_close
 from tests.graph import answers
 
-IMAGES, ROWS = (3, 4, 5, 6), (6, 5)
+IMAGES, ROWS, TOKENS = (3, 4, 5, 6), (6, 5), (3, 7, 20)
 
 
 @dataclass(frozen=True)
@@ -34,14 +47,18 @@ class Case:
     op: Op
     answer: Callable
     shapes: tuple = (IMAGES,)
+    is_positive: bool = False
 
     def __str__(self):
         return f"{self.op} on {self.shapes}"
 
     def trial(self):
         shapes = {f"x{index}": shape for index, shape in enumerate(self.shapes)}
-        names = [*shapes, "label"] if isinstance(self.op, Loss) else shapes
-        return Trial(layer(self.op, *map(layers.variable, names)), shapes)
+        names = [*shapes, "label"] if "label" in self.op.slots else shapes
+        trial = Trial(layer(self.op, *map(layers.variable, names)), shapes)
+        if self.is_positive:
+            trial.inputs = {name: 0.25 + abs(x) for name, x in trial.inputs.items()}
+        return trial
 
 
 CASES = [
@@ -93,6 +110,51 @@ CASES = [
     Case(Activation("silu"), lambda x: x / (1 + np.exp(-x))),
     Case(Activation("leaky_relu", 0.3), lambda x: np.maximum(x, 0.3 * x)),
     Case(Activation("elu", 0.3), lambda x: np.where(x > 0, x, 0.3 * (np.exp(x) - 1))),
+    Case(Activation("relu6"), lambda x: x.clip(0, 6)),
+    Case(Activation("hard_sigmoid"), lambda x: (x / 6 + 0.5).clip(0, 1)),
+    Case(Activation("hard_swish"), lambda x: x * (x / 6 + 0.5).clip(0, 1)),
+    Case(Activation("exp"), lambda x: np.e**x),
+    Case(Activation("log"), lambda x: np.log2(x) / np.log2(np.e), is_positive=True),
+    Case(Activation("sqrt"), lambda x: x**0.5, is_positive=True),
+    Case(Activation("abs"), lambda x: x * np.sign(x)),
+    *(Case(Power(n), lambda x, n=n: x**n) for n in (0, 1, 2, 5)),
+    *(Case(Power(n), lambda x, n=n: x**n, is_positive=True) for n in (-2, 0.5, 1.5, -0.3)),
+    Case(Divide(), np.divide, (TOKENS, (3, 7, 1)), is_positive=True),
+    Case(LayerNorm(), answers.layer_norm, (TOKENS,)),
+    Case(LayerNorm(), answers.layer_norm, (ROWS,)),
+    Case(LayerNorm(), answers.layer_norm),
+    Case(LayerNorm(1), partial(answers.layer_norm, axis=1)),
+    Case(LayerNorm(-2), partial(answers.layer_norm, axis=1), (TOKENS,)),
+    Case(Dense(18, flatten=False), lambda x, weight, bias: x @ weight.T + bias, (TOKENS,)),
+    Case(Reduce("sum"), lambda x: x.sum().reshape(1)),
+    Case(Reduce("sum", (-1,)), lambda x: x.sum(-1), (TOKENS,)),
+    Case(Reduce("sum", (1, 3), keepdims=True), lambda x: x.sum((1, 3), keepdims=True)),
+    Case(Reduce("mean", (1,)), lambda x: x.mean(1), (TOKENS,)),
+    Case(Reduce("mean", (0,), keepdims=True), lambda x: x.mean(0, keepdims=True), (TOKENS,)),
+    Case(Reduce("mean", (2, 3)), lambda x: x.mean((2, 3))),
+    Case(Reduce("mean", (2,)), lambda x: x.mean(2)),
+    Case(MatMul(), partial(np.einsum, "nij,njk->nik"), (TOKENS, (3, 20, 33))),
+    Case(MatMul(), partial(np.einsum, "nij,jk->nik"), (TOKENS, (20, 5))),
+    Case(MatMul(), lambda a, b: np.einsum("nhij,njk->nhik", a, b[:, 0]), (IMAGES, (3, 1, 6, 2))),
+    Case(Attention(2), partial(answers.attention, heads=2), (TOKENS,) * 3),
+    Case(Attention(1), partial(answers.attention, heads=1), ((3, 1, 20), TOKENS, TOKENS)),
+    *(
+        Case(
+            PositionedTokens(smooth),
+            partial(answers.positioned_tokens, antialias=smooth),
+            ((2, 4, *grid), (1, 25, 4)),
+        )
+        for smooth, grid in ((False, (5, 5)), (False, (3, 8)), (True, (8, 3)))
+    ),
+    Case(Transpose((0, 2, 3, 1)), lambda x: np.moveaxis(x, 1, 3)),
+    Case(Transpose((0, -1, 1)), lambda x: x.swapaxes(1, 2), (TOKENS,)),
+    Case(Slice(((None, None, None), 0)), lambda x: x[:, 0], (TOKENS,)),
+    Case(Slice(("...", (None, 0, -2), "new", (1, -1, None))), lambda x: x[..., :0:-2, None, 1:-1]),
+    Case(Slice((-1, 2)), lambda x: x[-1, 2].reshape(1), (ROWS,)),
+    Case(Concat(), lambda a, b: np.hstack([a.repeat(3, 0), b]), ((1, 1, 20), TOKENS)),
+    Case(SamePad(3, 2), lambda x: np.pad(x, ((0, 0), (0, 0), (1, 1), (0, 1)))),
+    Case(Dropout(0.5, per_sample=True), lambda x: x * 2, ((12, 3, 4),)),
+    Case(MeanLoss(weight=2), lambda x: x, (ROWS,)),
     Case(Prelu(), lambda x, slope: np.maximum(x, 0) + slope[:, None, None] * np.minimum(x, 0)),
     Case(Clip(-0.5, 0.7), lambda x: x.clip(-0.5, 0.7)),
     Case(Softmax(), answers.softmax),
@@ -143,7 +205,9 @@ def test_value_matches_the_independent_answer(case):
     if isinstance(case.op, Dropout):
         is_kept = found != 0
         assert 0 < is_kept.mean() < 1
-        assert (is_kept == is_kept.all(case.op.axes, keepdims=True)).all()
+        assert (
+            is_kept == is_kept.all((1, 2) if case.op.per_sample else case.op.axes, keepdims=True)
+        ).all()
         expected *= is_kept
     assert found.shape == expected.shape
     np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-12)
@@ -158,6 +222,8 @@ def test_it_is_stored_and_read_back_equal(case):
 
 def summed_loss(op, output, label):
     """Each loss from its definition, which no kernel computes."""
+    if isinstance(op, MeanLoss):
+        return op.weight * output.mean() * len(output)
     if isinstance(op, SquaredError):
         return op.weight * ((output - label) ** 2 / 2).mean(1).sum()
     if isinstance(op, SigmoidOutput):
@@ -183,7 +249,7 @@ def test_gradient_matches_finite_differences(case):
         replica.write(parameters)
         (output,) = replica.forward(inputs, noise_key=(1, 2))
         if isinstance(case.op, Loss):
-            return summed_loss(case.op, output, inputs["label"])
+            return summed_loss(case.op, output, inputs.get("label"))
         return (output * next(iter(trial.output_grads.values()))).sum()
 
     results = trial.expected()

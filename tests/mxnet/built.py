@@ -4,10 +4,10 @@ from session import layers
 from session.graph.ops.activation import Clip
 from session.graph.ops.arithmetic import ScalarAffine
 from session.graph.ops.dropout import Dropout
+from session.graph.ops.indexing import Pad
 from session.graph.ops.linear import Conv
 from session.graph.ops.loss import SoftmaxOutput
 from session.graph.ops.pool import Pool
-from session.graph.ops.shape import Pad
 from session.graph.symbol import Graph, layer
 
 #: Of the input "x", without the batch axis.

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from session.errors import ConfigError
 from session.graph.ops.arithmetic import Add
+from session.graph.ops.indexing import Concat
 from session.graph.ops.linear import Conv, Dense
 from session.graph.ops.pool import GlobalPool, Pool
-from session.graph.ops.shape import Concat
 from session.graph.symbol import Graph, Symbol, data_inputs
 from zoo.structure.heads import find_head
 from zoo.structure.identity import family_of

@@ -11,21 +11,31 @@ from session.backends.base import REFERENCE, Backend, Executable, Memory, Update
 from session.backends.cpu.host import LANES, thread_count
 from session.backends.cpu.kernels import update as optimizers
 from session.backends.cpu.layouts import filter_layout
+from session.backends.cpu.native.compilation import load_kernels
+from session.backends.cpu.native.dispatch import dispatch
 from session.backends.cpu.native.structs import Doubles, Floats, Longs
 from session.backends.cpu.native.threads import Batch, Launch, aligned_zeros
 from session.backends.cpu.plans.conv import Algorithm, plan_conv
+from session.backends.cpu.plans.copy import plan_copy
 from session.backends.cpu.plans.elementwise import plan_map, plan_vector_step
+from session.backends.cpu.plans.matrix import plan_attention, plan_matmul
 from session.backends.cpu.plans.operands import WORKSPACE, Plan
 from session.backends.cpu.plans.pool import plan_pool, plan_pool_gradient
+from session.backends.cpu.plans.rows import plan_cross_entropy, plan_dropout, plan_reduction
 from session.backends.host_memory import allocate
 from session.backends.reference.interpreter import interpret
-from session.compiler.fuse import sums_innermost
 from session.compiler.layout import CHANNELS_LAST, Array, Layout
 from session.compiler.program import PHASES, Instruction, Phase, Program
+from session.compiler.reduction import sums_innermost
 from session.graph.op import Shape
+from session.graph.ops.activation import Softmax
 from session.graph.ops.arithmetic import Copy
-from session.graph.ops.channel import Sums
+from session.graph.ops.channel import ChannelSum, RowSums, Sums, SumTo
+from session.graph.ops.dropout import DropoutMask
+from session.graph.ops.indexing import Concat, Crop, Uncrop
 from session.graph.ops.linear import Convolve, ConvolveInputGradient, ConvolveWeightGradient
+from session.graph.ops.loss import CrossEntropyGradient
+from session.graph.ops.matrix import Attention, AttentionGradient, MatMul
 from session.graph.ops.norm import MovingAverage, NormCoefficients, NormGradientCoefficients
 from session.graph.ops.pool import MaxPoolGradient, Pool, SumPoolGradient
 
@@ -68,9 +78,21 @@ class CpuBackend(Backend):
             case NormCoefficients() | NormGradientCoefficients() | MovingAverage():
                 plan_vector_step(plan)
             case Copy() if program.keeps_order(instruction):
-                plan_map(plan)
+                plan_map(plan, instruction.operands[0])
+            case Copy() | Crop() | Uncrop() | Concat():
+                plan_copy(plan)
             case Sums() if sums_innermost(instruction):
-                plan_map(plan)
+                plan_map(plan, instruction.operands[0])
+            case ChannelSum() | SumTo() | RowSums() | Softmax():
+                plan_reduction(plan)
+            case CrossEntropyGradient(loss):
+                plan_cross_entropy(plan, loss)
+            case DropoutMask() as mask:
+                plan_dropout(plan, mask)
+            case MatMul():
+                plan_matmul(plan)
+            case Attention(heads) | AttentionGradient(heads):
+                plan_attention(plan, heads)
         if any(launch.scratch > _MOST_FLOATS for launch in plan.launches):
             return Plan(program, instruction, self.threads)
         return plan
@@ -110,6 +132,7 @@ class _Planned(Executable):
 
     def bind(self, memory: Memory) -> None:
         self._memory = memory
+        load_kernels([dispatch, *(each.kernel for plan in self._plans for each in plan.launches)])
         self._steps = {
             phase: list(self._calls([p for p in self._plans if p.instruction.phase == phase]))
             for phase in PHASES

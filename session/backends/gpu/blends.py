@@ -11,6 +11,7 @@ _SPELLINGS = {
     "subtract": "{} - {}",
     "multiply": "{} * {}",
     "divide": "{} / {}",
+    "power": "powf({}, {})",
     "where_above": "{} > {} ? {} : {}",
     # fmaxf would turn a NaN into a number, and hide that training has diverged.
     "maximum": "{1} > {0} ? {1} : {0}",

@@ -17,9 +17,9 @@ from session.backends.gpu.convolution import Direction, Precision, Problem
 from session.backends.gpu.launch import MOST_ELEMENTS, THREADS, Launch, blocks
 from session.backends.gpu.sources import Module
 from session.compiler.blend import Blend
-from session.compiler.fuse import sums_innermost
 from session.compiler.layout import CHANNELS_LAST, ROW_ORDER, Layout
 from session.compiler.program import Instruction, Program
+from session.compiler.reduction import sums_innermost
 from session.graph.op import Shape, Term
 from session.graph.ops.activation import Softmax
 from session.graph.ops.arithmetic import Copy
@@ -127,7 +127,7 @@ class Planner:
                 return self._blend(instruction.operands[0], y, instruction.sums)
             case Sums() if sums_innermost(instruction):
                 return self._blend(instruction.operands[0], None, y)
-            case Copy() | Reinterpret():
+            case Copy() | Reinterpret() if math.prod(y.shape) == math.prod(inputs[0].shape):
                 return self._copy(y, *inputs)
             case (Pool() as op) | MaxPoolGradient(forward=op) | SumPoolGradient(forward=op):
                 return self._pool(op, y, inputs)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from session.backends.reference.registry import ArrayModule, kernel
 from session.compiler.layout import Array
 from session.graph.formula import Formula, variables
+from session.graph.op import Shape
 from session.graph.ops.elementwise import Elementwise
 
 
@@ -38,6 +39,7 @@ def _functions(xp: ArrayModule) -> dict[str, Callable[..., Array]]:
         "subtract": operator.sub,
         "multiply": operator.mul,
         "divide": operator.truediv,
+        "power": operator.pow,
         "where_above": lambda a, b, then, otherwise: xp.where(a > b, then, otherwise),
         "absolute": xp.abs,
         "log": xp.log,
@@ -48,12 +50,15 @@ def _functions(xp: ArrayModule) -> dict[str, Callable[..., Array]]:
     }
 
 
-def evaluate(xp: ArrayModule, formula: Formula, inputs: Sequence[Array]) -> Array:
-    return formula.evaluate(inputs, float, _functions(xp))
+def evaluate(xp: ArrayModule, formula: Formula, inputs: Sequence[Array], shape: Shape) -> Array:
+    values = formula.evaluate(inputs, float, _functions(xp))
+    return values if values.shape == shape else values + xp.zeros(shape, values.dtype)
 
 
 @kernel(Elementwise)
 def elementwise(xp: ArrayModule, op: Elementwise, *inputs: Array) -> Array:
     shapes = op.aligned(*(x.shape for x in inputs))
     aligned = [x.reshape(shape) for x, shape in zip(inputs, shapes, strict=True)]
-    return evaluate(xp, op.formula(*variables(len(inputs))), aligned)
+    return evaluate(
+        xp, op.formula(*variables(len(inputs))), aligned, op.shape(*(x.shape for x in inputs))
+    )

@@ -11,14 +11,14 @@ from session.compiler.blend import Blend
 from session.compiler.layout import Array
 from session.compiler.program import Instruction
 
-for _kind in ("arithmetic", "conv", "dropout", "norm", "pool", "softmax"):
+for _kind in ("arithmetic", "conv", "dropout", "matrix", "norm", "pool", "softmax"):
     importlib.import_module(f"{__package__}.{_kind}")
 
 
 def interpret(xp: ArrayModule, instruction: Instruction, memory: Memory) -> None:
     def blended(blend: Blend, *given: Array) -> Array:
         stored = (memory.read(x.term).reshape(x.shape) for x in blend.inputs[len(given) :])
-        return evaluate(xp, blend.formula, [*given, *stored])
+        return evaluate(xp, blend.formula, [*given, *stored], blend.shape)
 
     # The session reports values that are not finite, with the step at which they arose.
     with np.errstate(all="ignore"):

@@ -2,7 +2,14 @@
 
 from session.backends.reference.registry import ArrayModule, kernel
 from session.compiler.layout import Array
-from session.graph.ops.channel import CentredSums, ChannelSum, Moments
+from session.graph.ops.channel import (
+    CentredSums,
+    ChannelSum,
+    Moments,
+    RowMoments,
+    RowProducts,
+    RowSums,
+)
 from session.graph.ops.norm import (
     LocalResponseNorm,
     LocalResponseNormGradient,
@@ -36,6 +43,21 @@ def moments(xp: ArrayModule, op: Moments, x: Array) -> Array:
 @kernel(CentredSums)
 def centred_sums(xp: ArrayModule, op: CentredSums, dy: Array, x: Array, mean: Array) -> Array:
     return xp.stack([_sum(xp, dy), _sum(xp, dy * (x - _by_channel(mean, x)))])
+
+
+def _row_mean(xp: ArrayModule, op: RowSums, x: Array) -> Array:
+    return x.sum(axis=op.axis, dtype=xp.float64, keepdims=True) / x.shape[op.axis]
+
+
+@kernel(RowMoments)
+def row_moments(xp: ArrayModule, op: RowMoments, x: Array) -> Array:
+    mean = _row_mean(xp, op, x)
+    return xp.stack([mean, 1 / xp.sqrt(_row_mean(xp, op, (x - mean) ** 2) + op.eps)]).reshape(-1)
+
+
+@kernel(RowProducts)
+def row_products(xp: ArrayModule, op: RowProducts, a: Array, b: Array) -> Array:
+    return xp.stack([_row_mean(xp, op, a), _row_mean(xp, op, a * b)]).reshape(-1)
 
 
 @kernel(NormCoefficients)

@@ -1,8 +1,8 @@
-"""Softmax, its gradient and that of the cross-entropy."""
+"""Softmax, and the gradient of the cross-entropy."""
 
 from session.backends.reference.registry import ArrayModule, kernel
 from session.compiler.layout import Array
-from session.graph.ops.activation import Softmax, SoftmaxGradient
+from session.graph.ops.activation import Softmax
 from session.graph.ops.loss import CrossEntropyGradient
 
 
@@ -28,8 +28,3 @@ def cross_entropy_gradient(
 def softmax(xp: ArrayModule, op: Softmax, x: Array) -> Array:
     powers = xp.exp(x - x.max(axis=op.axis, keepdims=True))
     return powers / powers.sum(axis=op.axis, keepdims=True)
-
-
-@kernel(SoftmaxGradient)
-def softmax_gradient(xp: ArrayModule, op: SoftmaxGradient, dy: Array, y: Array) -> Array:
-    return y * (dy - (dy * y).sum(axis=op.axis, keepdims=True))

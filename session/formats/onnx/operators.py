@@ -15,14 +15,19 @@ from session.graph.op import Constant, Shape, Variable
 from session.graph.ops.activation import Activation, Clip, Prelu, Relu, Softmax
 from session.graph.ops.arithmetic import Identity, StopGradient
 from session.graph.ops.elementwise import Elementwise
+from session.graph.ops.indexing import Concat, Pad, SamePad, Slice
 from session.graph.ops.linear import Conv, Dense
-from session.graph.ops.norm import BatchNorm, LocalResponseNorm
+from session.graph.ops.matrix import Attention, MatMul
+from session.graph.ops.norm import BatchNorm, LayerNorm, LocalResponseNorm
 from session.graph.ops.pool import GlobalPool, Pool
-from session.graph.ops.shape import Concat, Flatten, Pad, Reshape
+from session.graph.ops.reduce import Reduce
+from session.graph.ops.shape import Flatten, Reshape, Transpose
+from session.graph.ops.tokens import PositionedTokens
 from session.graph.symbol import Symbol
 
 _PLAIN = {
     Relu: "Relu",
+    MatMul: "MatMul",
     Flatten: "Flatten",
     Identity: "Identity",
     StopGradient: "Identity",
@@ -32,6 +37,7 @@ _FUNCTIONS = {
     "subtract": "Sub",
     "multiply": "Mul",
     "divide": "Div",
+    "power": "Pow",
     "maximum": "Max",
     "minimum": "Min",
     "absolute": "Abs",
@@ -39,6 +45,7 @@ _FUNCTIONS = {
 }
 #: Runtimes are quicker with these than with their formulas.
 _ACTIVATIONS = {"softsign": "Softsign", "selu": "Selu"}
+_SOME_SAMPLES = 1009
 _SLOPED = {"leaky_relu": "LeakyRelu", "elu": "Elu"}
 
 
@@ -107,7 +114,21 @@ class Translator:
             case Softmax():
                 return self._apply("Softmax", x, axis=op.axis)
             case Concat():
-                return self._apply("Concat", x, *others, axis=op.axis)
+                return self._apply("Concat", *self._for_every_sample(node), axis=op.axis)
+            case SamePad():
+                return self._pad(x, op.pad(shape).widths, 0.0)
+            case LayerNorm():
+                return self._layer_norm(op, x, len(shape), *others)
+            case Transpose():
+                return self._apply("Transpose", x, perm=op.order(shape))
+            case Attention():
+                return self._attention(op, shape[2], x, *others)
+            case PositionedTokens():
+                return self._tokens(op, x, shape, others[0], self._shapes[node.inputs[1].name])
+            case Reduce():
+                return self._reduce(op, x, len(shape))
+            case Slice() if self._shapes[node.name].count(BATCH) == shape.count(BATCH) <= 1:
+                return self._apply("Reshape", self._slice(op, x, shape), self._shapes[node.name])
             case Pad():
                 return self._pad(x, op.widths, op.value)
             case Reshape() if self._shapes[node.name].count(BATCH) <= 1:
@@ -124,6 +145,69 @@ class Translator:
             return self._apply("Gemm", rows, weight, *bias, transB=1)
         y = self._apply("MatMul", x, self._apply("Transpose", weight))
         return self._apply("Add", y, *bias) if bias else y
+
+    def _for_every_sample(self, node: Symbol) -> list[str]:
+        """The inputs of a `Concat`, of which those with one sample are repeated."""
+        values = {x: self.value_of(x) for x in node.inputs}
+        batches = [x for x in values if self._shapes[x.name][0] == BATCH]
+        for x in values:
+            if (
+                batches
+                and self._shapes[x.name][0] == 1
+                and not node.op.mixes_samples(self._shapes[x.name])
+            ):
+                samples = self._apply("Shape", values[batches[0]], end=1)
+                shape = self._apply("Concat", samples, self._shapes[x.name][1:], axis=0)
+                values[x] = self._apply("Expand", values[x], shape)
+        return [values[x] for x in node.inputs]
+
+    def _layer_norm(self, op: LayerNorm, x: str, rank: int, *vectors: str) -> str:
+        normalise = partial(self._apply, "LayerNormalization", epsilon=float(op.eps))
+        order = list(range(rank))
+        order[op.axis], order[-1] = order[-1], order[op.axis]
+        if order == sorted(order):
+            return normalise(x, *vectors)
+        y = normalise(self._apply("Transpose", x, perm=order), *vectors)
+        return self._apply("Transpose", y, perm=order)
+
+    def _attention(self, op: Attention, width: int, *inputs: str) -> str:
+        q, k, v = (
+            self._apply("Transpose", self._apply("Reshape", x, [0, 0, op.heads, -1]), perm=order)
+            for x, order in zip(inputs, [(0, 2, 1, 3), (0, 2, 3, 1), (0, 2, 1, 3)], strict=True)
+        )
+        scores = self._apply("Mul", self._apply("MatMul", q, k), math.sqrt(op.heads / width))
+        y = self._apply("MatMul", self._apply("Softmax", scores, axis=-1), v)
+        return self._apply("Reshape", self._apply("Transpose", y, perm=(0, 2, 1, 3)), [0, 0, -1])
+
+    def _tokens(self, op: PositionedTokens, x: str, shape: Shape, table: str, size: Shape) -> str:
+        for axis, matrix in enumerate(op.resamplings(shape, size)):
+            rows = [matrix.size[1], -1] if axis == 0 else [shape[2], matrix.size[1], -1]
+            weights = np.reshape(matrix.values, matrix.size)
+            table = self._apply("MatMul", weights, self._apply("Reshape", table, rows))
+        tokens = self._apply("Transpose", self._apply("Reshape", x, [0, 0, -1]), perm=(0, 2, 1))
+        return self._apply("Add", tokens, self._apply("Reshape", table, [1, -1, shape[1]]))
+
+    def _reduce(self, op: Reduce, x: str, rank: int) -> str:
+        axes = list(range(rank) if op.axes is None else op.axes)
+        if not axes:
+            return self._apply("Identity", x)
+        if op.reduction == "sum":
+            y = self._apply("ReduceSum", x, axes, keepdims=int(op.keepdims))
+        else:
+            y = self._apply("ReduceMean", x, axes=axes, keepdims=int(op.keepdims))
+        return y if op.keepdims or len(axes) < rank else self._apply("Reshape", y, [1])
+
+    def _slice(self, op: Slice, x: str, shape: Shape) -> str:
+        some = tuple(_SOME_SAMPLES if size == BATCH else size for size in shape)
+        for axis, at in enumerate(op.selection(some)[0]):
+            if at != range(some[axis]):
+                if shape[axis] == BATCH:
+                    raise GraphError(
+                        f"{self._stem}: a slice of the batch cannot be written as ONNX."
+                    )
+                stop = at.stop if at.stop >= 0 else -1 - some[axis]
+                x = self._apply("Slice", x, [at.start], [stop], [axis], [at.step])
+        return x
 
     def _formula(self, op: Elementwise, *inputs: str | float) -> str:
         functions: dict[str, Callable[..., Any]] = {

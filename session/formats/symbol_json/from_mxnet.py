@@ -8,11 +8,12 @@ from session.graph.op import Op
 from session.graph.ops.activation import Activation, Clip, Prelu, Relu, Softmax
 from session.graph.ops.arithmetic import Add, Identity, Multiply, ScalarAffine, StopGradient
 from session.graph.ops.dropout import Dropout
+from session.graph.ops.indexing import Concat, Pad
 from session.graph.ops.linear import Conv, Dense
 from session.graph.ops.loss import SigmoidOutput, SoftmaxOutput, SquaredError
 from session.graph.ops.norm import BatchNorm, LocalResponseNorm
 from session.graph.ops.pool import GlobalPool, Pool, Reduction
-from session.graph.ops.shape import Concat, Flatten, Pad, Reshape
+from session.graph.ops.shape import Flatten, Reshape
 
 CLASS_WEIGHTS = "__fei_class_weights__"
 #: On `_plus_scalar`: the factor of the helper node before it.

@@ -18,11 +18,12 @@ from session.graph.op import Constant, Parameter, Variable
 from session.graph.ops.activation import Activation, Clip, Prelu, Relu, Softmax
 from session.graph.ops.arithmetic import Add, Identity, Multiply, ScalarAffine, StopGradient
 from session.graph.ops.dropout import Dropout
+from session.graph.ops.indexing import Concat, Pad
 from session.graph.ops.linear import Conv, Dense
 from session.graph.ops.loss import SigmoidOutput, SoftmaxOutput, SquaredError
 from session.graph.ops.norm import BatchNorm, LocalResponseNorm
 from session.graph.ops.pool import GlobalPool, Pool
-from session.graph.ops.shape import Concat, Flatten, Pad, Reshape
+from session.graph.ops.shape import Flatten, Reshape
 from session.graph.symbol import Graph, Symbol
 
 _MXNET_VERSION = 10901
@@ -82,7 +83,7 @@ def _spell(node: Symbol) -> Spelling:
             return _as("clip", a_min=op.low, a_max=op.high)
         case Softmax():
             return _as("softmax", axis=op.axis)
-        case Dropout():
+        case Dropout(per_sample=False):
             return _as("Dropout", p=op.rate, axes=op.axes)
         case Reshape():
             return _as("Reshape", shape=op.target)

@@ -8,9 +8,9 @@ from session.errors import GraphError
 from session.graph import formula as f
 from session.graph.formula import Formula
 from session.graph.op import Gradients, Op, Shape, Slot, Term
-from session.graph.ops.arithmetic import ByChannel
+from session.graph.ops.arithmetic import ByChannel, Multiply
 from session.graph.ops.checks import checked_axis, require_between, require_channels
-from session.graph.ops.elementwise import Elementwise
+from session.graph.ops.elementwise import Elementwise, mapped, summed_to
 
 # Klambauer et al., "Self-Normalizing Neural Networks", 2017.
 _SELU_SCALE, _SELU_SLOPE = 1.0507009873554805, 1.6732632423543772
@@ -18,6 +18,10 @@ _SELU_SCALE, _SELU_SLOPE = 1.0507009873554805, 1.6732632423543772
 
 def _elu(x: Formula, slope: float) -> Formula:
     return f.where_above(x, 0, x, f.expm1(f.minimum(x, 0)) * slope)
+
+
+def _relu6(x: Formula) -> Formula:
+    return f.minimum(f.maximum(x, 0), 6)
 
 
 #: Each takes x and a slope. Stored graphs hold these names.
@@ -31,6 +35,13 @@ ACTIVATIONS: dict[str, Callable[[Formula, float], Formula]] = {
     "selu": lambda x, _: _elu(x, _SELU_SLOPE) * _SELU_SCALE,
     "gelu": lambda x, _: x * (f.erf(x * math.sqrt(0.5)) * 0.5 + 0.5),
     "silu": lambda x, _: x * f.sigmoid(x),
+    "relu6": lambda x, _: _relu6(x),
+    "hard_sigmoid": lambda x, _: _relu6(x + 3) * (1 / 6),
+    "hard_swish": lambda x, _: x * (_relu6(x + 3) * (1 / 6)),
+    "exp": lambda x, _: f.exp(x),
+    "log": lambda x, _: f.log(x),
+    "sqrt": lambda x, _: f.sqrt(x),
+    "abs": lambda x, _: f.absolute(x),
 }
 
 
@@ -105,12 +116,12 @@ class Softmax(Op):
         checked_axis(self.axis, inputs[0])
         return inputs[0]
 
+    def mixes_samples(self, x: Shape, /) -> bool:
+        return self.axis % len(x) == 0
+
     def gradient(self, y: Term, dy: Term, *inputs: Term) -> Gradients:
-        return (SoftmaxGradient(self.axis)(dy, y),)
-
-
-@dataclass(frozen=True)
-class SoftmaxGradient(Op):
-    """The gradient of a softmax along `axis`, from dy and y."""
-
-    axis: int
+        along = tuple(
+            1 if n == self.axis % len(y.shape) else size for n, size in enumerate(y.shape)
+        )
+        through = summed_to(along, Multiply()(dy, y))
+        return (mapped(lambda dy, y, through: y * (dy - through), dy, y, through),)

@@ -1,10 +1,12 @@
 """Element-wise arithmetic."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
 from session.graph.formula import Formula
 from session.graph.op import Gradients, Op, Shape, Term
+from session.graph.ops.checks import require_between
 from session.graph.ops.elementwise import Elementwise
 
 
@@ -57,6 +59,29 @@ class Multiply(Elementwise):
 
     def formula(self, *inputs: Formula) -> Formula:
         return inputs[0] * inputs[1]
+
+
+@dataclass(frozen=True)
+class Divide(Elementwise):
+    """y = a / b."""
+
+    arity: ClassVar[int | None] = 2
+
+    def formula(self, *inputs: Formula) -> Formula:
+        return inputs[0] / inputs[1]
+
+
+@dataclass(frozen=True)
+class Power(Elementwise):
+    """y = x ** exponent."""
+
+    exponent: float
+
+    def __post_init__(self) -> None:
+        require_between(self, -math.inf, math.inf, exponent=self.exponent)
+
+    def formula(self, *inputs: Formula) -> Formula:
+        return inputs[0] * 1 if self.exponent == 1 else inputs[0] ** self.exponent
 
 
 @dataclass(frozen=True)

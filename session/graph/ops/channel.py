@@ -1,9 +1,9 @@
-"""Sums with one number a channel, from which batch norm and the gradients of biases are made."""
+"""Sums that only the compiler makes, for normalisation and the gradients of what is broadcast."""
 
+import math
 from dataclasses import dataclass
-from typing import ClassVar
 
-from session.graph.op import Op, Shape
+from session.graph.op import Op, Shape, Sized
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,29 @@ class CentredSums(Sums):
 
 
 @dataclass(frozen=True)
-class Row(Op):
-    """One row of a table."""
+class SumTo(Sized):
+    """`scale` times the sum of x along the axes on which `result` has a 1."""
 
-    is_view: ClassVar[bool] = True
-    index: int
+    scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class RowSums(Op):
+    """Two arrays of means along `axis`, flat and one after the other."""
+
+    axis: int
 
     def shape(self, *inputs: Shape) -> Shape:
-        return inputs[0][1:]
+        return (2 * math.prod(inputs[0]) // inputs[0][self.axis],)
+
+
+@dataclass(frozen=True)
+class RowMoments(RowSums):
+    """The mean of x, and 1 / sqrt(its biased variance + eps)."""
+
+    eps: float
+
+
+@dataclass(frozen=True)
+class RowProducts(RowSums):
+    """The means of a and of a * b."""

@@ -21,7 +21,7 @@ class DropoutMask(Sized):
 
 @dataclass(frozen=True)
 class Dropout(Op):
-    """In training, x times a random mask that is shared along `axes`.
+    """In training, x times a random mask that is shared along `axes`, or all through a sample.
 
     The compiler sets `salt` from the layer's name, so that layers draw different masks.
     """
@@ -29,17 +29,24 @@ class Dropout(Op):
     rate: float
     axes: tuple[int, ...] = ()
     salt: int = 0
+    per_sample: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.rate, int | float) and 0 <= self.rate < 1):
             raise GraphError(f"dropout: rate must be at least 0 and below 1, not {self.rate!r}.")
+
+    @property
+    def kind(self) -> str:
+        return "drop_path" if self.per_sample else "dropout"
 
     def shape(self, *inputs: Shape) -> Shape:
         self._mask_shape(inputs[0])
         return inputs[0]
 
     def _mask_shape(self, x: Shape) -> Shape:
-        shared = {checked_axis(axis, x) for axis in self.axes}
+        shared = {
+            checked_axis(axis, x) for axis in (range(1, len(x)) if self.per_sample else self.axes)
+        }
         return tuple(1 if axis in shared else size for axis, size in enumerate(x))
 
     def for_inference(self) -> Op:

@@ -1,13 +1,14 @@
 """Operators that are a formula of their inputs' elements. They need no kernel and no gradient."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import zip_longest
 
 from session.errors import GraphError
 from session.graph.formula import Formula, variables
-from session.graph.op import Gradients, Op, Shape, Sized, Term
-from session.graph.ops.channel import ChannelSum
+from session.graph.op import Gradients, Op, Shape, Term
+from session.graph.ops.channel import ChannelSum, SumTo
 from session.graph.ops.shape import reshaped
 
 
@@ -41,17 +42,21 @@ class Elementwise(Op):
                 dx = terms[read[0]]
             else:
                 dx = Map(formula, tuple(shapes[n] for n in read))(*(terms[n] for n in read))
-            gradients.append(reshaped(_summed_to(shapes[position], dx), x.shape))
+            gradients.append(reshaped(summed_to(shapes[position], dx), x.shape))
         return tuple(gradients)
 
 
 @dataclass(frozen=True)
 class Map(Elementwise):
-    """Any formula, of inputs that are broadcast under `shapes`."""
+    """Any formula, of inputs that are broadcast under `shapes`, and further to any `result`."""
 
     is_internal = True
     expression: Formula
     shapes: tuple[Shape, ...]
+    result: Shape | None = None
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return self.result or super().shape(*inputs)
 
     def formula(self, *inputs: Formula) -> Formula:
         return self.expression
@@ -74,13 +79,21 @@ def _gradient_formula(op: Elementwise, position: int, count: int) -> tuple[Formu
     return renumbered, [everything.index(x) for x in read]
 
 
-@dataclass(frozen=True)
-class SumTo(Sized):
-    """Sums x over the axes along which an array of shape `result` was broadcast."""
+def mapped(formula: Callable[..., Formula], *inputs: Term) -> Term:
+    """The term for a function of formulas."""
+    shapes = Elementwise().aligned(*(x.shape for x in inputs))
+    return Map(formula(*variables(len(inputs))), shapes)(*inputs)
 
 
-def _summed_to(shape: Shape, x: Term) -> Term:
-    kept = [axis for axis, size in enumerate(shape) if size > 1]
-    if x.shape == shape:
-        return x
-    return ChannelSum(*kept)(x) if len(kept) == 1 else SumTo(shape)(x)
+def spread(x: Term, shape: Shape, scale: float) -> Term:
+    """`scale` times x, broadcast to a shape with as many axes."""
+    return Map(variables(1)[0] * scale, (x.shape,), shape)(x)
+
+
+def summed_to(shape: Shape, x: Term) -> Term:
+    """The gradient of an array of this shape, from that of the array as it was broadcast."""
+    padded = (1,) * (len(x.shape) - len(shape)) + shape
+    kept = [axis for axis, size in enumerate(padded) if size > 1]
+    if x.shape != padded:
+        x = ChannelSum(*kept)(x) if kept in ([1], [len(padded) - 1]) else SumTo(padded)(x)
+    return reshaped(x, shape)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from session.errors import GraphError
 from session.graph.op import Gradients, Op, Pair, Shape, Sized, Slot, Term
-from session.graph.ops.arithmetic import ChannelAffine
+from session.graph.ops.arithmetic import Add, ChannelAffine
 from session.graph.ops.channel import ChannelSum
 from session.graph.ops.checks import (
     require_at_least,
@@ -17,8 +17,9 @@ from session.graph.ops.shape import reshaped
 
 
 def as_maps(shape: Shape) -> tuple[int, int, int, int]:
-    """A matrix's shape as that of 1x1 maps; four axes as they are."""
-    first, channels, height, width = (*shape, 1, 1) if len(shape) == 2 else shape
+    """The shape of a matrix or of tokens as that of 1x1 maps; four axes as they are."""
+    maps = shape if len(shape) == 4 else (math.prod(shape[:-1]), shape[-1], 1, 1)
+    first, channels, height, width = maps
     return first, channels, height, width
 
 
@@ -33,8 +34,8 @@ class Convolve(Op):
 
     def shape(self, *inputs: Shape) -> Shape:
         x, weight = inputs
-        if len(x) == 2:
-            return (x[0], weight[0])
+        if len(weight) == 2:
+            return (*x[:-1], weight[0])
         height, width = (d * (k - 1) + 1 for d, k in zip(self.dilation, weight[2:], strict=True))
         return (x[0], weight[0], *window_counts(x, (height, width), self.stride, self.padding))
 
@@ -55,11 +56,12 @@ class ConvolveWeightGradient(Sized):
 
 def _apply(product: Convolve, x: Term, weight: Term, *bias: Term) -> Term:
     y = product(x, weight)
-    return ChannelAffine(scaled=False)(y, *bias) if bias else y
+    add = ChannelAffine(scaled=False) if len(y.shape) == 4 else Add()
+    return add(y, *bias) if bias else y
 
 
 def _gradients(product: Convolve, dy: Term, x: Term, weight: Term, *bias: Term) -> tuple[Term, ...]:
-    dbias = [ChannelSum()(dy) for _ in bias]
+    dbias = [ChannelSum(2 if len(dy.shape) == 3 else 1)(dy) for _ in bias]
     dweight = ConvolveWeightGradient(weight.shape, product)(dy, x)
     return ConvolveInputGradient(x.shape, product)(dy, weight), dweight, *dbias
 
@@ -128,11 +130,16 @@ class Dense(Op):
         return ("weight", "bias") if self.bias else ("weight",)
 
     def _matrix(self, x: Shape) -> Shape:
-        return (x[0], math.prod(x[1:])) if self.flatten else (math.prod(x[:-1]), x[-1])
+        """Tokens keep their shape, so that the work around the layer can fuse with it."""
+        return (
+            (x[0], math.prod(x[1:]))
+            if self.flatten or len(x) == 2
+            else (x[0], math.prod(x[1:-1]), x[-1])
+        )
 
     def implied(self, x: Shape, /) -> dict[Slot, Shape]:
         require_channels(x)
-        return {"weight": (self.units, self._matrix(x)[1]), "bias": (self.units,)}
+        return {"weight": (self.units, self._matrix(x)[-1]), "bias": (self.units,)}
 
     def shape(self, *inputs: Shape) -> Shape:
         return (*(inputs[0][:1] if self.flatten else inputs[0][:-1]), self.units)

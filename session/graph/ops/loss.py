@@ -4,16 +4,17 @@ import math
 from dataclasses import dataclass
 
 from session.errors import GraphError
-from session.graph.op import Gradients, Op, Shape, Slot, Term
+from session.graph.op import Constant, Gradients, Op, Shape, Slot, Term
 from session.graph.ops.activation import Activation, Softmax
 from session.graph.ops.arithmetic import Add, ScalarAffine
 from session.graph.ops.checks import require_between, require_channels
+from session.graph.ops.elementwise import spread
 from session.graph.ops.shape import Flatten, reshaped
 
 
 @dataclass(frozen=True, kw_only=True)
 class Loss(Op):
-    """An output with a label. `weight` scales its loss among the others."""
+    """An output that training starts from. `weight` scales its loss among the others."""
 
     weight: float = 1.0
 
@@ -96,3 +97,24 @@ class SquaredError(_ElementwiseLoss):
 
     def expand(self, *inputs: Term) -> Term:
         return inputs[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeanLoss(Loss):
+    """x itself, with the mean of its elements as the batch's mean loss. It has no label.
+
+    The compiler sets `samples`, since x need not have a batch axis.
+    """
+
+    samples: int = 1
+
+    @property
+    def slots(self) -> tuple[Slot, ...]:
+        return ()
+
+    def expand(self, *inputs: Term) -> Term:
+        return inputs[0]
+
+    def gradient(self, y: Term, dy: Term, *inputs: Term) -> Gradients:
+        one = Constant((1,) * len(y.shape), (1.0,))()
+        return (spread(one, y.shape, self.weight * self.samples / math.prod(y.shape)),)

@@ -5,17 +5,24 @@ from dataclasses import dataclass, replace
 
 from session.errors import GraphError
 from session.graph.op import Gradients, Op, Shape, Slot, Term
-from session.graph.ops.arithmetic import Add, ChannelAffine
-from session.graph.ops.channel import CentredSums, Moments, Row
-from session.graph.ops.checks import require_at_least, require_between, require_channels
+from session.graph.ops.arithmetic import Add, ChannelAffine, Multiply
+from session.graph.ops.channel import CentredSums, Moments, RowMoments, RowProducts, RowSums
+from session.graph.ops.checks import (
+    checked_axis,
+    require_at_least,
+    require_between,
+    require_channels,
+)
+from session.graph.ops.elementwise import mapped, summed_to
+from session.graph.ops.shape import pieces, reshaped
 
 
 def values_per_channel(x: Shape) -> int:
     return math.prod(x) // x[1]
 
 
-def _rows(table: Term) -> list[Term]:
-    return [Row(index)(table) for index in range(table.shape[0])]
+def _rows(table: Term) -> tuple[Term, ...]:
+    return pieces(table, *[table.shape[1:]] * table.shape[0])
 
 
 @dataclass(frozen=True)
@@ -96,10 +103,62 @@ class BatchNorm(Op):
         sums = CentredSums()(dy, x, mean)
         backward = NormGradientCoefficients(values_per_channel(x.shape))
         dgamma, slope, offset = _rows(backward(sums, mean, coefficients))
-        dx = ChannelAffine(shifted=False)(dy, Row(0)(coefficients))
+        dx = ChannelAffine(shifted=False)(dy, _rows(coefficients)[0])
         if not self.use_global_stats:
             dx = Add()(dx, ChannelAffine()(x, slope, offset))
-        return dx, None if self.fix_gamma else dgamma, Row(0)(sums), None, None
+        return dx, None if self.fix_gamma else dgamma, _rows(sums)[0], None, None
+
+
+@dataclass(frozen=True)
+class LayerNorm(Op):
+    """y = gamma * (x - mean) / sqrt(variance + eps) + beta, with the statistics along `axis`.
+
+    Only those have a kernel. The rest is a blend, which the layer after it works out as it loads.
+    """
+
+    axis: int = -1
+    eps: float = 1e-5
+
+    def __post_init__(self) -> None:
+        require_between(self, 0, math.inf, eps=self.eps)
+
+    @property
+    def slots(self) -> tuple[Slot, ...]:
+        return ("gamma", "beta")
+
+    def implied(self, x: Shape, /) -> dict[Slot, Shape]:
+        return dict.fromkeys(self.slots, (x[checked_axis(self.axis, x)],))
+
+    def mixes_samples(self, x: Shape, /) -> bool:
+        return self.axis % len(x) == 0
+
+    def _along(self, vector: Term, x: Term) -> Term:
+        return reshaped(vector, vector.shape + (1,) * ((-1 - self.axis) % len(x.shape)))
+
+    @staticmethod
+    def _means(op: RowSums, *inputs: Term) -> tuple[Term, ...]:
+        shape = tuple(1 if n == op.axis else size for n, size in enumerate(inputs[0].shape))
+        return pieces(op(*inputs), shape, shape)
+
+    def _normalised(self, x: Term) -> tuple[Term, Term]:
+        """And 1 / deviation."""
+        mean, inverse = self._means(RowMoments(self.axis % len(x.shape), self.eps), x)
+        return mapped(lambda x, mean, inverse: (x - mean) * inverse, x, mean, inverse), inverse
+
+    def expand(self, *inputs: Term) -> Term:
+        x, *vectors = inputs
+        gamma, beta = (self._along(vector, x) for vector in vectors)
+        return mapped(lambda z, gamma, beta: z * gamma + beta, self._normalised(x)[0], gamma, beta)
+
+    def gradient(self, y: Term, dy: Term, *inputs: Term) -> Gradients:
+        x, gamma, _ = inputs
+        (z, inverse), along = self._normalised(x), self._along(gamma, x)
+        dz = Multiply()(dy, along)
+        sums = (summed_to(along.shape, each) for each in (Multiply()(dy, z), dy))
+        dgamma, dbeta = (reshaped(each, gamma.shape) for each in sums)
+        means = self._means(RowProducts(self.axis % len(x.shape)), dz, z)
+        dx = mapped(lambda dz, z, m, n, inverse: (dz - m - z * n) * inverse, dz, z, *means, inverse)
+        return dx, dgamma, dbeta
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from session.graph.op import Gradients, Op, Pair, Shape, Sized, Term
 from session.graph.ops.checks import require_at_least, require_images, window_counts
+from session.graph.ops.elementwise import spread
 
 Reduction = Literal["max", "avg", "sum"]
 
@@ -94,4 +95,7 @@ class GlobalPool(Op):
         return self._pool(inputs[0].shape)(*inputs)
 
     def gradient(self, y: Term, dy: Term, *inputs: Term) -> Gradients:
-        return self._pool(inputs[0].shape).gradient(y, dy, *inputs)
+        x = inputs[0].shape
+        if self.reduction == "max":
+            return self._pool(x).gradient(y, dy, *inputs)
+        return (spread(dy, x, 1 / (x[2] * x[3]) if self.reduction == "avg" else 1),)

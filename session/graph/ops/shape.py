@@ -1,19 +1,27 @@
-"""Operators that move elements and compute nothing."""
+"""Operators that see the same elements under another shape."""
 
 import math
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import ClassVar
 
 from session.errors import GraphError
-from session.graph.op import Gradients, Op, Pair, Shape, Sized, Term
+from session.graph.op import Gradients, Op, Shape, Sized, Term
 from session.graph.ops.checks import checked_axis, require_at_least
 
 
 @dataclass(frozen=True)
 class Reinterpret(Sized):
-    """The elements of x, in row order, under another shape."""
+    """The elements of x, in row order and from `offset` on, under another shape."""
 
     is_view: ClassVar[bool] = True
+    offset: int = 0
+
+
+def pieces(x: Term, *shapes: Shape) -> tuple[Term, ...]:
+    """The arrays that lie one after another in x, which is how a kernel gives several."""
+    offsets = accumulate(map(math.prod, shapes), initial=0)
+    return tuple(Reinterpret(*place)(x) for place in zip(shapes, offsets, strict=False))
 
 
 def reshaped(x: Term, shape: Shape) -> Term:
@@ -86,50 +94,24 @@ def _filled(sizes: list[int], total: int) -> list[int]:
 
 
 @dataclass(frozen=True)
-class Crop(Sized):
-    """The block of x of shape `result` whose first corner is `start`."""
+class Transpose(Op):
+    """The result's axis n is axis `axes[n]` of x."""
 
-    start: Shape
+    is_view: ClassVar[bool] = True
+    axes: tuple[int, ...]
 
-
-@dataclass(frozen=True)
-class Concat(Op):
-    """The inputs joined along `axis`."""
-
-    arity: ClassVar[int | None] = None
-    axis: int = 1
-
-    def shape(self, *inputs: Shape) -> Shape:
-        axis = checked_axis(self.axis, inputs[0])
-        if len({(len(x), x[:axis], x[axis + 1 :]) for x in inputs}) > 1:
-            shapes = ", ".join(map(str, inputs))
-            raise GraphError(f"shapes {shapes} must agree on every axis but {self.axis}.")
-        return (*inputs[0][:axis], sum(x[axis] for x in inputs), *inputs[0][axis + 1 :])
-
-    def gradient(self, y: Term, dy: Term, *inputs: Term) -> Gradients:
-        start = [0] * len(y.shape)
-        parts = []
-        for x in inputs:
-            parts.append(Crop(x.shape, tuple(start))(dy))
-            start[self.axis] += x.shape[self.axis]
-        return tuple(parts)
-
-
-@dataclass(frozen=True)
-class Pad(Op):
-    """x with a border of `value`; `widths` has (before, after) for each axis."""
-
-    widths: tuple[Pair, ...]
-    value: float = 0.0
-
-    def __post_init__(self) -> None:
-        require_at_least(self, 0, widths=tuple(width for pair in self.widths for width in pair))
+    def order(self, x: Shape) -> list[int]:
+        order = [checked_axis(axis, x) for axis in self.axes]
+        if sorted(order) != list(range(len(x))):
+            raise GraphError(f"the axes {self.axes} must name each axis of the shape {x} once.")
+        return order
 
     def shape(self, *inputs: Shape) -> Shape:
-        (x,) = inputs
-        if len(x) != len(self.widths):
-            raise GraphError(f"it pads {len(self.widths)} axes, but its input has shape {x}.")
-        return tuple(size + sum(pair) for size, pair in zip(x, self.widths, strict=True))
+        return tuple(inputs[0][axis] for axis in self.order(*inputs))
+
+    def mixes_samples(self, x: Shape, /) -> bool:
+        return self.order(x)[0] != 0
 
     def gradient(self, y: Term, dy: Term, *inputs: Term) -> Gradients:
-        return (Crop(inputs[0].shape, tuple(before for before, _ in self.widths))(dy),)
+        order = self.order(inputs[0].shape)
+        return (Transpose(tuple(map(order.index, range(len(order)))))(dy),)

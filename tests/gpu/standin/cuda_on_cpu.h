@@ -5,7 +5,7 @@
 
 // Declared here, as <math.h> would take longer to compile than any of the kernels.
 extern "C" float expf(float), logf(float), sqrtf(float), fabsf(float), fmaxf(float, float);
-extern "C" float expm1f(float), log1pf(float), erff(float), tanhf(float);
+extern "C" float expm1f(float), log1pf(float), erff(float), tanhf(float), powf(float, float);
 extern "C" double log(double), sqrt(double);
 
 #define __global__

@@ -9,10 +9,10 @@ from session.base.patterns import guess_prefix
 from session.graph.op import Shape
 from session.graph.ops.activation import Relu
 from session.graph.ops.arithmetic import Add
+from session.graph.ops.indexing import Concat
 from session.graph.ops.linear import Conv
 from session.graph.ops.norm import BatchNorm
 from session.graph.ops.pool import GlobalPool
-from session.graph.ops.shape import Concat
 from session.graph.symbol import Graph, Symbol, data_inputs
 from session.layers import conv2d, variable
 from zoo.families.resnets.namings import NAMINGS

@@ -194,12 +194,16 @@ class TotalsJob(Struct):
     pixels: int
     sums: int
     output: Floats
+    scale: float
 
 
 @Kernel
-def finish_sums(job: TotalsJob, task: int, scratch: Floats) -> None:
-    """Adds up the chunks' totals, in order, and stores the rows that were asked for."""
-    totals, width = job.totals, job.channels
+def finish_sums(job: TotalsJob, sample: int, scratch: Floats) -> None:
+    """Adds up the chunks' totals, in order, and stores the rows that were asked for.
+
+    Where samples are summed apart, each is a task, and has `chunks` chunks.
+    """
+    totals, width = job.totals + 2 * sample * job.chunks * job.channels, job.channels
     for chunk in range(1, job.chunks):
         for index in range(2 * width):
             totals[index] += totals[2 * chunk * width + index]
@@ -209,6 +213,6 @@ def finish_sums(job: TotalsJob, task: int, scratch: Floats) -> None:
             first /= job.pixels
             second = second / job.pixels - first * first
             second = 0.0 if second < 0 else second
-        job.output[channel] = first
+        job.output[sample * width + channel] = first * job.scale
         if job.sums == MOMENTS or job.sums == CENTRED_SUMS:
             job.output[width + channel] = second

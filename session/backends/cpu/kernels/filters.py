@@ -48,6 +48,16 @@ def _interleave(rows: Floats, target: Floats) -> None:
         store(target, (2 * row + 1) * LANES, zip_high(upper, lower))
 
 
+@inlined
+def transpose_vectors(block: Floats, target: Floats) -> None:
+    """Transposes 16 vectors, and spoils them unless they are the target."""
+    spare = local_vectors()
+    _interleave(block, spare)
+    _interleave(spare, block)
+    _interleave(block, spare)
+    _interleave(spare, target)
+
+
 @Kernel
 def transpose_filters(job: TransposeJob, panel: int, scratch: Floats) -> None:
     """Exchanges input and output channels within each group, for the input's gradient."""
@@ -57,7 +67,7 @@ def transpose_filters(job: TransposeJob, panel: int, scratch: Floats) -> None:
             store(job.transposed, row * LANES, swapped(load(job.filters, row * LANES), row % depth))
         return
     group, first = panel // job.transposed_panels, panel % job.transposed_panels * LANES
-    block, spare = local_vectors(), local_vectors()
+    block = local_vectors()
     for tap in range(taps):
         for source in range(job.panels):
             at = (((group * job.panels + source) * taps + tap) * depth + first) * LANES
@@ -67,10 +77,7 @@ def transpose_filters(job: TransposeJob, panel: int, scratch: Floats) -> None:
                     block, row * LANES, load(job.filters, at + row * LANES) if is_real else splat(0)
                 )
             to = ((panel * taps + tap) * job.panels + source) * LANES * LANES
-            _interleave(block, spare)
-            _interleave(spare, block)
-            _interleave(block, spare)
-            _interleave(spare, job.transposed + to)
+            transpose_vectors(block, job.transposed + to)
 
 
 class WinogradFiltersJob(Struct):

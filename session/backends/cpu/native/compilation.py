@@ -1,4 +1,4 @@
-"""Compiles the kernels when the first one is needed, and keeps them on disk.
+"""Compiles each kernel when a program first needs it, and keeps it on disk.
 
 Numba's own cache notices neither an edited callee nor a changed constant, and has no lock. So the
 folder is named by a hash of all the sources and settings, and compilation holds a file lock.
@@ -32,7 +32,6 @@ from session.base.cache_folder import cache_folder
 
 _log = logging.getLogger("session.backends")
 _lock = threading.Lock()
-_kernels: list["Kernel"] = []
 _numbers = itertools.count()
 _SEAL = "checksum"
 
@@ -44,7 +43,6 @@ class Kernel:
         self.name = function.__name__
         self._function = function
         self._compiled: Any = None
-        _kernels.append(self)
 
     @property
     def address(self) -> int:
@@ -72,10 +70,9 @@ def _keep_in(folder: Path, kernel: Any) -> None:
     kernel._cache.load_overload = kernel._cache._load_overload
 
 
-def load_kernels() -> None:
-    """Makes every kernel ready to run, so that no later network or phase has to wait for one."""
+def load_kernels(kernels: Iterable[Kernel]) -> None:
     with _lock:
-        missing = [kernel for kernel in _kernels if kernel._compiled is None]
+        missing = [kernel for kernel in dict.fromkeys(kernels) if kernel._compiled is None]
         if not missing:
             return
         root = _kernel_folder()

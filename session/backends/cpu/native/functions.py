@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from llvmlite import ir
 
 from session.backends.cpu.host import LANES
-from session.backends.cpu.native.primitives import Builder, call_llvm
+from session.backends.cpu.native.primitives import Builder, call_llvm, primitive
+from session.backends.cpu.native.simd import Vec
 from session.graph import formula as f
 from session.graph.formula import Formula
 
@@ -68,11 +69,12 @@ def _erf(z: Formula) -> Formula:
     return z * _polynomial(z * z, _ERF_ABOVE) / _polynomial(z * z, _ERF_BELOW)
 
 
-(_X,) = f.variables(1)
+_X, _Y = f.variables(2)
 _SPELLED = {
     "exp": _exp(_X),
     "expm1": _expm1(_X),
     "log": _log(_X),
+    "power": f.exp(f.log(_X) * _Y),
     "erf": _erf(_X),
     "tanh": f.expm1(_X + _X) / (f.expm1(_X + _X) + 2),
     "sigmoid": 1 / (f.exp(-_X) + 1),
@@ -124,3 +126,8 @@ def emit_formula(builder: Builder, formula: Formula, *inputs: Any) -> Any:
         **{name: partial(emit_formula, builder, spelled) for name, spelled in _SPELLED.items()},
     }
     return formula.evaluate(inputs, lambda number: VECTOR([number] * LANES), functions)
+
+
+@primitive
+def exp(builder: Builder, x: Vec) -> Vec:
+    return cast(Vec, emit_formula(builder, _SPELLED["exp"], x))

@@ -183,6 +183,22 @@ def swap_fours(builder: Builder, x: Vec) -> Vec:
     return _shuffled(builder, x, x, [lane ^ 4 for lane in range(LANES)])
 
 
+def _across(builder: Builder, x: Any, join: Callable[[Any, Any], Any]) -> Any:
+    for distance in (8, 4, 2, 1):
+        x = join(x, _shuffled(builder, x, x, [lane ^ distance for lane in range(LANES)]))
+    return builder.fpext(builder.extract_element(x, _I32(0)), ir.DoubleType())
+
+
+@primitive
+def lane_sum(builder: Builder, x: Vec) -> float:
+    return _across(builder, x, builder.fadd)
+
+
+@primitive
+def lane_maximum(builder: Builder, x: Vec) -> float:
+    return _across(builder, x, lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
 _ZIPPED = [lane // 2 + lane % 2 * LANES for lane in range(2 * LANES)]
 
 

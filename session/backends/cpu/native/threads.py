@@ -39,7 +39,7 @@ class Batch:
     """Launches to run one after another, with their jobs packed for the given buffers."""
 
     def __init__(self, launches: Sequence[Launch], buffers: Mapping[str, int]) -> None:
-        load_kernels()
+        load_kernels([dispatch, *(launch.kernel for launch in launches)])
         self._launches = launches  # They own the tables that the jobs point to.
         self._jobs = [np.frombuffer(bytearray(each.job.packed(buffers))) for each in launches]
         self.table = np.array(

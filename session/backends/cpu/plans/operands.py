@@ -15,11 +15,10 @@ from session.backends.cpu.native.threads import Launch
 from session.compiler.blend import Blend
 from session.compiler.program import Instruction, Program, aligned
 from session.graph.op import Term
-from session.graph.ops.channel import CentredSums, ChannelSum, Moments
+from session.graph.ops.channel import CentredSums, Moments
 
 WORKSPACE = "workspace"
 _SUMS: dict[type, int] = {
-    ChannelSum: loops.PLAIN_SUMS,
     Moments: loops.MOMENTS,
     CentredSums: loops.CENTRED_SUMS,
 }
@@ -56,6 +55,10 @@ class Plan:
     launches: list[Launch] = field(default_factory=list)
     workspace: Region = field(default_factory=Region)
 
+    def add(self, kernel: str, *launches: Launch) -> None:
+        self.kernel = kernel
+        self.launches += launches
+
     def pointer(self, term: Term) -> Floats:
         place = self.program.places[term]
         return Floats(place.space) + place.offset
@@ -71,7 +74,7 @@ class Plan:
     ) -> Sink:
         """Stores the instruction's output through `blend`, unless that output is `sums` itself."""
         output, channels = self.instruction.output, window.channels
-        kind = loops.NO_SUMS if sums is None else _SUMS[type(sums.op)]
+        kind = loops.NO_SUMS if sums is None else _SUMS.get(type(sums.op), loops.PLAIN_SUMS)
         partner, centre = [], constant(0, channels)
         if sums is not None and kind == loops.CENTRED_SUMS:
             *partner, centre = map(self.pointer, sums.inputs[1:])
@@ -91,18 +94,21 @@ class Plan:
             tally_pitch=tally_pitch,
         )
 
-    def finish(self, sink: Sink, chunks: int, sums: Term | None) -> None:
+    def finish(
+        self, sink: Sink, chunks: int, sums: Term | None, samples: int = 1, scale: float = 1
+    ) -> None:
         """Adds the launch that turns a sink's totals into `sums`."""
         if sums is not None:
             job = TotalsJob(
                 totals=sink.totals,
-                chunks=chunks,
+                chunks=chunks // samples,
+                scale=scale,
                 channels=sink.window.channels,
                 pixels=sink.window.pixels,
                 sums=sink.sums,
                 output=self.pointer(sums),
             )
-            self.launches.append(Launch(finish_sums, job))
+            self.launches.append(Launch(finish_sums, job, samples))
 
     def _blend(
         self,

@@ -16,6 +16,7 @@ from session.backends.cpu.kernels.pool import (
 from session.backends.cpu.native.structs import Floats, Ints
 from session.backends.cpu.native.threads import Launch
 from session.backends.cpu.plans.bands import Banding, Maps, Span, as_one_run, chunk_count
+from session.backends.cpu.plans.elementwise import plan_map
 from session.backends.cpu.plans.operands import Plan, Region
 from session.backends.cpu.plans.product import grid
 from session.compiler.program import aligned
@@ -30,6 +31,9 @@ _LOWEST = float(np.finfo(np.float32).min)
 def plan_pool(plan: Plan, op: Pool) -> None:
     (operand,) = plan.instruction.operands
     x, y = as_maps(operand.shape), as_maps(plan.instruction.output.shape)
+    if op.reduction != "max" and (op.kernel, op.padding, y[2:]) == (x[2:], (0, 0), (1, 1)):
+        plan_map(plan, operand, x[0], 1 / math.prod(op.kernel) if op.reduction == "avg" else 1)
+        return
     pitch, scratch = aligned(x[1]), Region()
     banding = Banding.of(y, _BAND_FLOATS / pitch * (y[2] * y[3]) / (x[2] * x[3]))
     rows, columns = banding.own_rows, Span(0, y[3])
@@ -41,8 +45,7 @@ def plan_pool(plan: Plan, op: Pool) -> None:
         x=plan.source(operand, as_one_run(staged), _LOWEST if windows.is_max else 0.0),
         sink=plan.sink(None, pooled, windows.chunks, scratch, None),
     )
-    plan.kernel = f"{op.reduction} pool"
-    plan.launches.append(Launch(pool, job, windows.chunks, scratch.size))
+    plan.add(f"{op.reduction} pool", Launch(pool, job, windows.chunks, scratch.size))
 
 
 def plan_pool_gradient(plan: Plan, op: Pool) -> None:
@@ -72,8 +75,9 @@ def plan_pool_gradient(plan: Plan, op: Pool) -> None:
         sink=plan.sink(instruction.epilogue, own, windows.chunks, scratch, instruction.sums),
         dx_scratch=dx.scratch,
     )
-    plan.kernel = f"{op.reduction} pool gradient"
-    plan.launches.append(Launch(pool_gradient, job, windows.chunks, scratch.size))
+    plan.add(
+        f"{op.reduction} pool gradient", Launch(pool_gradient, job, windows.chunks, scratch.size)
+    )
     plan.finish(job.sink, windows.chunks, instruction.sums)
 
 
