@@ -69,7 +69,7 @@ class Experiment(ModelSettings):
     preset: PresetName = "finetune"
     pretrained: Source | None = flag(
         None,
-        "weights to start from: a .params or .safetensors file, a folder, a hub name, or "
+        "weights to start from: a .params, .pth or .safetensors file, a folder, a hub name, or "
         "zoo:resnext164",
         "WEIGHTS",
         short="-p",

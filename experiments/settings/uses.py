@@ -11,7 +11,7 @@ from experiments.settings.model import Context, Location, ModelSettings, Source
 class TrainedModel(ModelSettings):
     weights: Source = flag(
         ...,
-        "a .params or .safetensors file, a run folder or a hub name",
+        "a .params, .pth or .safetensors file, a run folder or a hub name",
         "WEIGHTS",
         positional=True,
     )

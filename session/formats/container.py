@@ -14,7 +14,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from session.errors import FormatError
-from session.formats import npz, params
+from session.formats import npz, params, pytorch
 from session.formats.atomic import atomic_write
 from session.formats.binary import Reader, open_binary, size_of
 from session.formats.safetensors import read_safetensors
@@ -54,21 +54,25 @@ def write_file(
 
 
 def read_file(path: str | os.PathLike[str]) -> StoredFile:
-    """Reads our files, MXNet's of every era, NumPy's and safetensors, whatever their names."""
+    """Reads our files, MXNet's, PyTorch's, NumPy's and safetensors, whatever their names."""
     with open_binary(path) as stream:
-        start = stream.read(64)
+        start = stream.read(512)
         if start.startswith(params.MAGIC):
             stream.seek(0)
             return _decode(Reader(stream, size_of(stream), str(path)))
     if start[4:9] == b"\0\0\0\0{":
         return StoredFile(read_safetensors(path), None)
+    if start.startswith(npz.ZIP_MAGIC) and pytorch.is_torch_zip(path, start):
+        return StoredFile(pytorch.read_zip(path), None)
     if start.startswith(npz.ZIP_MAGIC):
         return StoredFile(npz.read_npz(path), None)
     if start.startswith(npz.NPY_MAGIC):
         return StoredFile({"0": npz.read_npy(path)}, None)
+    if start.startswith(_PICKLE_STARTS) and pytorch.LEGACY_MAGIC in start[:32]:
+        return StoredFile(pytorch.read_legacy(path), None)
     if start.startswith(_PICKLE_STARTS):
         raise npz.pickle_error(path)
-    raise FormatError(f"{path}: is not a .params or safetensors file. {_what_it_is(start)}")
+    raise FormatError(f"{path}: is not a .params, .pth or safetensors file. {_what_it_is(start)}")
 
 
 def _what_it_is(start: bytes) -> str:
@@ -78,6 +82,8 @@ def _what_it_is(start: bytes) -> str:
         return "It is cut short. Get a fresh copy of the file."
     if start.startswith(b"version https://git-lfs"):
         return "It is a Git LFS pointer. Fetch the real file with `git lfs pull`."
+    if start[257:262] == b"ustar":
+        return "It is a tar archive. Unpack it or, if an early PyTorch wrote it, save it anew."
     if start.lstrip().startswith(b"<"):
         return "It looks like a web page. Download the file itself."
     if start.lstrip().startswith(b"{"):

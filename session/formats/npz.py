@@ -21,9 +21,9 @@ ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError
 
 def pickle_error(path: str | os.PathLike[str]) -> FormatError:
     return FormatError(
-        f"{path}: is a Python pickle, which can run code, so it is never opened. If it holds "
-        "PyTorch weights that you trust, convert them where PyTorch is installed: "
-        "safetensors.torch.save_file(torch.load(FILE, weights_only=True), 'model.safetensors')"
+        f"{path}: is a Python pickle, which can run code, so it is never opened; only weights "
+        "from torch.save can be read without that. If you trust it, load it in Python and save "
+        "its arrays with numpy.savez or safetensors.torch.save_file."
     )
 
 

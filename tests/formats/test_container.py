@@ -1,6 +1,7 @@
 import io
 import pickle
 import struct
+import tarfile
 import zipfile
 import zlib
 
@@ -72,6 +73,7 @@ def test_any_changed_byte_is_refused_by_name(path):
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"<!DOCTYPE html>", "web page"),
         (b'{"nodes": []}', "symbol file"),
+        (tarfile.TarInfo("storages").tobuf(), "tar archive.*early PyTorch"),
         (pickle.dumps({"w": 1}), "pickle.*safetensors.torch.save_file"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -114,7 +116,7 @@ def test_a_lone_numpy_array_is_read(path):
 
 def test_pickles_inside_archives_are_refused(path):
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("model/data.pkl", pickle.dumps({}))
+        archive.writestr("model/weights.pkl", pickle.dumps({}))
     with pytest.raises(FormatError, match="is a Python pickle"):
         read_file(path)
     with path.open("wb") as stream:

@@ -23,11 +23,13 @@ from session.formats.archive import unpack
 from session.formats.cifar import CIFAR10, read_cifar, read_class_names
 from session.formats.container import read_file, write_file
 from session.formats.idx import read_idx
+from session.formats.pytorch import LEGACY_MAGIC
 from session.formats.recordio import ImageRecord, iter_records, read_index
 from session.formats.safetensors import write_safetensors
 from session.formats.symbol_json import read_graph
 from tests.experiments.helpers import write_pictures
 from tests.formats.test_archive import write_archive
+from tests.formats.test_pytorch import members_of, write_zip
 from zoo.catalog import FAMILIES
 from zoo.weights.configs import read_config, read_preprocessing
 from zoo.weights.opening import open_weights
@@ -64,6 +66,20 @@ def weights(folder):
     own = [folder / name for name in ("ours", "safetensors", "a.npy", "a.npz")]
     theirs = [MXNET / "params" / f"{name}.params" for name in ("dtypes", "legacy", "v1", "v3")]
     return Target(contents(*theirs, *own), through(folder / "damaged", read_file))
+
+
+def pytorch(folder):
+    """Both layouts. A lone pickle is put into a zip, whose checksum would else hide its damage."""
+    path, members = folder / "damaged", members_of("kinds-2")
+
+    def read(content):
+        if content.startswith(b"PK") or LEGACY_MAGIC in content[:32]:
+            return through(path, read_file)(content)
+        return read_file(write_zip(path, members | {"data.pkl": content}))
+
+    names = ("big_endian", "kinds-legacy-4", "checkpoint-legacy", "python2")
+    files = contents(*(FIXTURES / "torch" / f"{name}.pth" for name in names))
+    return Target([*files, members["data.pkl"], members_of("kinds-5")["data.pkl"]], read)
 
 
 def trailers(folder):
@@ -201,5 +217,5 @@ def settings(folder):
 
 TARGETS = {
     make.__name__: make
-    for make in (weights, trailers, symbols, archives, records, arrays, lists, settings)
+    for make in (weights, pytorch, trailers, symbols, archives, records, arrays, lists, settings)
 }

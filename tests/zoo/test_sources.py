@@ -2,6 +2,7 @@ import hashlib
 import json
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import threading
@@ -54,6 +55,9 @@ def test_hub_names_are_told_from_paths(folder):
     [
         (["best.params", "last.params", "checkpoint.params"], "best.params"),
         (["model.safetensors", "pytorch_model.bin"], "model.safetensors"),
+        (["optimizer.pt", "pytorch_model.bin", "training_args.bin"], "pytorch_model.bin"),
+        (["net.params", "pytorch_model.bin"], "net.params"),
+        (["model_best.pth.tar", "args.yaml"], "model_best.pth.tar"),
         (["a-0009.params", "a-0010.params", "._a-0011.params", "a-symbol.json"], "a-0010.params"),
     ],
 )
@@ -63,11 +67,23 @@ def test_a_folder_stands_for_its_weights(folder, files, chosen):
 
 
 def test_a_folder_with_no_weights_or_several_is_refused(folder):
-    with pytest.raises(WeightsError, match="holds no .params or .safetensors file"):
+    with pytest.raises(WeightsError, match="holds no .params, .pth or .safetensors file"):
         check_source(folder)
     touch(folder, "a.params", "b.params")
     with pytest.raises(WeightsError, match=r"several sets of weights \(a.params, b.params\)"):
         check_source(folder)
+
+
+def write_torch_case(folder):
+    write_case(folder, "transformers_bottleneck").unlink()
+    saved = Path(formula.__file__).parents[1] / "torch" / "transformers_bottleneck.pth"
+    return shutil.copy(saved, folder / "pytorch_model.bin")
+
+
+def test_a_file_of_torch_save_gives_pytorchs_logits(folder):
+    expected = TORCH["cases"]["transformers_bottleneck"]["output"]
+    for source in (write_torch_case(folder), folder):
+        assert_close(outputs(assembled(source), formula.images()), expected)
 
 
 def test_a_pickle_is_refused_with_the_way_to_convert_it(folder):
@@ -117,7 +133,8 @@ print(json.dumps([attempt(name) for name in sys.argv[1:]]))
 
 
 def test_the_hub_is_used_once_and_its_failures_are_explained(tmp_path):
-    touch(tmp_path, "good/README.md", "pickled/pytorch_model.bin")
+    touch(tmp_path, "good/README.md", "torch/README.md", "bare/README.md")
+    write_torch_case(tmp_path / "torch")
     write_case(tmp_path / "good", "transformers_bottleneck")
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.root = tmp_path
@@ -132,15 +149,15 @@ def test_the_hub_is_used_once_and_its_failures_are_explained(tmp_path):
         return json.loads(subprocess.check_output(command, env=inherited | own))
 
     try:
-        good, pickled, absent = attempts("us/good", "us/pickled", "us/absent")
+        good, torch, bare, absent = attempts("us/good", "us/torch", "us/bare", "us/absent")
     finally:
         server.shutdown()
         server.server_close()
-    assert good == ["ant", "bee", "cat"]
-    assert "has no model.safetensors" in pickled and "save_file" in pickled
+    assert good == torch == ["ant", "bee", "cat"]
+    assert "has no model.safetensors or pytorch_model.bin" in bare
     assert "us/absent: is neither a local path nor a model" in absent
-    cached, unreachable = attempts("us/good", "us/other")
-    assert cached == good
+    cached, cached_torch, unreachable = attempts("us/good", "us/torch", "us/other")
+    assert cached == cached_torch == good
     assert "cannot be reached" in unreachable
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from session.errors import WeightsError
 
 WEIGHTS = "model.safetensors"
+TORCH_WEIGHTS = "pytorch_model.bin"
 CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
 
@@ -15,12 +16,11 @@ logger = logging.getLogger(__name__)
 def download(name: str) -> Path:
     """The weights of `owner/model` or `owner/model@revision`, with their settings beside them."""
     config = _fetch(name, CONFIG)
-    weights = _fetch(name, WEIGHTS)
+    weights = _fetch(name, WEIGHTS) or _fetch(name, TORCH_WEIGHTS)
     if weights is None:
         raise WeightsError(
-            f"{name}: has no {WEIGHTS}. If it has only a pickle, such as pytorch_model.bin, "
-            "convert that where PyTorch is installed, with safetensors.torch.save_file, and give "
-            "the result's path."
+            f"{name}: has no {WEIGHTS} or {TORCH_WEIGHTS}. If its weights have another name, "
+            "download them and give their path."
         )
     # Only Transformers keeps its input's settings in a file of their own.
     if config and b'"model_type"' in config.read_bytes():
@@ -41,7 +41,7 @@ def _fetch(name: str, filename: str) -> Path | None:
             return Path(cached) if isinstance(cached, str) else None
         if not _answers(repository, filename, revision):
             raise errors.LocalEntryNotFoundError(name)
-        if filename == WEIGHTS:
+        if filename in (WEIGHTS, TORCH_WEIGHTS):
             logger.info("Downloading %s from the Hugging Face Hub", name)
         return Path(hf_hub_download(repository, filename, revision=revision))
     except errors.LocalEntryNotFoundError as error:

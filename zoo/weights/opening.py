@@ -89,7 +89,7 @@ class Pretrained:
 
 
 def open_weights(source: PathLike) -> Pretrained:
-    """Opens a `.params` or `.safetensors` file, a folder that has one, or a hub name.
+    """Opens a `.params`, `.pth` or `.safetensors` file, a folder that has one, or a hub name.
 
     Weights whose network stays unknown still open, so that a symbol file can be given for them.
     """

@@ -15,13 +15,13 @@ from session.weights.stored import PathLike, symbol_beside
 from zoo.weights import hub
 
 _READABLE = (".params", ".safetensors")
-_PICKLES = (".pth", ".pt", ".bin", ".ckpt", ".pkl")
+_PICKLES = (".pth", ".pt", ".bin", ".ckpt", ".pkl", ".pth.tar")
 _FILE_SUFFIXES = (*_READABLE, *_PICKLES, ".npz", ".json", ".onnx", ".h5", ".tar", ".gz", ".zip")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?", re.ASCII)
 _HUB_SCHEME = re.compile(r"^hf([-_]hub)?:(//)?")
 _OWN_SCHEME = "zoo:"
 _OWN_WEIGHTS = Path(__file__).parent.with_name("trained")
-_PREFERRED = ("best.params", "last.params", hub.WEIGHTS)
+_PREFERRED = ("best.params", "last.params", hub.WEIGHTS, hub.TORCH_WEIGHTS)
 
 
 class MissingWeightsError(WeightsError):
@@ -85,15 +85,15 @@ def _shipped(name: str) -> Path:
 
 def _weights_in(folder: Path) -> Path:
     files = sorted(p for p in folder.iterdir() if p.is_file() and not p.name.startswith("."))
-    for name in _PREFERRED:
-        if folder / name in files:
-            return folder / name
-    # A pickle is passed on only to be refused, with the way to convert it.
+    # PyTorch's files come second, as a converted copy often lies beside its original.
     found = [p for p in files if p.suffix in _READABLE] or [
-        p for p in files if p.suffix in _PICKLES
-    ][:1]
+        p for p in files if p.name.endswith(_PICKLES)
+    ]
+    for name in _PREFERRED:
+        if folder / name in found:
+            return folder / name
     if not found:
-        raise WeightsError(f"{folder}: holds no .params or .safetensors file.")
+        raise WeightsError(f"{folder}: holds no .params, .pth or .safetensors file.")
     if len({re.sub(r"-\d{4,}\.params$", "", path.name) for path in found}) > 1:
         listed = some_of(path.name for path in found)
         raise WeightsError(f"{folder}: holds several sets of weights ({listed}). Name one.")
