@@ -6,11 +6,10 @@
 Without --data it looks under data/, and downloads the set if it is not there.
 """
 
-from functools import partial
+from experiments.cli.command import command
+from experiments.cli.training import TrainingFlags
 
-from experiments.cli.training import train_from_flags
-
-main = partial(train_from_flags, "cifar10", __doc__)
+main = command("cifar10", __doc__, TrainingFlags, "experiments.runner:run")
 
 if __name__ == "__main__":
     raise SystemExit(main())

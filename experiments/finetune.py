@@ -6,11 +6,10 @@ The data may be a folder for each class, with or without train/ and val/ above t
 a CSV or .lst list, a .rec file, arrays, or an archive or URL of any of these.
 """
 
-from functools import partial
+from experiments.cli.command import command
+from experiments.cli.training import TrainingFlags
 
-from experiments.cli.training import train_from_flags
-
-main = partial(train_from_flags, "finetune", __doc__)
+main = command("finetune", __doc__, TrainingFlags, "experiments.runner:run")
 
 if __name__ == "__main__":
     raise SystemExit(main())

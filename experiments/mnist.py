@@ -7,11 +7,10 @@ The defaults are mlp, 10 epochs at a batch of 128, and SGD at 0.1 with momentum 
 Without --data-dir it looks in mnist/, and downloads the set if it is not there.
 """
 
-from functools import partial
+from experiments.cli.command import command
+from experiments.cli.training import TrainingFlags
 
-from experiments.cli.training import train_from_flags
-
-main = partial(train_from_flags, "mnist", __doc__)
+main = command("mnist", __doc__, TrainingFlags, "experiments.runner:run")
 
 if __name__ == "__main__":
     raise SystemExit(main())

@@ -108,37 +108,37 @@ def _carry_out(job: Job, folder: RunFolder, screen: Screen) -> list[dict[str, An
             if job.starts_trained or not job.recipe.epochs:
                 display.show_row(recorder.evaluate_start(job.session))
             if job.recipe.epochs:
-                _train(job, folder, recorder, display, screen)
+                _train(job, recorder, display, screen)
             else:
                 recorder.keep_start(job.session)
+        if not is_sound(last := recorder.history[-1]):
+            raise DivergenceError(
+                f"Epoch {last['epoch']}: validation gave outputs that are not finite. Lower --lr."
+            )
     except BaseException as error:
         with suppress(SessionError, OSError):  # on a full disk, say, the first fault is the news
-            _report(job, folder, recorder)
-        if isinstance(error, DivergenceError):
-            raise _diverged(str(error), recorder, folder) from None
+            _report(job, recorder)
+        if isinstance(error, DivergenceError) and recorder.best:
+            kept = f"{folder.best} holds the weights of epoch {recorder.best.epoch}."
+            raise DivergenceError(f"{error} {kept}") from None
         raise
-    _report(job, folder, recorder)
-    if not is_sound(last := recorder.history[-1]):
-        problem = f"Epoch {last['epoch']}: validation gave outputs that are not finite. Lower --lr."
-        raise _diverged(problem, recorder, folder)
+    _report(job, recorder)
     if ranks().rank == 0:
         if experiment.save:
             copy_file(folder.last, experiment.save)
-        show_outcome(screen, experiment, folder, recorder)
+        show_outcome(screen, experiment, recorder)
     return recorder.history
 
 
-def _report(job: Job, folder: RunFolder, recorder: Recorder) -> None:
+def _report(job: Job, recorder: Recorder) -> None:
     if recorder.best and recorder.history and ranks().rank == 0:
         start = [recorder.start] if recorder.start and job.recipe.epochs else []
         rows = [*start, *recorder.history]
-        write_report(folder.report, job.experiment, rows, job.val.dataset, recorder.best)
+        write_report(recorder.folder.report, job.experiment, rows, job.val.dataset, recorder.best)
 
 
-def _train(
-    job: Job, folder: RunFolder, recorder: Recorder, display: ProgressDisplay, screen: Screen
-) -> None:
-    experiment, interruption = job.experiment, Interruption()
+def _train(job: Job, recorder: Recorder, display: ProgressDisplay, screen: Screen) -> None:
+    experiment, folder, interruption = job.experiment, recorder.folder, Interruption()
     callbacks: list[Callback] = [recorder, display, interruption]
     if experiment.head_epochs:
         body, fixed = zoo.freeze(job.graph, "body"), job.session.config.fixed_params
@@ -171,9 +171,3 @@ def _train(
         command = as_typed(f"python -m experiments.{experiment.preset}")
         screen.say("Stopped", f"To go on: {command} {flags}")
         raise KeyboardInterrupt
-
-
-def _diverged(problem: str, recorder: Recorder, folder: RunFolder) -> DivergenceError:
-    best = recorder.best
-    kept = f" {folder.best} holds the weights of epoch {best.epoch}." if best else ""
-    return DivergenceError(problem + kept)

@@ -9,21 +9,10 @@ The programs take turns, round after round. The exit status is 1 if one of them 
 peer's outputs are not ours; a peer that is not installed is only reported.
 """
 
-from collections.abc import Sequence
-
 from experiments.benchmark.settings import Benchmark
-from experiments.cli.command import exit_status
-from experiments.settings.flags import read_flags, validated
+from experiments.cli.command import command
 
-
-def main(argv: Sequence[str] | None = None) -> int:
-    given = read_flags(Benchmark, "benchmark", __doc__, argv)
-    from experiments.benchmark.running import benchmark  # slow to import, so after --help
-
-    faults: list[str] = []
-    status = exit_status(lambda: faults.extend(benchmark(validated(Benchmark, given))))
-    return status or int(bool(faults))
-
+main = command("benchmark", __doc__, Benchmark, "experiments.benchmark.running:benchmark")
 
 if __name__ == "__main__":
     raise SystemExit(main())

@@ -46,12 +46,9 @@ class Bench:
 
     def export_for(self, peers: Sequence[Program]) -> None:
         """Writes the network with its initial values, in the formats that `peers` read."""
-        if not peers:
-            return
         graph = Graph.of(self.workload.net())
-        arrays: dict[str, Any] = self.workload.session(
-            context="cpu", backend="reference"
-        ).get_params()
+        session = self.workload.session(context="cpu", backend="reference")
+        arrays: dict[str, Any] = session.get_params()
         save_symbol(graph, self._folder / harness.SYMBOL)
         np.savez(self._folder / harness.WEIGHTS, **arrays)
         if any(peer.title == ONNX_RUNTIME.title for peer in peers):
@@ -73,12 +70,16 @@ class Bench:
             launched_at=time.time(),
         )
         command = [program.python, "-m", f"workers.{program.worker}", json.dumps(asdict(job))]
+        variables = {f"{prefix}_NUM_THREADS": str(self._threads) for prefix in _THREAD_VARIABLES}
+        if program.package == OURS.package:  # which may be a clone that is not installed
+            paths = [str(_PROJECT), os.environ.get("PYTHONPATH", "")]
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         with log.open("wb") as stream:
             try:
                 status = subprocess.run(
                     command,
                     cwd=self._folder,
-                    env=self._environment(program),
+                    env=os.environ | variables,
                     stdin=subprocess.DEVNULL,
                     stdout=stream,
                     stderr=stream,
@@ -92,13 +93,6 @@ class Bench:
             raise WorkerFailed(_last_words(log) or f"It ended with status {status} and no result.")
         written: dict[str, Any] = json.loads(result.read_text(encoding="utf-8"))
         return written
-
-    def _environment(self, program: Program) -> dict[str, str]:
-        variables = {f"{prefix}_NUM_THREADS": str(self._threads) for prefix in _THREAD_VARIABLES}
-        if program.package == OURS.package:  # which may be a clone that is not installed
-            paths = [str(_PROJECT), os.environ.get("PYTHONPATH", "")]
-            variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-        return {**os.environ, **variables}
 
 
 def _last_words(log: Path) -> str:

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from experiments.benchmark.bench import Bench
-from experiments.benchmark.programs import OURS
 from experiments.benchmark.results import Table, figure
 from experiments.benchmark.workloads import Workload
 from experiments.terminal.text import by
@@ -20,14 +18,6 @@ class Profile:
     step_seconds: float
     kernels: Sequence[KernelTime]
     update_seconds: float | None
-
-    @classmethod
-    def measure(cls, bench: Bench) -> "Profile":
-        result = bench.run(OURS, "profile")
-        kernels = [KernelTime(**fields) for fields in result["kernels"]]
-        return cls(
-            bench.workload, result["median_step_seconds"], kernels, result.get("update_seconds")
-        )
 
     def tables(self) -> Iterator[Table]:
         name = f"{self.workload} {self.workload.mode}"

@@ -1,13 +1,14 @@
 """Everything that a run has found so far, as lines, Markdown and JSON."""
 
 import json
-import math
 import platform
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+
+from pydantic import TypeAdapter
 
 from experiments.benchmark.profiles import Profile
 from experiments.benchmark.programs import OURS
@@ -59,10 +60,8 @@ class Report:
 
     def save(self) -> None:
         """Writes the files that the flags ask for."""
-        for path, text in (
-            (self.settings.json_file, self._json),
-            (self.settings.markdown, self._markdown),
-        ):
+        texts = {self.settings.json_file: self._json, self.settings.markdown: self._markdown}
+        for path, text in texts.items():
             if path is not None:
                 with atomic_write(path) as stream:
                     stream.write(f"{text()}\n".encode(errors="backslashreplace"))
@@ -90,11 +89,12 @@ class Report:
                 }
                 for name, group in grouped(self.outcomes).items()
             },
-            "profiles": [asdict(profile) for profile in self.profiles],
+            "profiles": self.profiles,
             "notes": self.notes,
             "faults": self.faults,
         }
-        return json.dumps(document, indent=1)
+        # JSON has no NaN, so pydantic turns it into null.
+        return json.dumps(TypeAdapter(Any).dump_python(document, mode="json"), indent=1)
 
     def _figures(self, outcome: Outcome) -> dict[str, Any]:
         programs = {
@@ -107,9 +107,9 @@ class Report:
                 "share_of_ceiling": outcome.share_of(self.ceiling, title),
                 "peak_bytes": measurement.peak_bytes,
                 "first_step_seconds": measurement.first_step_seconds,
-                "output_error": _finite(measurement.output_error),
-                "update_error": _finite(measurement.update_error),
-                "turns": [asdict(turn) for turn in measurement.turns],
+                "output_error": measurement.output_error,
+                "update_error": measurement.update_error,
+                "turns": measurement.turns,
             }
             for title, measurement in outcome.measured.items()
         }
@@ -119,11 +119,6 @@ class Report:
             "programs": programs,
             "failed": sorted(outcome.failed),
         }
-
-
-def _finite(value: float | None) -> float | None:
-    """JSON has no NaN."""
-    return value if value is not None and math.isfinite(value) else None
 
 
 def _processor() -> str:

@@ -1,11 +1,16 @@
 """What was measured, the figures that follow from it, and their tables."""
 
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
 
 from experiments.benchmark.programs import OURS
 from experiments.benchmark.workloads import Workload
+
+Outputs = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -19,16 +24,18 @@ class Turn:
 
 @dataclass
 class Measurement:
-    """A program's turns at one workload, in its fastest variant.
+    """A program's turns at one workload, in one variant.
 
     Attributes:
+        outputs: Those of its first two steps.
         output_error: How far its first outputs are from ours, relative to their L2 norm.
         update_error: The same for the change in the outputs that the first update makes.
     """
 
     variant: str
-    version: str
-    turns: list[Turn]
+    version: str = ""
+    turns: list[Turn] = field(default_factory=list)
+    outputs: Outputs = field(default_factory=lambda: np.empty(0))
     output_error: float | None = None
     update_error: float | None = None
 
@@ -55,7 +62,7 @@ class Measurement:
 
 @dataclass
 class Outcome:
-    """One workload. `measured` and `failed` go by the programs' titles."""
+    """One workload. `measured`, with the fastest variants, and `failed` go by programs' titles."""
 
     workload: Workload
     flops: int | None = None
@@ -123,32 +130,19 @@ def figure(value: float) -> str:
 
 def comparison_tables(outcomes: Sequence[Outcome], ceiling: float | None) -> Iterator[Table]:
     for name, group in grouped(outcomes).items():
-        titles = dict.fromkeys(t for each in group for t in (*each.measured, *sorted(each.failed)))
-        peers = [title for title in titles if title != OURS.title]
-        yield _by_program(f"{name}: images a second", group, peers, _speed)
-        yield _leads(f"{name}: our speed as a multiple of each peer's", group, peers, ceiling)
-        yield _by_program(f"{name}: peak memory in MB", group, peers, _memory, planned=True)
-        yield _by_program(f"{name}: seconds from launch to the first result", group, peers, _start)
-
-
-def _by_program(
-    caption: str,
-    group: Sequence[Outcome],
-    peers: Sequence[str],
-    cell: Callable[[Outcome, str], str],
-    *,
-    planned: bool = False,
-) -> Table:
-    titles = [OURS.title, *peers]
-    rows = [
-        [
-            str(outcome.workload),
-            *([_megabytes(outcome.planned_bytes)] if planned else []),
-            *(cell(outcome, title) if title in outcome.measured else "failed" for title in titles),
-        ]
-        for outcome in group
-    ]
-    return Table(caption, ["Workload", *(["plan()"] if planned else []), *titles], rows)
+        others = (title for each in group for title in (*each.measured, *sorted(each.failed)))
+        titles = list(dict.fromkeys([OURS.title, *others]))
+        speeds, memory, starts = [], [], []
+        for outcome in group:
+            speed, peak, start = zip(*(_cells(outcome, title) for title in titles), strict=True)
+            speeds.append([str(outcome.workload), *speed])
+            memory.append([str(outcome.workload), _megabytes(outcome.planned_bytes), *peak])
+            starts.append([str(outcome.workload), *start])
+        headings = ["Workload", *titles]
+        yield Table(f"{name}: images a second", headings, speeds)
+        yield _leads(f"{name}: our speed as a multiple of each peer's", group, titles[1:], ceiling)
+        yield Table(f"{name}: peak memory in MB", ["Workload", "plan()", *titles], memory)
+        yield Table(f"{name}: seconds from launch to the first result", headings, starts)
 
 
 def _leads(
@@ -168,16 +162,12 @@ def _leads(
     return Table(caption, ["Workload", *peers, "Share of ceiling"], rows)
 
 
-def _speed(outcome: Outcome, title: str) -> str:
-    return f"{figure(outcome.images_per_second(title))} ±{outcome.measured[title].spread:.0%}"
-
-
-def _memory(outcome: Outcome, title: str) -> str:
-    return _megabytes(outcome.measured[title].peak_bytes)
-
-
-def _start(outcome: Outcome, title: str) -> str:
-    return f"{outcome.measured[title].first_step_seconds:.1f}"
+def _cells(outcome: Outcome, title: str) -> tuple[str, str, str]:
+    """A program's speed, its peak memory and its seconds to the first result."""
+    if (measurement := outcome.measured.get(title)) is None:
+        return "failed", "failed", "failed"
+    speed = f"{figure(outcome.images_per_second(title))} ±{measurement.spread:.0%}"
+    return speed, _megabytes(measurement.peak_bytes), f"{measurement.first_step_seconds:.1f}"
 
 
 def _megabytes(count: int | None) -> str:

@@ -1,29 +1,26 @@
 """One run of the benchmark, from its settings through the programs' turns to its tables."""
 
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import psutil
-from numpy.typing import NDArray
 
 from experiments.benchmark.bench import Bench, WorkerFailed
 from experiments.benchmark.profiles import Profile
 from experiments.benchmark.programs import OURS, Program, find_peers
 from experiments.benchmark.report import Report
-from experiments.benchmark.results import Measurement, Outcome, Turn, figure
+from experiments.benchmark.results import Measurement, Outcome, Outputs, Turn, figure
 from experiments.benchmark.settings import Benchmark
 from experiments.benchmark.workloads import Workload, select_workloads
 from experiments.runs.folder import check_writable
 from experiments.settings.resolving import check_context
 from experiments.terminal.screen import Screen
-from session.diagnostics.profiling import arithmetic_ceiling, default_threads
+from session.diagnostics.profiling import KernelTime, arithmetic_ceiling, default_threads
 from session.graph.ops.dropout import Dropout
 from session.graph.symbol import Graph
-
-#: The outputs of a program's first two steps.
-Outputs = NDArray[np.float64]
 
 _QUIET_CORES = 0.5
 _WATCH_SECONDS = 0.25
@@ -34,8 +31,8 @@ _UPDATE_TOLERANCE = 0.5
 _WITHIN_NOISE = 1.25
 
 
-def benchmark(settings: Benchmark) -> list[str]:
-    """Shows and saves the results, and gives the faults that it met."""
+def benchmark(settings: Benchmark) -> int:
+    """Shows and saves the results. The exit status that it gives is 1 after any fault."""
     workloads = select_workloads(settings.workloads, settings.mode)
     peers, absent = ([], []) if settings.profile else find_peers(settings, workloads)
     check_context(settings.context, settings.dtype)
@@ -48,16 +45,19 @@ def benchmark(settings: Benchmark) -> list[str]:
         for workload in workloads:
             note_other_load(report, workload, progress)
             _raise_ceiling(report, progress)
+            entrants = [peer for peer in peers if peer.variants(workload)]
             with TemporaryDirectory(prefix="fei-benchmark-") as folder:
                 bench = Bench(Path(folder), workload, settings, report.threads)
+                if entrants:
+                    bench.export_for(entrants)
                 if settings.profile:
                     _add_profile(report, bench, progress)
                 else:
-                    _add_outcome(report, bench, peers, progress)
+                    _add_outcome(report, measure(bench, entrants, settings, progress), progress)
             report.save()
     finally:  # After Ctrl-C too, what is finished is worth seeing.
         _show(report, Screen())
-    return report.faults
+    return 1 if report.faults else 0
 
 
 def note_other_load(report: Report, workload: Workload, progress: Screen) -> None:
@@ -81,11 +81,8 @@ def _raise_ceiling(report: Report, progress: Screen) -> None:
             report.ceiling = max(report.ceiling or 0.0, arithmetic_ceiling(report.threads))
 
 
-def _add_outcome(report: Report, bench: Bench, peers: Sequence[Program], progress: Screen) -> None:
-    workload = bench.workload
-    entrants = [peer for peer in peers if peer.variants(workload)]
-    bench.export_for(entrants)
-    outcome = measure(bench, entrants, report.settings, progress)
+def _add_outcome(report: Report, outcome: Outcome, progress: Screen) -> None:
+    workload = outcome.workload
     report.outcomes.append(outcome)
     report.notes += outcome.notes
     report.faults += outcome.faults
@@ -97,65 +94,56 @@ def _add_outcome(report: Report, bench: Bench, peers: Sequence[Program], progres
 def measure(bench: Bench, peers: Sequence[Program], settings: Benchmark, screen: Screen) -> Outcome:
     """The first round tries each variant of a program, and the others those that could win."""
     workload = bench.workload
-    outcome, outputs = Outcome(workload), {}
-    contenders: dict[str, dict[str, Measurement]] = {}
+    outcome = Outcome(workload)
+    contenders = {
+        program: [Measurement(variant) for variant in program.variants(workload)]
+        for program in (OURS, *peers)
+    }
     for number in range(1, settings.rounds + 1):
-        for program in (OURS, *peers):
-            title = program.title
-            if title in outcome.failed:
-                continue
-            earlier = contenders.get(title, {})
-            with screen.busy(f"{workload} {workload.mode}, round {number}: {title}"):
-                variants = earlier or program.variants(workload)
-                tried = [_take_turn(bench, program, variant, outcome) for variant in variants]
-            if not (finished := [turn for turn in tried if turn]):
-                outcome.failed.add(title)
-                outcome.measured.pop(title, None)
-                continue
-            for measurement, _ in finished if earlier else ():
-                measurement.turns[:0] = earlier[measurement.variant].turns
-            fastest, outputs[title] = min(finished, key=lambda turn: turn[0].step_seconds)
-            outcome.measured[title] = fastest
-            contenders[title] = {
-                each.variant: each
-                for each, _ in finished
-                if each.step_seconds <= _WITHIN_NOISE * fastest.step_seconds
-            }
+        for program, variants in contenders.items():
+            with screen.busy(f"{workload} {workload.mode}, round {number}: {program.title}"):
+                finished = [each for each in variants if _take_turn(bench, program, each, outcome)]
+            limit = _WITHIN_NOISE * min((each.step_seconds for each in finished), default=0)
+            contenders[program] = [each for each in finished if each.step_seconds <= limit]
+    for program, variants in contenders.items():
+        if variants:
+            outcome.measured[program.title] = min(variants, key=lambda each: each.step_seconds)
+        else:
+            outcome.failed.add(program.title)
     tolerance = _GPU_TOLERANCES[settings.dtype] if settings.is_on_gpu else _TOLERANCE
-    compare_outputs(outcome, outputs, tolerance)
+    compare_outputs(outcome, tolerance)
     return outcome
 
 
-def _take_turn(
-    bench: Bench, program: Program, variant: str, outcome: Outcome
-) -> tuple[Measurement, Outputs] | None:
-    workload = bench.workload
+def _take_turn(bench: Bench, program: Program, measurement: Measurement, outcome: Outcome) -> bool:
+    """Whether the turn gave a result, which then joins `measurement`."""
+    workload, variant = bench.workload, measurement.variant
     try:
         result = bench.run(program, variant)
     except WorkerFailed as failure:
-        which = f" ({variant})" if len(program.variants(workload)) > 1 else ""
-        outcome.faults.append(
-            f"{program.title}{which} failed at {workload} {workload.mode}. {failure}"
-        )
-        return None
+        who = program.title + (f" ({variant})" if len(program.variants(workload)) > 1 else "")
+        outcome.faults.append(f"{who} failed at {workload} {workload.mode}. {failure}")
+        return False
     if program is OURS:
         outcome.flops, outcome.planned_bytes = result["flops"], result["planned_bytes"]
     turn = Turn(result["step_seconds"], result["first_step_seconds"], result["peak_bytes"])
-    return Measurement(variant, result["version"], [turn]), np.array(result["outputs"])
+    measurement.turns.append(turn)
+    measurement.version, measurement.outputs = result["version"], np.array(result["outputs"])
+    return True
 
 
-def compare_outputs(outcome: Outcome, outputs: dict[str, Outputs], tolerance: float) -> None:
+def compare_outputs(outcome: Outcome, tolerance: float) -> None:
     """Records each peer's distance from our outputs, and a fault where it is too large."""
     workload = outcome.workload
     peers = {title: each for title, each in outcome.measured.items() if title != OURS.title}
-    if not peers or OURS.title not in outputs:
+    if not peers or OURS.title not in outcome.measured:
         return
     if workload.training and any(isinstance(n.op, Dropout) for n in Graph.of(workload.net()).nodes):
         outcome.notes.append(f"Outputs are not compared in training {workload}: it has dropout.")
         return
-    before, after = outputs[OURS.title]
+    before, after = outcome.measured[OURS.title].outputs
     for title, peer in peers.items():
-        peer_before, peer_after = outputs[title]
+        peer_before, peer_after = peer.outputs
         peer.output_error = _distance(peer_before, before)
         if workload.training:
             peer.update_error = _distance(peer_after - peer_before, after - before)
@@ -179,9 +167,13 @@ def _add_profile(report: Report, bench: Bench, progress: Screen) -> None:
     name = f"{bench.workload} {bench.workload.mode}"
     try:
         with progress.busy(f"Profiling {name}"):
-            report.profiles.append(Profile.measure(bench))
+            result = bench.run(OURS, "profile")
     except WorkerFailed as failure:
         report.faults.append(f"The profile of {name} failed. {failure}")
+        return
+    kernels = [KernelTime(**fields) for fields in result["kernels"]]
+    step, update = statistics.median(result["step_seconds"]), result.get("update_seconds")
+    report.profiles.append(Profile(bench.workload, step, kernels, update))
 
 
 def _show(report: Report, screen: Screen) -> None:

@@ -4,15 +4,9 @@ import re
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    NonNegativeFloat,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import AfterValidator, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from experiments.settings.experiment import CoreCount
 from experiments.settings.flags import Settings, flag
 from experiments.settings.model import Dtype, Location, Source
 
@@ -27,6 +21,10 @@ def _one_device(context: str) -> str:
     return context
 
 
+def _python_flag(peer: str) -> Any:
+    return _peer_flag(f"the Python that has {peer} (default: this one)", "PYTHON")
+
+
 class Benchmark(Settings):
     workloads: tuple[str, ...] = flag(
         (),
@@ -39,7 +37,7 @@ class Benchmark(Settings):
     mode: Literal["training", "inference", "both"] = flag(
         "both", "training, inference (at batch 1 and 32, unless BATCH is given) or both", "MODE"
     )
-    threads: Annotated[PositiveInt, Field(le=1024)] | None = flag(
+    threads: CoreCount | None = flag(
         None, "for every program (default: FEI_NUM_THREADS, or the cores that may be used)", "N"
     )
     context: Annotated[str, AfterValidator(_one_device)] = flag(
@@ -63,15 +61,9 @@ class Benchmark(Settings):
         "PEER",
         nargs="+",
     )
-    torch_python: Source | None = _peer_flag(
-        "the Python that has PyTorch (default: this one)", "PYTHON"
-    )
-    mxnet_python: Source | None = _peer_flag(
-        "the Python that has MXNet (default: this one)", "PYTHON"
-    )
-    onnxruntime_python: Source | None = _peer_flag(
-        "the Python that has ONNX Runtime (default: this one)", "PYTHON"
-    )
+    torch_python: Source | None = _python_flag("PyTorch")
+    mxnet_python: Source | None = _python_flag("MXNet")
+    onnxruntime_python: Source | None = _python_flag("ONNX Runtime")
 
     @model_validator(mode="before")
     @classmethod

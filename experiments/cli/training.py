@@ -1,15 +1,13 @@
 """The command line of the presets that train, with the flags that are not settings themselves."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, NonNegativeInt
 
-from experiments.cli.command import exit_status
-from experiments.settings.experiment import Experiment, PresetName, mnist_flag, run_flag
-from experiments.settings.flags import flag_name, read_flags, validated
+from experiments.settings.experiment import Experiment, mnist_flag, run_flag
+from experiments.settings.flags import flag_name, validated
 from experiments.settings.model import Location, Source
 
 #: The flags of MXNet's MNIST example that are other names for settings.
@@ -26,7 +24,7 @@ def _as_folder(source: str) -> str:
     return source.removesuffix("/") + "/" if "://" in source else source
 
 
-class _Flags(Experiment):
+class TrainingFlags(Experiment):
     config: Location | None = run_flag(
         None, "a TOML file of settings, which flags override", "FILE"
     )
@@ -40,31 +38,23 @@ class _Flags(Experiment):
     )
     num_epochs: NonNegativeInt | None = mnist_flag("the same as --epochs", "N")
 
+    @classmethod
+    def from_flags(cls, command: str, given: dict[str, Any]) -> Experiment:
+        """The command names the preset."""
+        from experiments.settings.config_file import read_experiment
+        from session.errors import ConfigError
 
-def train_from_flags(
-    preset: PresetName, description: str | None, argv: Sequence[str] | None = None
-) -> int:
-    """Runs the experiment that the flags describe, and gives the exit status."""
-    given = read_flags(_Flags, preset, description, argv) | {"preset": preset}
-    from experiments.runner import run  # slow to import, so after --help
-
-    return exit_status(lambda: run(_experiment(given)))
-
-
-def _experiment(given: dict[str, Any]) -> Experiment:
-    from experiments.settings.config_file import read_experiment
-    from session.errors import ConfigError
-
-    aliases = {name: given.pop(name) for name in _ALIASES if name in given}
-    flags = validated(_Flags, aliases)
-    for name in aliases:
-        if (setting := _ALIASES[name]) in given:
-            raise ConfigError(
-                f"{flag_name(name)} and {flag_name(setting)} set the same thing. Give one."
-            )
-        given[setting] = getattr(flags, name)
-    if flags.data_dir:
-        given.setdefault("dataset", "auto")
-    if (config := given.pop("config", None)) is not None:
-        return read_experiment(Path(config), given)
-    return validated(Experiment, given)
+        given = given | {"preset": command}
+        aliases = {name: given.pop(name) for name in _ALIASES if name in given}
+        flags = validated(cls, aliases)
+        for name in aliases:
+            if (setting := _ALIASES[name]) in given:
+                raise ConfigError(
+                    f"{flag_name(name)} and {flag_name(setting)} set the same thing. Give one."
+                )
+            given[setting] = getattr(flags, name)
+        if flags.data_dir:
+            given.setdefault("dataset", "auto")
+        if (config := given.pop("config", None)) is not None:
+            return read_experiment(Path(config), given)
+        return validated(Experiment, given)

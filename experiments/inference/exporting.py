@@ -8,9 +8,10 @@ from typing import Any
 
 from experiments.inference.trained import Trained, open_trained
 from experiments.runs.folder import check_writable
+from experiments.settings.resolving import input_text
 from experiments.settings.uses import Export
 from experiments.terminal.screen import Screen
-from experiments.terminal.text import by, input_text
+from experiments.terminal.text import by
 from session import layers
 from session.errors import ConfigError, SessionError
 from session.formats.atomic import atomic_write
@@ -75,11 +76,12 @@ def _to_timm(trained: Trained, out: Path, screen: Screen) -> None:
         return
     # With this name the folder is a model in the hub's layout, whose settings lie beside it.
     config = out.with_name("config.json")
+    is_timm_card = isinstance(old := _json_in(config), dict) and "pretrained_cfg" in old
     if trained.preprocessing.bgr:
-        if _is_timm_card(config):  # it describes the weights that have just been replaced
+        if is_timm_card:  # it describes the weights that have just been replaced
             config.unlink()
         screen.warn(f"{config} is not written, as it has no way to ask for BGR.")
-    elif config.exists() and not _is_timm_card(config):
+    elif config.exists() and not is_timm_card:
         screen.warn(f"{config} belongs to something else, so the model's is not written.")
     else:
         with atomic_write(config) as stream:
@@ -109,11 +111,6 @@ def _timm_card(trained: Trained, architecture: str, ends: dict[str, str]) -> dic
             **ends,
         },
     }
-
-
-def _is_timm_card(path: Path) -> bool:
-    card = _json_in(path)
-    return isinstance(card, dict) and "pretrained_cfg" in card
 
 
 def _json_in(path: Path) -> object:

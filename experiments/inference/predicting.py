@@ -64,11 +64,10 @@ def _outputs(trained: Trained, pictures: Dataset, settings: Prediction, screen: 
         cache_bytes=0,
     )
     names = map(pictures.name_of, range(len(pictures)))
+    wanted = [network.embedding] if settings.embeddings else None
     tracked = track(batches, "Predicting", console=screen.console, transient=True)
     for batch in tracked if screen.console.is_interactive else batches:
-        (outputs,) = session.forward_only(
-            batch, [network.embedding] if settings.embeddings else None
-        )
+        (outputs,) = session.forward_only(batch, wanted)
         for output, name in zip(outputs, names, strict=False):
             if not np.isfinite(output).all():
                 raise WeightsError(
@@ -80,12 +79,11 @@ def _outputs(trained: Trained, pictures: Dataset, settings: Prediction, screen: 
 
 def _give_classes(settings: Prediction, trained: Trained, rows: _Rows) -> None:
     classes = trained.classes
-    probabilities_of = _sigmoid if trained.network.ending == "sigmoid" else _softmax
     top = min(settings.top, len(classes))
     style = ".6f" if settings.out else ".1%"
 
     def cells(name: str, logits: NDArray[np.float32]) -> list[str]:
-        probabilities = probabilities_of(logits.astype(np.float64))
+        probabilities = _probabilities(logits.astype(np.float64), trained.network.ending)
         ranked = np.argsort(-logits, kind="stable")[:top]
         return [name, *(x for i in ranked for x in (classes[i], format(probabilities[i], style)))]
 
@@ -98,13 +96,10 @@ def _give_classes(settings: Prediction, trained: Trained, rows: _Rows) -> None:
         Screen().table(headings, lines, right=range(2, len(headings), 2))
 
 
-def _softmax(logits: NDArray[np.float64]) -> NDArray[np.float64]:
-    odds: NDArray[np.float64] = np.exp(logits - logits.max())
-    return odds / float(odds.sum())
-
-
-def _sigmoid(logits: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.exp(-np.logaddexp(0, -logits))
+def _probabilities(logits: NDArray[np.float64], ending: str) -> NDArray[np.float64]:
+    """A sigmoid weighs each logit against 0, and a softmax against all of them."""
+    total = np.logaddexp(0, logits) if ending == "sigmoid" else np.logaddexp.reduce(logits)
+    return np.exp(logits - total)
 
 
 def _write_embeddings(path: Path, rows: _Rows) -> None:

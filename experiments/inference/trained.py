@@ -13,18 +13,13 @@ from zoo.weights.opening import open_weights
 
 @dataclass(frozen=True)
 class Trained:
+    """`classes` is empty for a network that gives an embedding, or the values of a regression."""
+
     source: str
     network: Assembly
     preprocessing: Preprocessing
-
-    @property
-    def input_shape(self) -> tuple[int, int, int]:
-        return input_shape(self.preprocessing)
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        """Empty for a network that gives an embedding, or the values of a regression."""
-        return () if self.network.ending == "values" else self.network.classes
+    input_shape: tuple[int, int, int]
+    classes: tuple[str, ...]
 
 
 def open_trained(settings: TrainedModel, screen: Screen) -> Trained:
@@ -41,4 +36,5 @@ def open_trained(settings: TrainedModel, screen: Screen) -> Trained:
         screen.note(*notes_that_hold(network, settings))
     preprocessing = with_overrides(network.preprocessing, settings)
     check_size(network, preprocessing)
-    return Trained(weights.source, network, preprocessing)
+    classes = () if network.ending == "values" else network.classes
+    return Trained(weights.source, network, preprocessing, input_shape(preprocessing), classes)

@@ -40,16 +40,10 @@ def curves(title: str, rows: Sequence[Mapping[str, float]], names: Mapping[str, 
     shapes = list(_grid(x, y, marks, as_percent=next(iter(names)).endswith("acc")))
     for name, points in lines.items():
         path = " ".join(f"{x(epoch)},{y(value)}" for epoch, value in points)
-        dots = (
-            tag(
-                "circle",
-                tag("title", f"epoch {epoch}: {result_text(name, value)}"),
-                cx=x(epoch),
-                cy=y(value),
-                r=3,
-            )
-            for epoch, value in (points if len(points) <= _MOST_DOTS else ())
-        )
+        dots = []
+        for epoch, value in points if len(points) <= _MOST_DOTS else ():
+            tip = tag("title", f"epoch {epoch}: {result_text(name, value)}")
+            dots.append(tag("circle", tip, cx=x(epoch), cy=y(value), r=3))
         shapes.append(tag("g", tag("polyline", points=path), *dots, class_=_colour(name)))
     legend = (tag("span", text, class_=f"key {_colour(n)}") for n, text in names.items() if text)
     picture = tag("svg", *shapes, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label=title)

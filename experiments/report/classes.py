@@ -39,12 +39,9 @@ def confusion_matrix(val: Dataset, best: Validation) -> Markup:
             return tag("td")
         strength = 0.6 * np.sqrt(times / sizes[truth])  # the root keeps rare mistakes visible
         hue = "right" if truth == guess else "wrong"
-        return tag(
-            "td",
-            str(times),
-            style=f"background:rgb(var(--{hue})/{strength:.2f})",
-            title=f"{val.classes[truth]} taken for {val.classes[guess]}: {times:,}",
-        )
+        tip = f"{val.classes[truth]} taken for {val.classes[guess]}: {times:,}"
+        style = f"background:rgb(var(--{hue})/{strength:.2f})"
+        return tag("td", str(times), style=style, title=tip)
 
     head = tag("tr", tag("td"), *(heading(guess, "col") for guess in shown))
     rows = (tag("tr", heading(row, "row"), *(cell(row, col) for col in shown)) for row in shown)
@@ -74,7 +71,7 @@ def scores_by_class(val: Dataset, best: Validation) -> Markup:
     if len(occurring) > MOST_IN_TABLE:
         caption = f"The {MOST_IN_TABLE:,} weakest of {len(occurring):,}."
     scores = table(["class", "images", "precision", "recall", "F1"], rows, class_="numbers")
-    return section("Scores by class", caption, tag("div", scores, class_="scroll tall"))
+    return section("Scores by class", caption, scores)
 
 
 def worst_mistakes(val: Dataset, best: Validation) -> Markup:

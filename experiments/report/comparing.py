@@ -1,7 +1,6 @@
 """Runs side by side."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,36 +15,12 @@ from session.errors import ConfigError
 _SCORES = ("val_acc", "val_f1", "val_ce")
 
 
-@dataclass(frozen=True)
-class _Run:
-    path: Path
-    settings: dict[str, Any]
-    rows: list[dict[str, float]]
-
-    def best(self) -> dict[str, float]:
-        """The row of `best.params`, by the run's own score; empty if there is none."""
-        score = self.settings["best_by"]
-        best: dict[str, float] = {}
-        for row in self.rows:
-            if score in row and improves(row[score], best.get(score), score):
-                best = row
-        return best
-
-    def outcome(self) -> list[str]:
-        best, done = self.best(), self.rows[-1]["epoch"] if self.rows else 0
-        return [
-            f"{done}/{setting_text(self.settings.get('epochs'))}",
-            *(result_text(name, best.get(name)) for name in ("epoch", *_SCORES)),
-            duration(sum(row["seconds"] for row in self.rows if row.get("seconds", 0) > 0)),
-        ]
-
-
 def compare(comparison: Comparison) -> None:
     """Prints each run's best scores, then the settings that are not the same in all."""
-    runs = [
-        _Run(folder.path, stored_settings(read_experiment(folder.settings)), folder.read_metrics())
+    runs = {
+        folder: stored_settings(read_experiment(folder.settings))
         for folder in map(RunFolder, dict.fromkeys(_folders(comparison.runs)))
-    ]
+    }
     if not runs:
         raise ConfigError(
             f"{comparison.runs[0]}: holds no run. A run is a folder with an experiment.toml."
@@ -53,12 +28,26 @@ def compare(comparison: Comparison) -> None:
     screen = Screen()
     screen.table(
         ["#", "run", "epochs", "best", "val acc", "val F1", "val ce", "time"],
-        ([str(number), str(run.path), *run.outcome()] for number, run in enumerate(runs, 1)),
+        ([str(number), *_outcome(*run)] for number, run in enumerate(runs.items(), 1)),
         right={0, *range(2, 8)},
     )
     if len(runs) > 1:
         screen.console.print()
-        _show_differences(screen, runs)
+        _show_differences(screen, list(runs.values()))
+
+
+def _outcome(folder: RunFolder, settings: dict[str, Any]) -> list[str]:
+    rows, score = folder.read_metrics(), settings["best_by"]
+    best: dict[str, float] = {}  # the row of `best.params`, by the run's own score
+    for row in rows:
+        if score in row and improves(row[score], best.get(score), score):
+            best = row
+    return [
+        str(folder.path),
+        f"{rows[-1]['epoch'] if rows else 0}/{setting_text(settings.get('epochs'))}",
+        *(result_text(name, best.get(name)) for name in ("epoch", *_SCORES)),
+        duration(sum(row["seconds"] for row in rows if row.get("seconds", 0) > 0)),
+    ]
 
 
 def _folders(paths: Sequence[Path]) -> Iterator[Path]:
@@ -76,9 +65,9 @@ def _folders(paths: Sequence[Path]) -> Iterator[Path]:
             Screen(stderr=True).note(f"{path} is left out, as it holds no run.")
 
 
-def _show_differences(screen: Screen, runs: Sequence[_Run]) -> None:
-    names = dict.fromkeys(name for run in runs for name in run.settings)
-    values = {name: [run.settings.get(name) for run in runs] for name in names}
+def _show_differences(screen: Screen, runs: Sequence[dict[str, Any]]) -> None:
+    names = dict.fromkeys(name for run in runs for name in run)
+    values = {name: [run.get(name) for run in runs] for name in names}
     differing = {name: row for name, row in values.items() if row.count(row[0]) < len(row)}
     if not differing:
         screen.console.print("The settings are the same in all.")

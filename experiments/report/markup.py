@@ -22,13 +22,14 @@ def tag(name: str, /, *children: str, **attributes: object) -> Markup:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], **attributes: object) -> Markup:
-    """A table whose first column names the rows."""
+    """A table that scrolls, whose first column names the rows."""
     head = tag("tr", *(tag("th", heading, scope="col") for heading in headings))
     body = (
         tag("tr", tag("th", first, scope="row"), *(tag("td", cell) for cell in rest))
         for first, *rest in rows
     )
-    return tag("table", tag("thead", head), tag("tbody", *body), **attributes)
+    whole = tag("table", tag("thead", head), tag("tbody", *body), **attributes)
+    return tag("div", whole, class_="scroll tall")
 
 
 def section(title: str, caption: str, content: Markup) -> Markup:

@@ -74,11 +74,9 @@ def _curves(rows: Rows) -> Markup:
 def _epochs(rows: Rows) -> Markup:
     names = list(rows[-1])
     cells = ([result_text(name, row.get(name)) for name in names] for row in rows)
-    numbers = table(names, cells, class_="numbers")
-    return section("Epochs", "", tag("div", numbers, class_="scroll tall"))
+    return section("Epochs", "", table(names, cells, class_="numbers"))
 
 
 def _settings(experiment: Experiment) -> Markup:
     cells = ([name, setting_text(value)] for name, value in stored_settings(experiment).items())
-    settings = table(["setting", "value"], cells)
-    return section("Settings", "", tag("div", settings, class_="scroll tall"))
+    return section("Settings", "", table(["setting", "value"], cells))

@@ -9,25 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
-from experiments.runs.folder import RunFolder
 from experiments.settings.experiment import Experiment
+from experiments.settings.resolving import input_text
 from experiments.terminal.screen import Screen
-from experiments.terminal.text import (
-    by,
-    counted,
-    duration,
-    input_text,
-    result_text,
-    scaled,
-    setting_text,
-)
+from experiments.terminal.text import by, counted, duration, result_text, scaled, setting_text
 from experiments.training.job import Job
 from experiments.training.optimizers import FEI_STEPS, FallingRate
 from experiments.training.recording import Recorder
 from session.base.patterns import some_of
 from session.callbacks import improves
 from session.graph.ops.linear import Conv
-from session.runtime.plan import Plan
+from session.runtime.plan import Plan, PlannedParameter
 from session.weights.matching import LoadReport
 
 _TRIAL_SIDE = 768
@@ -60,10 +52,8 @@ def show_job(screen: Screen, job: Job) -> None:
     screen.warn(*_warnings(job, shapes))
 
 
-def show_outcome(
-    screen: Screen, experiment: Experiment, folder: RunFolder, recorder: Recorder
-) -> None:
-    best, score = recorder.best, recorder.score
+def show_outcome(screen: Screen, experiment: Experiment, recorder: Recorder) -> None:
+    best, score, folder = recorder.best, recorder.score, recorder.folder
     assert best is not None
     screen.console.print()
     figure = f"{score} {result_text(score, best.results[score])}"
@@ -85,33 +75,20 @@ def show_outcome(
 def show_plan(screen: Screen, job: Job) -> None:
     """The long tables come first, so that the summary is what stays on the screen."""
     plan = job.session.plan(job.optimizer)
-    screen.table(
-        ["layer", "kind", "output"],
-        ([layer.name, layer.kind, by(layer.shape)] for layer in plan.layers),
-        right={2},
-    )
+    layers = ([layer.name, layer.kind, by(layer.shape)] for layer in plan.layers)
+    screen.table(["layer", "kind", "output"], layers, right={2})
     screen.console.print()
-    loaded = job.loaded.loaded if job.loaded else ()
-    origins = dict.fromkeys(loaded, "weights")
-    if job.experiment.resume:
-        origins = dict.fromkeys(job.graph.parameters, "checkpoint")
-    screen.table(
-        ["parameter", "shape", "from", "state"],
-        (
-            [p.name, by(p.shape), origins.get(p.name, p.source), _state(job, p.name, p.fixed)]
-            for p in plan.parameters
-        ),
-        right={1},
-    )
+    parameters = ([p.name, by(p.shape), *_origin_and_state(job, p)] for p in plan.parameters)
+    screen.table(["parameter", "shape", "from", "state"], parameters, right={1})
     screen.console.print()
     show_job(screen, job)
     _show_costs(screen, job, plan)
 
 
-def _state(job: Job, name: str, is_fixed: bool) -> str:
-    if is_fixed:
-        return "fixed"
-    return "adapts" if job.graph.parameters[name].is_statistic else "trained"
+def _origin_and_state(job: Job, parameter: PlannedParameter) -> tuple[str, str]:
+    origin = "weights" if job.loaded and parameter.name in job.loaded.loaded else parameter.source
+    state = "adapts" if job.graph.parameters[parameter.name].is_statistic else "trained"
+    return "checkpoint" if job.experiment.resume else origin, "fixed" if parameter.fixed else state
 
 
 def _show_costs(screen: Screen, job: Job, plan: Plan) -> None:

@@ -58,9 +58,8 @@ def _inline(value: Any) -> str:
 
 
 def _read_settings(path: Path) -> dict[str, Any]:
-    document = _parse(path)
     settings: dict[str, Any] = {}
-    for key, value in document.items():
+    for key, value in _parse(path).items():
         name = key.replace("-", "_")
         if name in settings:
             raise ConfigError(f"{path}: sets {name} twice. Remove one.")

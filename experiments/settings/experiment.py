@@ -49,7 +49,7 @@ _Rules = Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)]
 _Factors = Annotated[dict[str, NonNegativeFloat], BeforeValidator(_by_rule)]
 _BelowOne = Annotated[float, Field(ge=0, lt=1)]
 _Share = Annotated[float, Field(gt=0, lt=1)]
-_Processes = Annotated[int, Field(ge=1, le=1024)]
+CoreCount = Annotated[int, Field(ge=1, le=1024)]  # of processes, or of threads
 _Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 # The flags of each section of the help.
@@ -137,7 +137,7 @@ class Experiment(ModelSettings):
     seed: _Seed = run_flag(0, "decides initial values, order and augmentation", "N")
     context: Context = run_flag("auto", "the device, or a list: gpu:0,gpu:1", "DEVICE")
     dtype: Dtype = run_flag("float32", "or bfloat16 feature maps, on a GPU", "TYPE")
-    processes: _Processes = run_flag(1, "MPI ranks to start, which share each batch", "N")
+    processes: CoreCount = run_flag(1, "MPI ranks to start, which share each batch", "N")
     out: Location | None = run_flag(None, "the run folder (default: a new one under runs/)", "DIR")
     save: Location | None = run_flag(None, "a copy of the final weights", "FILE")
     tensorboard: bool = run_flag(False, "write TensorBoard events in the run folder")

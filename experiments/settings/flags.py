@@ -15,6 +15,10 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
+    @classmethod
+    def from_flags(cls, command: str, given: dict[str, Any]) -> "Settings":
+        return validated(cls, given)
+
 
 _MOST_FLAGS_IN_USAGE = 20
 _Kind = TypeVar("_Kind", bound=Settings)

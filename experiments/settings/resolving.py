@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from experiments.settings.model import Dtype, ModelSettings
-from experiments.terminal.text import by, with_flags
+from experiments.terminal.text import by, counted, setting_text, with_flags
 from session import Config, Session, layers
 from session.data import Preprocessing
 from session.errors import ConfigError
@@ -51,6 +51,18 @@ def notes_that_hold(network: Assembly, settings: ModelSettings) -> tuple[str, ..
 
 def input_shape(preprocessing: Preprocessing) -> tuple[int, int, int]:
     return (preprocessing.channels, *preprocessing.size)
+
+
+def input_text(preprocessing: Preprocessing) -> str:
+    """What a model is fed, as a formula."""
+    colours = {1: "grey", 3: "BGR" if preprocessing.bgr else "RGB"}
+    formula = "pixels" if preprocessing.raw_pixels else "pixels/255"
+    if any(preprocessing.mean):
+        formula += f", mean {setting_text(preprocessing.mean)}"
+    if set(preprocessing.std) != {1}:
+        formula += f", std {setting_text(preprocessing.std)}"
+    channels = colours.get(preprocessing.channels, counted(preprocessing.channels, "channel"))
+    return f"{by(preprocessing.size)} {channels} {formula}"
 
 
 def check_size(network: Assembly, preprocessing: Preprocessing) -> None:

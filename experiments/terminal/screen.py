@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TextIO, cast
 
 from rich import box
@@ -16,6 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from experiments.terminal.text import printable
+from session.weights.matching import LoadReport
 
 _LABEL_WIDTH = 10
 _LIBRARY_LOGGERS = ("session", "zoo")
@@ -93,16 +94,13 @@ class Screen:
     def relaying_logs(self) -> Iterator[None]:
         """Shows what the library logs, such as that it is downloading or compiling."""
         relay = _Relay(self)
-        levels = {logger: logger.level for logger in map(logging.getLogger, _LIBRARY_LOGGERS)}
-        for logger in levels:
-            logger.addHandler(relay)
-            logger.setLevel(logging.INFO)
-        try:
+        with ExitStack() as afterwards:
+            for logger in map(logging.getLogger, _LIBRARY_LOGGERS):
+                afterwards.callback(logger.setLevel, logger.level)
+                afterwards.callback(logger.removeHandler, relay)
+                logger.addHandler(relay)
+                logger.setLevel(logging.INFO)
             yield
-        finally:
-            for logger, level in levels.items():
-                logger.removeHandler(relay)
-                logger.setLevel(level)
 
 
 def discard(stream: TextIO) -> None:
@@ -121,22 +119,14 @@ class _DispensableOutput:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
-        with self._outlasting_failure():
-            self._stream.write(text)
-        return len(text)
-
-    def flush(self) -> None:
-        with self._outlasting_failure():
-            self._stream.flush()
-
-    @contextmanager
-    def _outlasting_failure(self) -> Iterator[None]:
         try:
-            yield
+            self._stream.write(text)
+            self._stream.flush()  # so that a failure comes now, and not in the caller's flush
         except OSError as error:
             with suppress(OSError):
                 discard(self._stream)
                 sys.stderr.write(f"Nothing more is shown ({error.strerror}).\n")
+        return len(text)
 
 
 class _Relay(logging.Handler):
@@ -147,5 +137,6 @@ class _Relay(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
             self._screen.warn(record.getMessage())
-        elif record.name != "session.models.session":  # the load report has lines of its own
+        # The load report has lines of its own.
+        elif not any(isinstance(argument, LoadReport) for argument in record.args or ()):
             self._screen.note(record.getMessage())

@@ -3,10 +3,7 @@
 import sys
 import unicodedata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from session.data import Preprocessing
+from typing import Any
 
 # Controls, direction overrides, lone surrogates and line separators.
 _UNSAFE = ("Cc", "Cf", "Cs", "Zl", "Zp")
@@ -79,18 +76,6 @@ def setting_text(value: Any) -> str:
     if isinstance(value, list | tuple):
         return " ".join(map(setting_text, value))
     return f"{value:g}" if isinstance(value, float) else str(value)
-
-
-def input_text(preprocessing: "Preprocessing") -> str:
-    """What a model is fed, as a formula."""
-    colours = {1: "grey", 3: "BGR" if preprocessing.bgr else "RGB"}
-    formula = "pixels" if preprocessing.raw_pixels else "pixels/255"
-    if any(preprocessing.mean):
-        formula += f", mean {setting_text(preprocessing.mean)}"
-    if set(preprocessing.std) != {1}:
-        formula += f", std {setting_text(preprocessing.std)}"
-    channels = colours.get(preprocessing.channels, counted(preprocessing.channels, "channel"))
-    return f"{by(preprocessing.size)} {channels} {formula}"
 
 
 # The zoo advises a library's caller, who has no flags.

@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from experiments.settings.experiment import Experiment
 from experiments.training.presets import method_of
@@ -40,7 +41,7 @@ def make_optimizer(
         for name, use in graph.parameters.items()
         if not use.is_statistic
     }
-    shared = {
+    shared: dict[str, Any] = {
         "lr": _schedule(experiment, recipe, samples),
         "weight_decay": recipe.weight_decay,
         "clip_norm": recipe.clip_norm or None,
@@ -48,11 +49,9 @@ def make_optimizer(
     }
     if recipe.optimizer == "sgd":
         nesterov = method_of(experiment).nesterov and recipe.momentum > 0
-        return optim.SGD.model_validate(
-            shared | {"momentum": recipe.momentum, "nesterov": nesterov}
-        )
+        return optim.SGD(**shared, momentum=recipe.momentum, nesterov=nesterov)
     kind = optim.Adam if recipe.optimizer == "adam" else optim.AdamW
-    return kind.model_validate(shared | {"beta1": recipe.momentum})
+    return kind(**shared, beta1=recipe.momentum)
 
 
 def rate_scales(

@@ -65,7 +65,7 @@ class Recorder(Callback):
         self.best: Validation | None = None
         self.history: list[dict[str, Any]] = []
         self.validated = 0
-        self._folder = folder
+        self.folder = folder
         self._writes = ranks().rank == 0
         self._unwritten = experiment if experiment.resume and self._writes else None
         self._val = val
@@ -89,11 +89,11 @@ class Recorder(Callback):
         self.history = [self.start]
         self._keep(session, self.start)
         if self._writes:
-            self._folder.write_metrics(self.history)
+            self.folder.write_metrics(self.history)
 
     def on_epoch_begin(self, progress: Progress) -> None:
         if self._unwritten:  # its epochs may have grown, which counts once the resume has worked
-            self._folder.write_settings(self._unwritten)
+            self.folder.write_settings(self._unwritten)
             self._unwritten = None
         self.history = progress.history
         self._forget_guesses()
@@ -108,7 +108,7 @@ class Recorder(Callback):
 
     def on_epoch_end(self, progress: Progress) -> None:
         if self._writes:
-            self._folder.write_metrics(progress.history)
+            self.folder.write_metrics(progress.history)
 
     def get_state(self) -> dict[str, Any]:
         return {
@@ -121,7 +121,7 @@ class Recorder(Callback):
 
     def set_state(self, state: dict[str, Any]) -> None:
         stored = _State.model_validate(state)
-        folder = self._folder
+        folder = self.folder
         of_data = [
             f"the {part} set {change}"
             for part, earlier in stored.data.items()
@@ -138,11 +138,11 @@ class Recorder(Callback):
     def _keep(self, session: Session, row: dict[str, Any]) -> None:
         if not is_sound(row):
             return
-        session.save_state(self._folder.last)
+        session.save_state(self.folder.last)
         record = self.best.results[self.score] if self.best else None
         if improves(row[self.score], record, self.score):
             if self._writes:
-                link_file(self._folder.last, self._folder.best)
+                link_file(self.folder.last, self.folder.best)
             by_batch = zip_longest(*ranks().gather(self._guesses, "collecting guesses"))
             in_order = (part for parts in by_batch for part in parts if part)
             guesses, confidences = map(np.concatenate, zip(*in_order, strict=True))

@@ -68,11 +68,12 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
             mnist.provide(Path(data), _edition(experiment))
     splits = splits or _read(experiment, data, screen)
 
+    only_evaluates = experiment.epochs == 0
     splits, network = match_classes(
         model,
         weights,
         splits,
-        only_evaluates=experiment.epochs == 0,
+        only_evaluates=only_evaluates,
         new_head=experiment.new_head and not checkpoint,
     )
     classes = weights.classes if weights else ()
@@ -85,7 +86,7 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
         )
     exact = {
         "data": data if data == "sample" else located(data),
-        "val_fraction": experiment.val_fraction or (VAL_FRACTION if _splits(experiment) else None),
+        "val_fraction": experiment.val_fraction or (None if only_evaluates else VAL_FRACTION),
     }
     if not checkpoint:
         exact["model"] = _model_to_store(model, weights, network)
@@ -193,10 +194,6 @@ def _rehearse(experiment: Experiment, model: str | None, weights: Pretrained | N
         check_size(network, preprocessing)
 
 
-def _splits(experiment: Experiment) -> bool:
-    return experiment.epochs != 0 or experiment.val_fraction is not None
-
-
 def _read(experiment: Experiment, data: str, screen: Screen) -> Splits:
     with screen.busy("Reading the data"):
         splits = load_splits(
@@ -204,7 +201,7 @@ def _read(experiment: Experiment, data: str, screen: Screen) -> Splits:
             val_fraction=experiment.val_fraction or VAL_FRACTION,
             limit=experiment.limit,
             skip_bad=experiment.skip_bad,
-            split=_splits(experiment),
+            split=experiment.epochs != 0 or experiment.val_fraction is not None,
         )
     if splits.train.channels is None:
         shape = splits.train[0][0].shape

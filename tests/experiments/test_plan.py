@@ -20,9 +20,10 @@ from experiments.training.recipes import (
     choose_preprocessing,
     choose_recipe,
 )
-from session import layers
+from session import Config, Session, layers
 from session.data import from_arrays
 from session.graph.symbol import Graph
+from session.models.session import load_arrays
 from tests.experiments.helpers import succeeds
 from zoo.assembly import assemble
 
@@ -132,3 +133,11 @@ def test_the_librarys_news_is_shown_while_a_command_runs(capsys):
         logger.info("Compiling [3] kernels")
     logger.info("Afterwards")
     assert capsys.readouterr().out.split() == ["Note", "Compiling", "[3]", "kernels"]
+
+
+def test_a_load_report_is_no_note_whichever_module_logs_it(capsys):
+    session = Session(layers.dense(layers.variable("x"), 1), Config(data={"x": (1, 1)}))
+    with Screen().relaying_logs():
+        report = load_arrays(session, session.get_params(), source="weights")
+        logging.getLogger("zoo.elsewhere").info("%s", report)
+    assert capsys.readouterr().out == ""

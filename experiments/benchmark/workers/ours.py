@@ -68,9 +68,8 @@ def main(job: harness.Job) -> None:
     plan = session.plan(_OPTIMIZER if job.training else None)
     result |= {"flops": plan.flops, "planned_bytes": plan.peak_bytes}
     if job.variant == "profile":
-        seconds = result["step_seconds"]
-        result["median_step_seconds"] = statistics.median(seconds)
-        result["kernels"] = [asdict(each) for each in time_kernels(session, batch, len(seconds))]
+        kernels = time_kernels(session, batch, len(result["step_seconds"]))
+        result["kernels"] = [asdict(each) for each in kernels]
         if job.training:
             updates = [time_update(session, batch) for _ in range(harness.FEWEST_STEPS)]
             result["update_seconds"] = statistics.median(updates)
