@@ -1,11 +1,18 @@
-"""The residual units that the ResNets and ResNeXts share. Layer names are Gluon's."""
+"""The blocks that the convolutional families share. Those of the ResNets have Gluon's names."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
+from typing import Literal
 
-from session.graph.symbol import Symbol
-from session.layers import batch_norm, conv2d, relu
+from session.graph.ops.indexing import Pad, SamePad
+from session.graph.symbol import Symbol, layer
+from session.layers import batch_norm, conv2d, global_avg_pool, relu
+
+Nonlinearity = Callable[[Symbol], Symbol]
+#: How a strided convolution pads: alike on all sides, as TensorFlow does for the size at hand, or
+#: as TensorFlow would for an even size.
+Padding = Literal["even", "same", "late"]
 
 
 @dataclass(frozen=True)
@@ -17,14 +24,20 @@ class Filters:
     stride: int = 1
     groups: int = 1
     bias: bool = False
+    padding: Padding = "even"
 
     def __call__(self, x: Symbol, name: str) -> Symbol:
+        border = self.kernel // 2
+        if self.stride > 1 and self.padding != "even":
+            late = Pad(((0, 0), (0, 0), (border - 1, border), (border - 1, border)))
+            x = layer(late if self.padding == "late" else SamePad(self.kernel, self.stride), x)
+            border = 0
         return conv2d(
             x,
             self.count,
             self.kernel,
             stride=self.stride,
-            padding=self.kernel // 2,
+            padding=border,
             groups=self.groups,
             bias=self.bias,
             name=name,
@@ -65,3 +78,16 @@ def preactivated_unit(
             shortcut = projection(x if project_raw else y, "downsample")
         y = filters(y, f"conv{number}")
     return y + shortcut
+
+
+def normalised(x: Symbol, filters: Filters, name: str, *, eps: float) -> Symbol:
+    """A convolution, `NAME.conv`, and its batch norm, `NAME.norm`."""
+    return batch_norm(filters(x, f"{name}.conv"), eps=eps, name=f"{name}.norm")
+
+
+def squeeze_and_excite(
+    x: Symbol, channels: int, squeezed: int, activation: Nonlinearity, gate: Nonlinearity
+) -> Symbol:
+    """Scales each channel by a gate that two layers compute from the means of all channels."""
+    summary = activation(conv2d(global_avg_pool(x), squeezed, 1, name="squeeze"))
+    return x * gate(conv2d(summary, channels, 1, name="excite"))

@@ -4,11 +4,13 @@ from session.errors import ConfigError, did_you_mean
 from session.graph.op import Shape
 from session.graph.symbol import Symbol
 from session.layers import dense
-from zoo.families import resnets, small
+from zoo.families import convnext, mobilenets, resnets, small
 from zoo.family import HEAD, Network
 
 FAMILIES = [
     *resnets.FAMILIES,
+    convnext.FAMILY,
+    *mobilenets.FAMILIES,
     *small.FAMILIES,
 ]
 
