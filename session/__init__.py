@@ -12,8 +12,8 @@ from session.models.stage import Stage
 from session.runtime.plan import Plan
 from session.training.evaluation import evaluate
 from session.training.loop import fit
-from session.weights.info import ModelInfo
 from session.weights.matching import LoadReport
+from session.weights.stored import ModelInfo
 
 __all__ = [
     "Chain",

@@ -14,6 +14,7 @@ from session.base.checks import names_in, whole_number
 from session.diagnostics.probing import Watched, root_mean_square
 from session.errors import ConfigError, did_you_mean
 from session.models.model import core_of
+from session.runtime.engine import Engine
 from session.weights.stored import Count
 
 __all__ = ["Callback", "EarlyStopping", "Monitor", "Progress"]
@@ -208,8 +209,8 @@ class Monitor(Callback):
 
     def on_batch_end(self, progress: Progress) -> None:
         if self._step_before % self._every == 0 and progress.model.step > self._step_before:
-            self._record(progress, "gradient", self._watched.gradients())
-            self._record(progress, "weight", self._watched.weights())
+            self._record(progress, "gradient", self._watched.parameters(Engine.mean_gradients))
+            self._record(progress, "weight", self._watched.parameters(Engine.read))
 
     def _record(self, progress: Progress, kind: str, arrays: dict[str, Array]) -> None:
         place = {"epoch": progress.epoch, "batch": progress.batch, "kind": kind}

@@ -17,7 +17,7 @@ from session.errors import WeightsError
 from session.graph.symbol import Graph
 from session.models.session import engine_of
 from session.parallel import ranks
-from session.weights.stored import read_weights, write_weights
+from session.weights.stored import Weights, read_weights, save_weights
 from zoo.families.small import EXAMPLE_LAYERS
 
 # The example binds a checkpoint's arrays to its own graph by name.
@@ -74,7 +74,7 @@ class MxnetCheckpoints(Callback):
         arrays = {self._names.get(name, name): x for name, x in session.get_params().items()}
         if ranks().rank == 0:
             save_symbol(self._graph, symbol_file(self._prefix))
-            write_weights(f"{stem}.params", self._graph, arrays, session.info)
+            save_weights(f"{stem}.params", Weights(arrays, self._graph, session.info))
 
 
 def _mxnet_names(graph: Graph, network: str | None) -> dict[str, str]:

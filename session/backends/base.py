@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from session.backends.counts import ClassCounts
 from session.backends.gather import Gather
 from session.compiler.layout import Array, Target
 from session.compiler.program import Phase, Program, Space
@@ -20,6 +19,8 @@ from session.graph.ops.update import SgdRule, UpdateRule
 
 REFERENCE = "reference"
 PLAIN, MOMENTUM, NESTEROV, ADAM, DECOUPLED_ADAM = range(5)
+#: Gives each rank the list of what all of them passed to it.
+AllGather = Callable[[Any], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,24 @@ class Executable(ABC):
         """A call for each instruction that returns when it is done, for profiling."""
 
 
+@dataclass(frozen=True)
+class ClassCounts:
+    """Totals over the samples that the loss does not ignore. A tie goes to the lowest class.
+
+    `nll` is the negative log-likelihood of the labels.
+    `ranks[r]` counts the samples with r classes ahead of their label. `hits` counts each class's
+    right guesses, and `mentions` how often it is a label or a guess. `confusion` may have no rows.
+    """
+
+    samples: float
+    nll: float
+    loss: float
+    ranks: NDArray[np.float64]
+    hits: NDArray[np.float64]
+    mentions: NDArray[np.float64]
+    confusion: NDArray[np.float64]
+
+
 class Counting(ABC):
     """A classifier's totals, kept on the device."""
 
@@ -176,14 +195,10 @@ class Backend(Target, ABC):
     def update(self, step: Update) -> None: ...
 
     def direct_sum(
-        self,
-        buffers: Sequence[tuple["Backend", Array]],
-        rank: int,
-        gather: Callable[[Any], list[Any]],
+        self, buffers: Sequence[tuple["Backend", Array]], rank: int, gather: AllGather
     ) -> Callable[[], None] | None:
         """A call that leaves the total of all ranks' `buffers` in each, without the host's help.
 
-        It is None where there is no such way. All ranks ask at once, and `gather` gives each the
-        list of what all of them passed to it.
+        It is None where there is no such way. All ranks ask at once.
         """
         return None

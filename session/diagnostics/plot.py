@@ -57,11 +57,6 @@ class Box:
     fixed: str
 
 
-def boxes_of(graph: Graph, shapes: Mapping[str, Shape], fixed: Collection[str]) -> list[Box]:
-    nodes = (node for node in graph.nodes if node.name not in graph.parameters)
-    return [_box(graph, node, shapes, fixed) for node in nodes]
-
-
 def _box(graph: Graph, node: Symbol, shapes: Mapping[str, Shape], fixed: Collection[str]) -> Box:
     own = {x.name: graph.parameters[x.name] for x in node.inputs if x.name in graph.parameters}
     roles = [use.slot or use.role for name, use in own.items() if name in fixed]
@@ -214,7 +209,9 @@ def plot_network(
         graph = Graph.of(net)
     rules = [fixed_params] if isinstance(fixed_params, str) else fixed_params or ()
     fixed = match_rules("fixed_params", rules, graph.parameters)
-    return NetworkPlot(boxes_of(graph, {} if data is None else _shapes(graph, data), fixed))
+    shapes = {} if data is None else _shapes(graph, data)
+    nodes = (node for node in graph.nodes if node.name not in graph.parameters)
+    return NetworkPlot([_box(graph, node, shapes, fixed) for node in nodes])
 
 
 def _shapes(graph: Graph, data: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:

@@ -47,15 +47,13 @@ class Watched:
         own = self._rehearse(batch, layers)
         return self._core.whole({name: own[name] for name in layers if own})
 
-    def gradients(self) -> Values:
-        return self._chosen(self._read(Engine.mean_gradients))
-
-    def weights(self) -> Values:
-        return self._chosen(self._read(Engine.read))
+    def parameters(self, read: Callable[[Engine], Values]) -> Values:
+        """The chosen ones of the arrays that `read` gives for each engine."""
+        return {name: x for name, x in self._core.collect(read).items() if name in self._names}
 
     def first_broken_node(self, batch: Batch) -> str | None:
         """Any parameter that is not finite, or else the first such layer in a training pass."""
-        parameter = first_not_finite(self._read(Engine.read))
+        parameter = first_not_finite(self._core.collect(Engine.read))
         return parameter or self._core.first_broken(self._rehearse(batch, tuple(self._layers)))
 
     def _rehearse(self, batch: Batch, nodes: tuple[str, ...]) -> Values:
@@ -63,14 +61,6 @@ class Watched:
         core = self._core
         with core.lock:
             return core.forward(own_part(batch, core.check_to_train, core.ranks).inputs, nodes)
-
-    def _read(self, read: Callable[[Engine], Values]) -> Values:
-        engines = self._core.engines.items()
-        with self._core.lock:
-            return {prefix + name: x for prefix, its in engines for name, x in read(its).items()}
-
-    def _chosen(self, arrays: Values) -> Values:
-        return {name: array for name, array in arrays.items() if name in self._names}
 
 
 def root_mean_square(array: Array) -> float:

@@ -40,10 +40,10 @@ def time_kernels(session: Session, batch: Batch, repeats: int) -> list[KernelTim
             kernel=info.kernel,
             reference=info.reference,
             flops=info.flops,
-            bytes_moved=info.bytes_moved,
+            bytes_moved=moved,
             seconds=statistics.median(seconds),
         )
-        for info, *seconds in zip(step.kernels, *runs, strict=True)
+        for info, moved, *seconds in zip(step.kernels, step.bytes_moved, *runs, strict=True)
     ]
 
 

@@ -9,9 +9,16 @@ from session.backends.base import Counting, FiniteCheck
 from session.base.arrays import Array, Batch
 from session.errors import ConfigError, DataError
 from session.graph.ops.loss import SoftmaxOutput
-from session.metrics.definitions import Metric, key_of, parts_of
+from session.metrics.definitions import (
+    COUNTED,
+    Metric,
+    from_counts,
+    key_of,
+    parts_of,
+    result,
+    tally,
+)
 from session.metrics.predictions import Objective, Prediction, pick_output
-from session.metrics.tallies import COUNTED, from_counts, result, tally
 
 Results: TypeAlias = dict[str, Any]
 Sums: TypeAlias = dict[str, tuple[Array, float]]

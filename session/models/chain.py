@@ -15,9 +15,9 @@ from session.models.model import Model, checkpoint_of, locked
 from session.models.session import Session, engine_of
 from session.models.stage import Link, Stage, link
 from session.runtime.engine import Values
-from session.weights.checkpoints import join_stages, match_checkpoint, resume, split_stages
+from session.weights.checkpoints import join_stages, prepare_resume, split_stages
 from session.weights.matching import LoadReport, check_values, match_arrays
-from session.weights.stored import PathLike, read_shared, weights_of
+from session.weights.stored import PathLike, read_weights
 
 
 class Chain(Model):
@@ -52,12 +52,6 @@ class Chain(Model):
     def stages(self) -> tuple[Stage, ...]:
         """As they were given."""
         return tuple(its.stage for its in self._links)
-
-    @property
-    def last_lr(self) -> float:
-        """That of the last stage that learns. `chain["STAGE"].last_lr` gives another's."""
-        learning = [its for its in self._links if its.engine.replicas.trainable]
-        return (learning or self._links)[-1].session.last_lr
 
     def fit_and_eval(self, batch: Batch, meter: Meter | None = None) -> None:
         """One update of every stage. `meter` sees the outputs from before it."""
@@ -121,10 +115,8 @@ class Chain(Model):
         matched = {}
         for name, session in self._by_name.items():
             path = _stage_file(prefix, name, epoch)
-            weights = weights_of(read_shared(path, self._linked.ranks), str(path))
-            matched[name] = match_arrays(
-                engine_of(session).binding, weights.arrays, source=str(path)
-            )
+            arrays = read_weights(path, self._linked.ranks).arrays
+            matched[name] = match_arrays(engine_of(session).binding, arrays, source=str(path))
         for name, (values, report) in matched.items():
             engine_of(self[name]).write(values, report.source)
         return {name: report for name, (_, report) in matched.items()}
@@ -133,14 +125,13 @@ class Chain(Model):
         return join_stages({name: checkpoint_of(its) for name, its in self._by_name.items()})
 
     def _restore(self, stored: StoredFile, source: str, rules: Sequence[str] | None) -> None:
-        parts, matched = split_stages(stored, self._by_name, source), []
+        parts, resumes = split_stages(stored, self._by_name, source), []
         for its in self._links:
             own = None if rules is None else its.own(rules)
             where = f"{source}, stage {its.stage.name!r}"
-            matched.append(match_checkpoint(its.engine.binding, parts[its.stage.name], where, own))
-        for its, checkpoint in zip(self._links, matched, strict=True):
-            resume(its.engine, checkpoint, source)
-            its.session.info = checkpoint.weights.info or its.session.info
+            resumes.append(prepare_resume(its.engine, parts[its.stage.name], source, where, own))
+        for its, resume in zip(self._links, resumes, strict=True):
+            its.session.info = resume() or its.session.info
 
 
 def _stage_file(prefix: PathLike, stage: str, epoch: int) -> Path:

@@ -1,9 +1,8 @@
 """The public calls that a `Session` and a `Chain` share."""
 
-import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Concatenate, NoReturn, ParamSpec, TypeVar
+from collections.abc import Sequence
+from typing import NoReturn
 
 from session.base.arrays import Array, Batch
 from session.base.checks import names_in, require_path
@@ -11,23 +10,10 @@ from session.errors import ConfigError
 from session.formats.container import StoredFile
 from session.parallel.sharding import own_part
 from session.runtime.engine import Trainable
-from session.weights.checkpoints import write_checkpoint
-from session.weights.stored import PathLike, read_shared
+from session.runtime.lock import holding
+from session.weights.stored import PathLike, read_shared, write_shared
 
-_Model = TypeVar("_Model", bound="Model")
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
-
-
-def locked(
-    method: Callable[Concatenate[_Model, _Arguments], _Result],
-) -> Callable[Concatenate[_Model, _Arguments], _Result]:
-    @functools.wraps(method)
-    def call(self: _Model, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        with self._core.lock:
-            return method(self, *args, **kwargs)
-
-    return call
+locked = holding(lambda model: model._core.lock)
 
 
 class Model(ABC):
@@ -42,8 +28,14 @@ class Model(ABC):
         return self._core.step
 
     @property
-    @abstractmethod
-    def last_lr(self) -> float: ...
+    def last_lr(self) -> float:
+        """The rate of the last update, before any group's scale; 0 before the first.
+
+        A chain's is that of its last stage that learns. `chain["STAGE"].last_lr` gives another's.
+        """
+        engines = list(self._core.engines.values())
+        learning = [engine for engine in engines if engine.replicas.trainable]
+        return (learning or engines)[-1].updater.last_lr
 
     @locked
     def forward_only(self, batch: Batch, outputs: Sequence[str] | None = None) -> list[Array]:
@@ -64,7 +56,7 @@ class Model(ABC):
     def save_checkpoint(self, path: PathLike) -> None:
         """Writes the weights to one file, with the optimizer's state, the step and the seed."""
         require_path(path)
-        write_checkpoint(path, self._checkpoint(), self._core.ranks)
+        write_shared(path, self._checkpoint(), self._core.ranks)
 
     @locked
     def load_checkpoint(self, path: PathLike) -> None:
@@ -86,6 +78,8 @@ class Model(ABC):
 
 
 def core_of(model: Model) -> Trainable:
+    if not isinstance(model, Model):
+        raise ConfigError(f"model must be a Session or a Chain, not a {type(model).__name__}.")
     return model._core
 
 

@@ -16,17 +16,15 @@ from session.runtime.binding import Binding
 from session.runtime.engine import Engine
 from session.runtime.passes import OutputGrads
 from session.runtime.plan import Plan, make_plan
-from session.runtime.updates import rule_of
-from session.weights.checkpoints import encode_checkpoint, match_checkpoint, resume, weights_in
-from session.weights.info import ModelInfo
+from session.weights.checkpoints import encode_checkpoint, prepare_resume, weights_in
 from session.weights.matching import LoadReport, check_values, match_arrays
 from session.weights.stored import (
+    ModelInfo,
     PathLike,
     config_of,
     graph_of,
-    read_shared,
+    read_weights,
     save_weights,
-    weights_of,
 )
 
 logger = logging.getLogger(__name__)
@@ -52,11 +50,6 @@ class Session(Model):
     def config(self) -> Config:
         """The settings in force. `reconfigure` changes them."""
         return self._engine.binding.config
-
-    @property
-    def last_lr(self) -> float:
-        """The rate of the last update, before any group's scale; 0 before the first."""
-        return self._engine.updater.last_lr
 
     def fit_and_eval(self, optimizer: Optimizer, batch: Batch, meter: Meter | None = None) -> None:
         """One update. `meter` sees the outputs from before it."""
@@ -99,7 +92,7 @@ class Session(Model):
     @locked
     def load_state(self, path: PathLike, skip: Iterable[str] = ()) -> LoadReport:
         """Loads every parameter outside the name rules in `skip`, or else none."""
-        weights = weights_of(read_shared(path, self._engine.ranks), str(path))
+        weights = read_weights(path, self._engine.ranks)
         report = load_arrays(self, weights.arrays, skip=skip, source=str(path))
         if weights.info is not None and not report.fresh:
             self.info = weights.info
@@ -118,7 +111,7 @@ class Session(Model):
 
         Keywords are fields of `Config`. MXNet's files need `data`, as they hold no input shape.
         """
-        weights = weights_of(read_shared(path, ranks()), str(path))
+        weights = read_weights(path, ranks())
         graph = graph_of(weights, path)
         session = cls(graph.outputs, config_of(weights, graph, path, config))
         load_arrays(session, weights.arrays, source=str(path))
@@ -137,19 +130,14 @@ class Session(Model):
     @locked
     def plan(self, optimizer: Optimizer | None = None) -> Plan:
         """Describes a step without running or compiling it. `optimizer` adds its state's memory."""
-        engine, slots = self._engine, 0
-        if optimizer is not None:
-            engine.updater.check(optimizer, engine.binding)
-            slots = len(rule_of(optimizer).slots)
-        return make_plan(engine.binding, engine.replicas.first, engine.sources, slots)
+        return make_plan(self._engine, optimizer)
 
     def _checkpoint(self) -> StoredFile:
         return encode_checkpoint(self._engine, self.info)
 
     def _restore(self, stored: StoredFile, source: str, rules: Sequence[str] | None) -> None:
-        checkpoint = match_checkpoint(self._engine.binding, stored, source, rules)
-        resume(self._engine, checkpoint, source)
-        self.info = checkpoint.weights.info or self.info
+        resume = prepare_resume(self._engine, stored, source, source, rules)
+        self.info = resume() or self.info
 
 
 def engine_of(session: Session) -> Engine:

@@ -4,7 +4,7 @@ import functools
 import os
 
 from session.errors import SessionError
-from session.parallel.base import Alone, Ranks
+from session.parallel.base import Ranks
 from session.parallel.launcher import require_mpi
 
 #: Where MPICH with its relatives, and Open MPI, tell a process how many were started.
@@ -21,7 +21,7 @@ def ranks() -> Ranks:
     sizes = {name: os.environ[name] for name in _SIZE_VARIABLES if name in os.environ}
     size = max((int(text) for text in sizes.values() if text.isdecimal()), default=1)
     if size == 1:
-        return Alone()
+        return Ranks()
     require_mpi()
     from session.parallel.mpi import MpiRanks
 
@@ -36,5 +36,5 @@ def report_failure(message: str, status: int) -> None:
     try:
         job = ranks()
     except SessionError:
-        job = Alone()
+        job = Ranks()
     job.fail(message, status)

@@ -2,12 +2,12 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import cast
 
 from session.base.arrays import Array, Batch, first_not_finite
-from session.errors import ConfigError, DivergenceError
+from session.errors import ConfigError, DataError, DivergenceError
 from session.metrics.meter import Totals
 from session.metrics.predictions import Outputs
 from session.optim import Optimizer
@@ -114,12 +114,17 @@ class Trainable(ABC):
             for engine, its_optimizer, lr in rates:
                 engine.apply(its_optimizer, lr)
 
-    def score(self, batch: Batch, totals: Totals) -> bool:
-        """Counts `batch` in inference mode, and tells whether its outputs were finite."""
-        with self.lock:
-            part, values = self.infer_part(batch, self._nodes_for(totals))
-            self._count(totals, part, values)
-            return self.first_broken(values) is None
+    def score(self, batches: Iterable[Batch], totals: Totals) -> bool:
+        """Counts every batch in inference mode, and tells whether all outputs were finite."""
+        finite = []
+        for batch in batches:
+            with self.lock:
+                part, values = self.infer_part(batch, self._nodes_for(totals))
+                self._count(totals, part, values)
+                finite.append(self.first_broken(values) is None)
+        if not finite:
+            raise DataError("There is nothing to evaluate: the data gave no batches.")
+        return all(finite)
 
     def infer_part(self, batch: Batch, nodes: tuple[str, ...]) -> tuple[Part, Values]:
         with self.lock:
@@ -137,12 +142,15 @@ class Trainable(ABC):
         """From this rank's rows, those of the whole batch."""
         return join(self.ranks.gather(values, "collecting outputs"))
 
+    def collect(self, read: Callable[["Engine"], Values]) -> Values:
+        """What `read` gives for each engine, by the names in the whole model."""
+        engines = self.engines.items()
+        with self.lock:
+            return {prefix + name: x for prefix, its in engines for name, x in read(its).items()}
+
     def check_finite(self) -> None:
         """Looks at all that training changes."""
-        with self.lock:
-            for prefix, engine in self.engines.items():
-                changing = engine.read([*engine.replicas.trainable, *engine.binding.adapting])
-                self.refuse_broken({prefix + name: array for name, array in changing.items()})
+        self.refuse_broken(self.collect(lambda engine: engine.read(engine.changing)))
 
     def refuse_broken(self, params: Values) -> None:
         if broken := first_not_finite(params):
@@ -195,6 +203,11 @@ class Engine(Trainable):
     @property
     def engines(self) -> Mapping[str, "Engine"]:
         return {"": self}
+
+    @property
+    def changing(self) -> tuple[str, ...]:
+        """The parameters that training changes."""
+        return (*self.replicas.trainable, *self.binding.adapting)
 
     def check_to_infer(self, nodes: tuple[str, ...], batch: Batch) -> Values:
         return check_batch(self.binding, batch, self.binding.inputs_for(nodes))

@@ -1,10 +1,30 @@
 """Threads use a model one at a time, since all its calls share the same buffers."""
 
+import functools
 import os
 import threading
 import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar, cast
 
 from session.errors import ConfigError
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def holding(guard: Callable[[Any], AbstractContextManager[object]]) -> Callable[[_Method], _Method]:
+    """A decorator for methods that run inside the `guard` of their object."""
+
+    def decorate(method: _Method) -> _Method:
+        @functools.wraps(method)
+        def call(self: object, /, *args: Any, **kwargs: Any) -> Any:
+            with guard(self):
+                return method(self, *args, **kwargs)
+
+        return cast(_Method, call)
+
+    return decorate
 
 
 class Lock:

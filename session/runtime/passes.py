@@ -98,22 +98,17 @@ def _check_output_grads(
         )
     checked: dict[str, Array] = {}
     for name, value in pairs:
-        if value is not None:  # a node that is listed twice gets the sum
-            checked[name] = checked.get(name, 0) + _check_output_grad(binding, name, value, shapes)
+        if value is None:
+            continue
+        what = f"output_grads: {name!r}"
+        if name not in names:
+            raise ConfigError(f"{what} is no output.{did_you_mean(name, names)}")
+        if name in binding.objectives:
+            raise ConfigError(f"{what} is a loss, which makes its own gradient. Give None for it.")
+        gradient = as_floats(as_array(value, what), binding.host_dtype)
+        if gradient.shape != shapes[name]:
+            raise DataError(f"{what} has shape {gradient.shape}, its output {shapes[name]}.")
+        if first_not_finite({name: gradient}):
+            raise DivergenceError(f"{what} holds NaN or infinity.")
+        checked[name] = checked.get(name, 0) + gradient  # a node listed twice gets the sum
     return checked
-
-
-def _check_output_grad(
-    binding: Binding, name: str, value: object, shapes: Mapping[str, Shape]
-) -> Array:
-    what = f"output_grads: {name!r}"
-    if name not in binding.outputs:
-        raise ConfigError(f"{what} is no output.{did_you_mean(name, binding.outputs)}")
-    if name in binding.objectives:
-        raise ConfigError(f"{what} is a loss, which makes its own gradient. Give None for it.")
-    gradient = as_floats(as_array(value, what), binding.host_dtype)
-    if gradient.shape != shapes[name]:
-        raise DataError(f"{what} has shape {gradient.shape}, its output {shapes[name]}.")
-    if first_not_finite({name: gradient}):
-        raise DivergenceError(f"{what} holds NaN or infinity.")
-    return gradient

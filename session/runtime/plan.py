@@ -2,13 +2,14 @@
 
 import logging
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from session.backends.host_memory import memory_limit
 from session.graph.op import Shape, Variable
-from session.runtime.binding import Binding
-from session.runtime.replica import Replica
+from session.optim import Optimizer
+from session.runtime.engine import Engine
+from session.runtime.replica import PlannedKernel
+from session.runtime.updates import rule_of
 
 logger = logging.getLogger(__name__)
 
@@ -35,17 +36,6 @@ class PlannedParameter:
     layer: str
     source: str
     fixed: bool
-
-
-@dataclass(frozen=True)
-class PlannedKernel:
-    """One call in a step. `reference` says that it runs in plain NumPy or CuPy."""
-
-    name: str
-    phase: str
-    kernel: str
-    flops: int
-    reference: bool
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,7 +70,11 @@ class Plan:
         return "\n".join([*lines, repr(self).strip("<>")])
 
 
-def make_plan(binding: Binding, replica: Replica, sources: Mapping[str, str], slots: int) -> Plan:
+def make_plan(engine: Engine, optimizer: Optimizer | None) -> Plan:
+    binding, replica, slots = engine.binding, engine.replicas.first, 0
+    if optimizer is not None:
+        engine.updater.check(optimizer, binding)
+        slots = len(rule_of(optimizer).slots)
     graph, shapes = binding.graph, binding.shapes
     training = bool(binding.objectives)
     inputs = {name: shapes[name] for name in (*graph.inputs, *graph.labels)}
@@ -91,7 +85,7 @@ def make_plan(binding: Binding, replica: Replica, sources: Mapping[str, str], sl
             "smaller batch.",
             *(step.peak_bytes / 1e9, limit / 1e9),
         )
-    changing = {*replica.trainable, *binding.adapting}
+    changing = set(engine.changing)
     return Plan(
         layers=tuple(
             PlannedLayer(node.name, node.op.kind, shapes[node.name])
@@ -104,15 +98,13 @@ def make_plan(binding: Binding, replica: Replica, sources: Mapping[str, str], sl
                 shapes[name],
                 use.slot or use.role,
                 use.layer.name,
-                sources[name],
+                engine.sources[name],
                 name not in changing,
             )
             for name, use in graph.parameters.items()
         ),
-        kernels=tuple(
-            PlannedKernel(k.name, k.phase, k.kernel, k.flops, k.reference) for k in step.kernels
-        ),
-        flops=step.flops,
+        kernels=step.kernels,
+        flops=sum(kernel.flops for kernel in step.kernels),
         peak_bytes=step.peak_bytes,
         device=replica.device,
     )

@@ -4,19 +4,18 @@ A replica takes and gives host arrays in NCHW. It trusts its caller to have chec
 gradients are those of the loss summed over the batch.
 """
 
-import functools
+import gc
 import hashlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from session.backends.base import REFERENCE, Backend, Executable, Memory, Segment, Update
-from session.base.collector import collector_paused
 from session.compiler.compile import compile_program
 from session.compiler.cost import elements_moved, flops
 from session.compiler.layout import Array
@@ -27,31 +26,32 @@ from session.errors import ConfigError
 from session.graph.op import Shape
 from session.graph.ops.update import UpdateRule
 from session.graph.symbol import Graph
+from session.runtime.lock import holding
 
 Arrays = dict[str, NDArray[Any]]
+NoiseKey = tuple[int, ...]
 
 #: Each batch size has a program. Few recur, so the ones used longest ago are dropped.
 _MAX_PROGRAMS = 12
 
 
 @dataclass(frozen=True)
-class KernelInfo:
-    """One instruction: its layer, its phase, what it computes and how."""
+class PlannedKernel:
+    """One call in a step. `reference` says that it runs in plain NumPy or CuPy."""
 
     name: str
     phase: str
     kernel: str
     flops: int
     reference: bool
-    bytes_moved: int = 0
 
 
 @dataclass(frozen=True)
 class Description:
-    """What a step runs, and the bytes of all the arrays that it needs."""
+    """What a step runs, the bytes that each kernel moves, and those of all the step's arrays."""
 
-    kernels: tuple[KernelInfo, ...]
-    flops: int
+    kernels: tuple[PlannedKernel, ...]
+    bytes_moved: tuple[int, ...]
     peak_bytes: int
 
 
@@ -66,19 +66,7 @@ class _Compiled:
         return self.program.arena_size + self.executable.workspace
 
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
-
-
-def _on_device(
-    method: Callable[Concatenate["Replica", _Arguments], _Result],
-) -> Callable[Concatenate["Replica", _Arguments], _Result]:
-    @functools.wraps(method)
-    def call(self: "Replica", /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        with self._backend.active():
-            return method(self, *args, **kwargs)
-
-    return call
+_on_device = holding(lambda replica: replica._backend.active())
 
 
 class Replica:
@@ -110,7 +98,7 @@ class Replica:
         """Copies of parameters, in MXNet's layouts."""
         return self._unpack(self._parameters, self._graph.parameters if names is None else names)
 
-    def write(self, values: Mapping[str, NDArray[Any]]) -> None:
+    def write(self, values: Arrays) -> None:
         self._pack(self._parameters, values)
 
     def read_gradients(self) -> Arrays:
@@ -137,16 +125,9 @@ class Replica:
             self._gradients[...] = self._backend.to_device(copy)
 
     def direct_sum(
-        self,
-        replicas: Sequence["Replica"],
-        rank: int,
-        gather: Callable[[Any], list[Any]],
+        self, replicas: Sequence["Replica"], rank: int, gather: Callable[[Any], list[Any]]
     ) -> Callable[[], None] | None:
-        """A call that sums the gradient buffers of all ranks' `replicas` between their devices.
-
-        It is None where the sum has to go through host memory. Every rank asks at the same time,
-        and `gather` gives each the list of what all of them passed to it.
-        """
+        """`Backend.direct_sum` for the gradient buffers of this rank's `replicas`."""
         buffers = [(replica._backend, replica._gradients) for replica in replicas]
         return self._backend.direct_sum(buffers, rank, gather)
 
@@ -154,19 +135,14 @@ class Replica:
         """The optimizer's arrays, by slot and parameter."""
         return {slot: self._unpack(flat, self.trainable) for slot, flat in self._state.items()}
 
-    def write_state(self, state: Mapping[str, Mapping[str, NDArray[Any]]]) -> None:
+    def write_state(self, state: Mapping[str, Arrays]) -> None:
         """Replaces the optimizer's arrays. Trainable parameters that `state` lacks get zeros."""
-        self.clear_state()
+        self._state = {}
         for slot, values in state.items():
             self._pack(self._slot(slot), {n: values[n] for n in self.trainable if n in values})
 
-    def clear_state(self) -> None:
-        self._state = {}
-
     @_on_device
-    def infer(
-        self, inputs: Mapping[str, NDArray[Any]], outputs: Sequence[str]
-    ) -> list[NDArray[Any]]:
+    def infer(self, inputs: Arrays, outputs: Sequence[str]) -> list[NDArray[Any]]:
         """The nodes named, in inference mode. `inputs` may name inner nodes to start from."""
         executable, memory = self._ready(self._request(_shapes(inputs), outputs, training=False))
         self._write_inputs(memory, inputs)
@@ -175,23 +151,13 @@ class Replica:
 
     @_on_device
     def forward(
-        self,
-        inputs: Mapping[str, NDArray[Any]],
-        *,
-        noise_key: tuple[int, ...],
-        outputs: Sequence[str] | None = None,
+        self, inputs: Arrays, noise_key: NoiseKey, outputs: Sequence[str] | None = None
     ) -> list[NDArray[Any]]:
         """The forward phase of a training step, which changes no parameter."""
-        return self._read_outputs(self.start_forward(inputs, noise_key=noise_key, outputs=outputs))
+        return self._read_outputs(self.start(inputs, noise_key, outputs))
 
     @_on_device
-    def start_forward(
-        self,
-        inputs: Mapping[str, NDArray[Any]],
-        *,
-        noise_key: tuple[int, ...],
-        outputs: Sequence[str] | None = None,
-    ) -> Memory:
+    def start(self, inputs: Arrays, noise_key: NoiseKey, outputs: Sequence[str] | None) -> Memory:
         """`forward`, leaving the outputs on the device for the `finite_check`."""
         self._pending = None
         request = self._request(_shapes(inputs), outputs, training=True)
@@ -210,7 +176,7 @@ class Replica:
         self._last_forward()[0].run("statistics")
 
     @_on_device
-    def backward(self, output_grads: Mapping[str, NDArray[Any]], *, accumulate: bool) -> Arrays:
+    def backward(self, output_grads: Arrays, *, accumulate: bool) -> Arrays:
         """Fills or adds to the gradient buffer, and gives the gradients of `input_grads`."""
         executable, memory, request = self._last_forward()
         self._pending = None
@@ -258,35 +224,30 @@ class Replica:
     ) -> Description:
         """The plan of a step. It compiles no kernel and allocates no arena."""
         compiled = self._compile(self._request(input_shapes, None, training))
+        instructions, itemsize = compiled.program.instructions, self._backend.dtype.itemsize
         kernels = tuple(
-            KernelInfo(
+            PlannedKernel(
                 name=instruction.layer,
                 phase=instruction.phase,
                 kernel=instruction.op.kind if kernel == REFERENCE else kernel,
                 flops=flops(instruction),
                 reference=kernel == REFERENCE,
-                bytes_moved=elements_moved(instruction) * self._backend.dtype.itemsize,
             )
-            for instruction, kernel in zip(
-                compiled.program.instructions, compiled.executable.kernels, strict=True
-            )
+            for instruction, kernel in zip(instructions, compiled.executable.kernels, strict=True)
         )
         mirrors = (1 + state_slots) * self._table.trainable_size if training else 0
         elements = self._table.size + mirrors + compiled.arena_size + compiled.executable.scratch
-        total = sum(kernel.flops for kernel in kernels)
-        peak = elements * self._backend.dtype.itemsize + self._backend.overhead_bytes
-        return Description(kernels, total, peak)
+        moved = tuple(elements_moved(instruction) * itemsize for instruction in instructions)
+        return Description(kernels, moved, elements * itemsize + self._backend.overhead_bytes)
 
     @_on_device
-    def time_kernels(self, inputs: Mapping[str, NDArray[Any]], *, training: bool) -> list[float]:
+    def time_kernels(self, inputs: Arrays, *, training: bool) -> list[float]:
         """The seconds that each kernel of `describe` takes. The parameters stay as they are."""
         executable, memory = self._ready(self._request(_shapes(inputs), None, training))
         self._pending = None
         self._write_inputs(memory, inputs)
-        seconds = []
-        for instruction, call in zip(
-            memory.program.instructions, executable.one_by_one(), strict=True
-        ):
+        seconds, calls = [], executable.one_by_one()
+        for instruction, call in zip(memory.program.instructions, calls, strict=True):
             start = time.perf_counter()
             if instruction.phase != "statistics":
                 call()
@@ -303,7 +264,7 @@ class Replica:
     def _compile(self, request: Request) -> _Compiled:
         compiled = self._compiled.pop(request, None)
         if compiled is None:
-            with collector_paused():
+            with _collector_paused():
                 program = compile_program(self._graph, self._table, request, self._backend)
                 compiled = _Compiled(program, self._backend.prepare(program))
         self._compiled[request] = compiled
@@ -338,7 +299,7 @@ class Replica:
     def _read_outputs(self, memory: Memory) -> list[NDArray[Any]]:
         return [self._backend.to_host(memory.read(term)) for term in memory.program.outputs]
 
-    def _write_inputs(self, memory: Memory, inputs: Mapping[str, NDArray[Any]]) -> None:
+    def _write_inputs(self, memory: Memory, inputs: Arrays) -> None:
         for name, term in memory.program.inputs.items():
             self._backend.write_input(memory, term, inputs[name])
         # Programs share the arena, so another may have overwritten these.
@@ -365,12 +326,24 @@ class Replica:
         }
 
     @_on_device
-    def _pack(self, flat: Array, values: Mapping[str, NDArray[Any]]) -> None:
+    def _pack(self, flat: Array, values: Arrays) -> None:
         for name, array in values.items():
             slot = self._table.slots[name]
             on_device = self._backend.to_device(array)
             slot.layout.write(flat[slot.offset : slot.stop], slot.shape, on_device)
 
 
-def _shapes(inputs: Mapping[str, NDArray[Any]]) -> dict[str, Shape]:
+def _shapes(inputs: Arrays) -> dict[str, Shape]:
     return {name: values.shape for name, values in inputs.items()}
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """For work that makes many objects and keeps them, which each collection would go through."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -11,12 +11,11 @@ import numpy as np
 
 from session.backends.base import Memory
 from session.backends.select import select_backend
-from session.base.arrays import Array
 from session.base.checks import parse_context
 from session.errors import ConfigError, DeviceError
 from session.parallel.base import Ranks, T, cut
 from session.runtime.binding import Binding
-from session.runtime.replica import Arrays, Replica
+from session.runtime.replica import Arrays, NoiseKey, Replica
 from session.runtime.statistics import Statistics
 
 
@@ -53,24 +52,22 @@ class Replicas:
         calls = [partial(replica.infer, part, nodes) for replica, part in self._deal(inputs)]
         return join([dict(zip(nodes, arrays, strict=True)) for arrays in self._run(calls)])
 
-    def forward(self, inputs: Arrays, nodes: Sequence[str], noise_key: tuple[int, ...]) -> Arrays:
+    def forward(self, inputs: Arrays, nodes: Sequence[str], noise_key: NoiseKey) -> Arrays:
         self.statistics.use_own()
         numbered = enumerate(self._deal(inputs), self._ranks.rank * len(self.local))
         calls = [
-            partial(replica.forward, part, noise_key=(*noise_key, number), outputs=nodes)
+            partial(replica.forward, part, (*noise_key, number), nodes)
             for number, (replica, part) in numbered
         ]
         results = [dict(zip(nodes, arrays, strict=True)) for arrays in self._run(calls)]
         self._lengths = [{name: len(array) for name, array in part.items()} for part in results]
         return join(results)
 
-    def start_forward(
-        self, inputs: Arrays, nodes: Sequence[str], noise_key: tuple[int, ...]
-    ) -> Memory:
+    def start_forward(self, inputs: Arrays, nodes: Sequence[str], noise_key: NoiseKey) -> Memory:
         """`forward` for a lone replica, leaving the outputs on its device."""
         assert self.count == 1
         self._lengths = [{}]
-        return self.first.start_forward(inputs, noise_key=(*noise_key, 0), outputs=nodes)
+        return self.first.start(inputs, (*noise_key, 0), nodes)
 
     def commit_statistics(self) -> None:
         for index, replica in enumerate(self.local[: len(self._lengths)]):
@@ -106,7 +103,7 @@ class Replicas:
             self._sum()
         self._is_summed = True
 
-    def write_state(self, state: Mapping[str, Mapping[str, Array]]) -> None:
+    def write_state(self, state: Mapping[str, Arrays]) -> None:
         for replica in self.local:
             replica.write_state(state)
 

@@ -71,7 +71,7 @@ class Updater:
             replica.update(rule, rates, scale=1 / samples, clip_norm=optimizer.clip_norm)
         self.step, self.last_lr, self.updates = self.step + 1, lr, updates
 
-    def restore(self, replicas: Replicas, slots: Mapping[str, Mapping[str, Array]]) -> None:
+    def restore(self, replicas: Replicas, slots: Mapping[str, dict[str, Array]]) -> None:
         """Gives `replicas` the state of the parameters that they train, and forgets the rest."""
         self.updates = {n: self.updates[n] for n in replicas.trainable if n in self.updates}
         replicas.write_state(slots)

@@ -1,17 +1,18 @@
 """The data of `fit`: a `Loader` or any other batches, behind one way to go through an epoch."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sized
+from collections.abc import Generator, Iterable, Iterator, Sized
 from itertools import islice
 from typing import Any
 
 from session.base.arrays import Batch
-from session.data import Dataset, Loader
+from session.data import Loader
 from session.data.dataset import has_labels
 from session.data.loader import order_of
 from session.errors import DataError
 from session.parallel.sharding import load_epoch
 from session.runtime.batches import CachedBatch, check_input, check_names
 from session.runtime.engine import Trainable
+from session.training.evaluation import require_batches
 from session.training.feature_cache import FeatureCache
 from session.training.resident import resident
 
@@ -22,11 +23,7 @@ class Feed:
     def __init__(
         self, role: str, data: Iterable[Batch], core: Trainable, cache: FeatureCache, epochs: int
     ) -> None:
-        if isinstance(data, Dataset | Mapping | str) or not isinstance(data, Iterable):
-            raise DataError(
-                f"fit: {role} must be a data.Loader or a list of batches, not a "
-                f"{type(data).__name__}."
-            )
+        require_batches(f"fit: {role}", data)
         if isinstance(data, Iterator) and epochs > 1:
             raise DataError(
                 f"fit: {role} is an iterator, which the first epoch would use up. Give the Loader "

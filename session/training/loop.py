@@ -20,7 +20,6 @@ from session.models.session import Session
 from session.optim import Optimizer
 from session.runtime.ahead import LateDivergenceError
 from session.runtime.engine import Trainable
-from session.training.evaluation import score
 from session.training.feature_cache import FeatureCache
 from session.training.feeds import Feed
 from session.training.resuming import RunFile
@@ -66,8 +65,7 @@ def fit(
         A row for each whole epoch, those before a resume too: `epoch` (from 1), the metrics with
         the prefixes `train_` and `val_`, and `lr`, the rate of the epoch's last update.
     """
-    if not isinstance(model, Model):
-        raise ConfigError(f"fit: model must be a Session or a Chain, not a {type(model).__name__}.")
+    core = core_of(model)
     epochs = whole_number("fit: epochs", epochs, 0)
     begin_epoch = whole_number("fit: begin_epoch", begin_epoch, 0)
     accumulate = whole_number("fit: accumulate", accumulate, 1)
@@ -87,7 +85,6 @@ def fit(
             raise ConfigError(f"fit: {callback!r} is not an instance of callbacks.Callback.")
     if optimizer is None and isinstance(model, Session):
         raise ConfigError("fit: a Session needs optimizer=, such as optim.SGD(0.1).")
-    core = core_of(model)
     core.rates(optimizer)
 
     totals = Totals(metric, "train")
@@ -99,9 +96,8 @@ def fit(
     control.begin_epoch = begin_epoch
     file = None
     if checkpoint is not None:
-        file = RunFile(
-            Path(checkpoint), interval, progress, feed, totals, hooks, optimizer, accumulate
-        )
+        order = feed.order | {"accumulate": accumulate}
+        file = RunFile(Path(checkpoint), interval, progress, order, totals, hooks, optimizer)
     if file and resume:
         file.resume()
     if control.begin_epoch and not core.step and feed.length:
@@ -198,7 +194,7 @@ class _Loop:
         if val is not None:
             self.val_totals.reset()
             with closing(val.epoch(progress.epoch - 1, 0)) as batches:
-                is_sound = score(self.core, batches, self.val_totals)
+                is_sound = self.core.score(batches, self.val_totals)
             row |= self.val_totals.results()
         progress.results = row | {"lr": progress.model.last_lr}
         if not is_sound:

@@ -4,8 +4,8 @@ import logging
 import math
 import os
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,7 @@ from session.formats.container import StoredFile
 from session.metrics.meter import Totals
 from session.models.model import checkpoint_of, core_of, restore
 from session.optim import Optimizer
-from session.training.feeds import Feed
-from session.weights.checkpoints import write_checkpoint
-from session.weights.stored import Count, checking_trailer, parse_record, read_shared
+from session.weights.stored import Count, checking_trailer, parse_record, read_shared, write_shared
 
 logger = logging.getLogger(__name__)
 
@@ -42,63 +40,57 @@ class _LoopState(BaseModel):
     optimizer: dict[str, Any] = {}
 
 
+@dataclass
 class RunFile:
     """Saves a run's position, and moves a new run to it."""
 
-    def __init__(
-        self,
-        path: Path,
-        interval: float,
-        progress: Progress,
-        feed: Feed,
-        totals: Totals,
-        callbacks: Sequence[Callback],
-        optimizer: Optimizer | None,
-        accumulate: int,
-    ) -> None:
-        self._path = path
-        self._interval = interval
+    path: Path
+    interval: float
+    progress: Progress
+    order: dict[str, Any]
+    totals: Totals
+    callbacks: Sequence[Callback]
+    optimizer: Optimizer | None
+
+    def __post_init__(self) -> None:
         self._saved_at = time.monotonic()
-        self._progress = progress
-        self._core = core_of(progress.model)
-        self._order = feed.order | {"accumulate": accumulate}
-        self._totals = totals
-        self._optimizer = _described(optimizer)
-        self._callbacks = _by_name(callbacks)
+        self._core = core_of(self.progress.model)
         engines = self._core.engines.items()
         self._fixed_at_start = sorted(p + name for p, its in engines for name in its.binding.fixed)
-        self._core.ranks.on_first(lambda: _check_writable(path), "starting to fit")
+        self._core.ranks.on_first(lambda: _check_writable(self.path), "starting to fit")
 
     def is_due(self) -> bool:
         """Whether the interval has passed on any rank's clock, for all of them must save."""
-        is_late = time.monotonic() - self._saved_at >= self._interval
+        is_late = time.monotonic() - self._saved_at >= self.interval
         return any(self._core.ranks.gather(is_late, "looking at the clock"))
 
     def save(self) -> None:
-        progress = self._progress
+        progress = self.progress
         state = _LoopState.model_construct(
             history=progress.history,
             batch=progress.batch,
             samples=progress.samples,
-            order=self._order,
-            optimizer=self._optimizer,
-            meter=self._totals.state(),
-            callbacks={name: callback.get_state() for name, callback in self._callbacks.items()},
+            order=self.order,
+            optimizer=_described(self.optimizer),
+            meter=self.totals.state(),
+            callbacks={
+                name: callback.get_state() for name, callback in _by_name(self.callbacks).items()
+            },
             fixed_at_start=self._fixed_at_start,
             fixed_params=self._fixed_rules(),
             begin_epoch=control_of(progress).begin_epoch,
         )
         stored = checkpoint_of(progress.model)
         trailer = {**(stored.metadata or {}), "loop": pack(dict(state), stored.arrays, "fit")}
-        write_checkpoint(self._path, StoredFile(stored.arrays, trailer), self._core.ranks)
+        write_shared(self.path, StoredFile(stored.arrays, trailer), self._core.ranks)
         self._saved_at = time.monotonic()
 
     def resume(self) -> None:
-        source, progress, ranks = str(self._path), self._progress, self._core.ranks
-        if not ranks.on_first(self._path.exists, "resuming"):
+        source, progress, ranks = str(self.path), self.progress, self._core.ranks
+        if not ranks.on_first(self.path.exists, "resuming"):
             logger.warning("%s does not exist yet, so the run starts from the beginning.", source)
             return
-        stored = read_shared(self._path, ranks)
+        stored = read_shared(self.path, ranks)
         if (loop := (stored.metadata or {}).get("loop")) is None:
             raise ConfigError(
                 f"{source}: was not written by fit, so it has no position in the data. Read it "
@@ -106,16 +98,17 @@ class RunFile:
             )
         state = parse_record(_LoopState, unpack(loop, stored.arrays, source), source)
         ranks.on_first(lambda: self._name_changes(state), "resuming")
-        self._totals.restore(state.meter)
+        self.totals.restore(state.meter)
 
         # A session set up as the run began takes over what the run's callbacks fixed or freed.
         is_as_it_began = self._fixed_at_start == state.fixed_at_start
         restore(progress.model, stored, source, state.fixed_params if is_as_it_began else None)
         if self._fixed_rules() == state.fixed_params:
             self._fixed_at_start = state.fixed_at_start
-        for name in self._callbacks.keys() & state.callbacks.keys():
-            with checking_trailer(source):
-                self._callbacks[name].set_state(state.callbacks[name])
+        for name, callback in _by_name(self.callbacks).items():
+            if name in state.callbacks:
+                with checking_trailer(source):
+                    callback.set_state(state.callbacks[name])
         progress.history, control_of(progress).begin_epoch = state.history, state.begin_epoch
         progress.batch, progress.samples = state.batch, state.samples
         done = state.begin_epoch + len(state.history)
@@ -129,14 +122,14 @@ class RunFile:
 
     def _name_changes(self, state: _LoopState) -> None:
         """Half an epoch cannot go on in another order. Any other change may well be meant."""
-        reordered = changes(state.order, self._order, _CHANGE)
+        reordered = changes(state.order, self.order, _CHANGE)
         if reordered and state.batch:
             raise ConfigError(
-                f"{self._path}: the run stopped in mid-epoch with {'; '.join(reordered)}. Resume "
+                f"{self.path}: the run stopped in mid-epoch with {'; '.join(reordered)}. Resume "
                 "it with the same data."
             )
-        if changed := reordered + changes(state.optimizer, self._optimizer, _CHANGE):
-            logger.warning("%s: the run had %s.", self._path, "; ".join(changed))
+        if changed := reordered + changes(state.optimizer, _described(self.optimizer), _CHANGE):
+            logger.warning("%s: the run had %s.", self.path, "; ".join(changed))
 
 
 def _described(optimizer: Optimizer | None) -> dict[str, Any]:
@@ -150,13 +143,8 @@ def _described(optimizer: Optimizer | None) -> dict[str, Any]:
 
 def _by_name(callbacks: Sequence[Callback]) -> dict[str, Callback]:
     """Keys that stay the same when callbacks of other classes are added or left out."""
-    seen: Counter[str] = Counter()
-    named = {}
-    for callback in callbacks:
-        kind = type(callback).__name__
-        named[f"{kind}.{seen[kind]}"] = callback
-        seen[kind] += 1
-    return named
+    kinds = [type(callback).__name__ for callback in callbacks]
+    return {f"{kind}.{kinds[:n].count(kind)}": callbacks[n] for n, kind in enumerate(kinds)}
 
 
 def _check_writable(path: Path) -> None:

@@ -9,8 +9,7 @@ A chain's checkpoint has each stage's keys behind `STAGE/`, and each stage's tra
 """
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,17 +17,14 @@ from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
 from session.base.patterns import some_of
 from session.errors import WeightsError
-from session.formats.container import StoredFile, write_file
-from session.parallel.base import Ranks
-from session.runtime.binding import Binding
+from session.formats.container import StoredFile
 from session.runtime.engine import Engine, Values
 from session.runtime.passes import Passes
 from session.runtime.updates import Updater
-from session.weights.info import ModelInfo
 from session.weights.matching import check_values
 from session.weights.stored import (
     Count,
-    PathLike,
+    ModelInfo,
     Weights,
     encode_weights,
     parse_record,
@@ -51,17 +47,6 @@ class TrainingState(BaseModel):
 
 class _ChainTrailer(BaseModel):
     stages: dict[str, dict[str, Any]] = {}
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """A file's state, checked against `binding`, which has the file's seed."""
-
-    binding: Binding
-    weights: Weights
-    training: TrainingState
-    slots: dict[str, Values]
-    statistics: dict[int, Values]
 
 
 def weights_in(engine: Engine, info: ModelInfo | None) -> Weights:
@@ -89,54 +74,51 @@ def encode_checkpoint(engine: Engine, info: ModelInfo | None) -> StoredFile:
     return StoredFile(arrays, trailer | {"training": training.model_dump()})
 
 
-def write_checkpoint(path: PathLike, stored: StoredFile, ranks: Ranks) -> None:
-    ranks.on_first(lambda: write_file(path, stored.arrays, stored.metadata), "saving a checkpoint")
+def prepare_resume(
+    engine: Engine, stored: StoredFile, source: str, where: str, fixed_rules: Sequence[str] | None
+) -> Callable[[], ModelInfo | None]:
+    """The call that takes `engine` back to a checkpoint, and gives the checkpoint's info.
 
-
-def match_checkpoint(
-    binding: Binding, stored: StoredFile, source: str, fixed_rules: Sequence[str] | None
-) -> Checkpoint:
-    """All that can go wrong with a checkpoint goes wrong here, before anything changes."""
+    All that can go wrong with a checkpoint goes wrong here, before anything changes. Errors
+    cite `where`, which is `source` or a part of it.
+    """
     trailer = stored.metadata or {}
     if "training" not in trailer and "stages" not in trailer:
         raise WeightsError(
-            f"{source}: holds weights but no state of training, so it is not a checkpoint. "
+            f"{where}: holds weights but no state of training, so it is not a checkpoint. "
             "Read it with load_state."
         )
-    weights = weights_of(stored, source)
-    training = parse_record(TrainingState, trailer["training"], source)
-    rules = binding.config.fixed_params if fixed_rules is None else fixed_rules
-    binding = binding.changed({"seed": training.seed, "fixed_params": rules})
+    weights = weights_of(stored, where)
+    state = parse_record(TrainingState, trailer["training"], where)
+    rules = engine.binding.config.fixed_params if fixed_rules is None else fixed_rules
+    binding = engine.binding.changed({"seed": state.seed, "fixed_params": rules})
     if strangers := sorted(weights.arrays.keys() ^ binding.parameter_shapes.keys()):
         raise WeightsError(
-            f"{source}: is a checkpoint of another network: only one of the two has "
+            f"{where}: is a checkpoint of another network: only one of the two has "
             f"{some_of(strangers)}. To take the weights that fit, use load_state."
         )
-    checked = partial(check_values, binding, source=source)
+    checked = partial(check_values, binding, source=where)
     replicas = _groups(stored, "replica:").items()
-    return Checkpoint(
-        binding,
-        replace(weights, arrays=checked(weights.arrays)),
-        training,
-        {slot: checked(state) for slot, state in _groups(stored, "opt:").items()},
-        {int(n): checked(own) for n, own in replicas if n.isdecimal() and len(n) < 10},
-    )
+    params = checked(weights.arrays)
+    slots = {slot: checked(arrays) for slot, arrays in _groups(stored, "opt:").items()}
+    statistics = {int(n): checked(own) for n, own in replicas if n.isdecimal() and len(n) < 10}
 
+    def resume() -> ModelInfo | None:
+        engine.rebind(binding)
+        engine.write(params, source)
+        if state.replicas == engine.replicas.count:
+            engine.replicas.statistics.restore(statistics)
+        else:
+            logger.warning(
+                "%s comes from %d replicas and this run has %d, so it will not repeat bit for bit.",
+                *(source, state.replicas, engine.replicas.count),
+            )
+        engine.passes = Passes()
+        engine.updater = Updater(state.step, state.last_lr, state.optimizer, state.updates)
+        engine.updater.restore(engine.replicas, slots)
+        return weights.info
 
-def resume(engine: Engine, checkpoint: Checkpoint, source: str) -> None:
-    state = checkpoint.training
-    engine.rebind(checkpoint.binding)
-    engine.write(checkpoint.weights.arrays, source)
-    if state.replicas == engine.replicas.count:
-        engine.replicas.statistics.restore(checkpoint.statistics)
-    else:
-        logger.warning(
-            "%s comes from %d replicas and this run has %d, so it will not repeat bit for bit.",
-            *(source, state.replicas, engine.replicas.count),
-        )
-    engine.passes = Passes()
-    engine.updater = Updater(state.step, state.last_lr, state.optimizer, state.updates)
-    engine.updater.restore(engine.replicas, checkpoint.slots)
+    return resume
 
 
 def join_stages(stages: Mapping[str, StoredFile]) -> StoredFile:

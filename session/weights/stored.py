@@ -17,7 +17,9 @@ from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from session.base.arrays import Array
 from session.base.checks import require_path
+from session.base.values import Value
 from session.config import Config
+from session.data import Preprocessing
 from session.errors import ConfigError, FormatError, WeightsError
 from session.formats.container import StoredFile, read_file, write_file
 from session.formats.graph import decode_graph, encode_graph
@@ -25,13 +27,28 @@ from session.formats.symbol_json import load_symbol
 from session.graph.op import Shape
 from session.graph.symbol import Graph
 from session.parallel.base import Ranks
-from session.weights.info import ModelInfo
 
 PathLike: TypeAlias = str | os.PathLike[str]
 #: A count in a trailer. JSON's integers have no limit, and those of NumPy and floats have.
 Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**53)]
 
 _Record = TypeVar("_Record", bound=BaseModel)
+
+
+class ModelInfo(Value):
+    """Describes a trained model, so that its weights file alone is enough to use it.
+
+    Attributes:
+        name: The network's name in the zoo.
+        input_shape: The shape of one sample, without the batch axis.
+        preprocessing: How a picture becomes a sample.
+        classes: The name of each class, in the order of the outputs.
+    """
+
+    name: str | None = Field(default=None, kw_only=False)
+    input_shape: tuple[PositiveInt, ...] | None = None
+    preprocessing: Preprocessing | None = None
+    classes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,15 +67,19 @@ class _Trailer(BaseModel):
     info: ModelInfo | None = None
 
 
-def read_weights(path: PathLike) -> Weights:
+def read_weights(path: PathLike, ranks: Ranks | None = None) -> Weights:
     """Reads the weights of any file that `read_file` knows, a checkpoint too."""
-    return weights_of(read_file(path), str(path))
+    return weights_of(read_shared(path, ranks) if ranks else read_file(path), str(path))
 
 
 def read_shared(path: PathLike, ranks: Ranks) -> StoredFile:
     """The file as rank 0 finds it, for the other ranks may be on machines that lack it."""
     require_path(path)
     return ranks.on_first(lambda: read_file(path), "reading a file")
+
+
+def write_shared(path: PathLike, stored: StoredFile, ranks: Ranks) -> None:
+    ranks.on_first(lambda: write_file(path, stored.arrays, stored.metadata), "saving a checkpoint")
 
 
 def weights_of(stored: StoredFile, source: str) -> Weights:
@@ -81,15 +102,8 @@ def weights_of(stored: StoredFile, source: str) -> Weights:
     return Weights(arrays, graph, trailer.info, trailer.inputs)
 
 
-def write_weights(
-    path: PathLike, graph: Graph, arrays: Mapping[str, Array], info: ModelInfo | None
-) -> None:
-    """Writes a file that is enough to predict with, and that MXNet reads as its own."""
-    save_weights(path, Weights(dict(arrays), graph, info))
-
-
 def save_weights(path: PathLike, weights: Weights) -> None:
-    """The same, with the shapes of the inputs."""
+    """Writes a file that is enough to predict with, and that MXNet reads as its own."""
     require_path(path)
     if Path(path).suffix == ".safetensors":
         raise FormatError(

@@ -9,7 +9,7 @@ from PIL import Image
 from session import ModelInfo, Session, layers
 from session.data import Preprocessing
 from session.graph.symbol import Graph
-from session.weights.stored import write_weights
+from session.weights.stored import Weights, save_weights
 from tests.experiments.helpers import (
     COLOURS,
     metrics_of,
@@ -34,7 +34,8 @@ def write_mirror(path, size, classes=None, gain=1):
         preprocessing=Preprocessing(size, raw_pixels=True),
         classes=classes or tuple(map(str, range(count))),
     )
-    write_weights(path, Graph.of(net), {"output.weight": gain * np.eye(count, dtype="f4")}, info)
+    arrays = {"output.weight": gain * np.eye(count, dtype="f4")}
+    save_weights(path, Weights(arrays, Graph.of(net), info))
     return path
 
 

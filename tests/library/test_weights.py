@@ -9,7 +9,7 @@ from session import Config, ModelInfo, Session, data, load_symbol, optim
 from session.errors import ConfigError, DivergenceError, FormatError, WeightsError
 from session.formats.container import read_file, write_file
 from session.formats.safetensors import write_safetensors
-from session.weights.stored import read_weights, write_weights
+from session.weights.stored import Weights, read_weights, save_weights
 from tests.library import nets
 
 INFO = ModelInfo(
@@ -47,7 +47,7 @@ def test_a_saved_file_alone_gives_the_session_back(trained, path):
 def test_the_input_shape_may_come_from_the_info(trained, path):
     trained.save_state(path)
     weights = read_weights(path)
-    write_weights(path, weights.graph, weights.arrays, INFO)
+    save_weights(path, Weights(weights.arrays, weights.graph, INFO))
     assert Session.load(path).config.data == {"x": (1, 3, 6, 6)}
 
 

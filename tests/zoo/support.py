@@ -10,7 +10,7 @@ from session.formats.container import write_file
 from session.formats.safetensors import write_safetensors
 from session.graph.symbol import Graph
 from session.models.session import load_arrays
-from session.weights.stored import write_weights
+from session.weights.stored import Weights, save_weights
 from tests.fixtures.zoo import formula
 from zoo.assembly import assemble
 from zoo.weights.opening import open_weights
@@ -51,7 +51,7 @@ def formula_weights(net, sample):
 
 def write_own(path, net, sample, info=None):
     arrays = formula_weights(net, sample)
-    write_weights(path, Graph.of(net), arrays, info)
+    save_weights(path, Weights(arrays, Graph.of(net), info))
     return arrays
 
 

@@ -15,8 +15,7 @@ from session.formats.container import read_file
 from session.formats.symbol_json import read_graph
 from session.graph.op import Shape
 from session.graph.symbol import Graph
-from session.weights.info import ModelInfo
-from session.weights.stored import PathLike, weights_of
+from session.weights.stored import ModelInfo, PathLike, weights_of
 from zoo import catalog
 from zoo.family import Library
 from zoo.structure.heads import find_head, main_output

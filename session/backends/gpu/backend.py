@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from session.backends.base import Backend, Executable, Memory, Update
+from session.backends.base import AllGather, Backend, Executable, Memory, Update
 from session.backends.gather import Gather, Stock
 from session.backends.gpu.bfloat16 import BFLOAT16
 from session.backends.gpu.convolution import Precision
@@ -145,10 +145,7 @@ class GpuBackend(Backend):
             launch.run(self.device)
 
     def direct_sum(
-        self,
-        buffers: Sequence[tuple[Backend, Array]],
-        rank: int,
-        gather: Callable[[Any], list[Any]],
+        self, buffers: Sequence[tuple[Backend, Array]], rank: int, gather: AllGather
     ) -> Callable[[], None] | None:
         on_devices = [(each.device, flat) for each, flat in buffers if isinstance(each, GpuBackend)]
         assert len(on_devices) == len(buffers)

@@ -1,6 +1,5 @@
 """Convolutions and their two gradients through cuDNN's frontend, in NHWC."""
 
-import functools
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +11,8 @@ from session.graph.ops.linear import Convolve, as_maps
 
 Direction = Literal["forward", "input gradient", "weight gradient"]
 Precision = Literal["float32", "tf32", "bfloat16"]
+#: A graph of cuDNN, and its tensors.
+_Planned = tuple[Any, tuple[Any, ...]]
 
 _log = logging.getLogger("session.backends")
 
@@ -41,7 +42,7 @@ def _nhwc(shape: Shape) -> tuple[list[int], list[int]]:
     return [first, channels, height, width], strides
 
 
-def describe(cudnn: Any, problem: Problem, **target: Any) -> tuple[Any, tuple[Any, Any, Any]]:
+def describe(cudnn: Any, problem: Problem, **target: Any) -> _Planned:
     """The graph with its candidate plans, and its tensors: the instruction's two, then the result.
 
     `target` is a `handle`, or the `device_property` of a device that need not be present.
@@ -51,21 +52,16 @@ def describe(cudnn: Any, problem: Problem, **target: Any) -> tuple[Any, tuple[An
     graph = cudnn.pygraph(
         io_data_type=stored, intermediate_data_type=single, compute_data_type=single, **target
     )
-    *operands, shape = {
-        "forward": (problem.x, problem.weight, problem.y),
-        "input gradient": (problem.y, problem.weight, problem.x),
-        "weight gradient": (problem.y, problem.x, problem.weight),
+    x, weight, y = problem.x, problem.weight, problem.y
+    convolve, operands, shape = {
+        "forward": (graph.conv_fprop, {"image": x, "weight": weight}, y),
+        "input gradient": (graph.conv_dgrad, {"loss": y, "filter": weight}, x),
+        "weight gradient": (graph.conv_wgrad, {"loss": y, "image": x}, weight),
     }[problem.direction]
-    first, second = (graph.tensor(*_nhwc(operand)) for operand in operands)
+    tensors = {name: graph.tensor(*_nhwc(operand)) for name, operand in operands.items()}
     # cuDNN infers the groups from the weights' shape.
     geometry = {name: list(getattr(problem.op, name)) for name in ("padding", "stride", "dilation")}
-    match problem.direction:
-        case "forward":
-            result = graph.conv_fprop(image=first, weight=second, **geometry)
-        case "input gradient":
-            result = graph.conv_dgrad(loss=first, filter=second, **geometry)
-        case "weight gradient":
-            result = graph.conv_wgrad(loss=first, image=second, **geometry)
+    result = convolve(**tensors, **geometry)
     sizes, strides = _nhwc(shape)
     result.set_output(True).set_dim(sizes).set_stride(strides).set_data_type(stored)
     graph.validate()
@@ -77,7 +73,7 @@ def describe(cudnn: Any, problem: Problem, **target: Any) -> tuple[Any, tuple[An
         unwanted.append(notes.TENSOR_CORE)
     graph.deselect_numeric_notes(unwanted)
     graph.deselect_workspace_greater_than(_MOST_WORKSPACE_BYTES)
-    return graph, (first, second, result)
+    return graph, (*tensors.values(), result)
 
 
 class Convolver:
@@ -88,7 +84,7 @@ class Convolver:
         self._cudnn, self._xp = cudnn, xp
         self._handle = cudnn.create_handle()
         cudnn.set_stream(handle=self._handle, stream=stream.ptr)
-        self._plans: dict[Problem, tuple[Any, tuple[Any, Any, Any]] | None] = {}
+        self._plans: dict[Problem, _Planned | None] = {}
         self._workspace = xp.empty(1, xp.uint8)
 
     def supports(self, problem: Problem) -> bool:
@@ -101,7 +97,7 @@ class Convolver:
             self._workspace = self._xp.empty(size, self._xp.uint8)
         return True
 
-    def _build(self, problem: Problem) -> tuple[Any, tuple[Any, Any, Any]] | None:
+    def _build(self, problem: Problem) -> _Planned | None:
         try:
             graph, tensors = describe(self._cudnn, problem, handle=self._handle)
             graph.check_support()
@@ -124,7 +120,5 @@ class Convolver:
             tensor.get_uid(): array.data.ptr for tensor, array in zip(tensors, arrays, strict=True)
         }
         # A captured graph holds this workspace's address, so it must outlive any larger one.
-        return functools.partial(self._execute, graph, pointers, self._workspace)
-
-    def _execute(self, graph: Any, pointers: dict[int, int], workspace: Array) -> None:
-        graph.execute(pointers, workspace.data.ptr, handle=self._handle)
+        workspace = self._workspace
+        return lambda: graph.execute(pointers, workspace.data.ptr, handle=self._handle)

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from session.backends.base import Counting, FiniteCheck, Memory
-from session.backends.counts import ClassCounts
+from session.backends.base import ClassCounts, Counting, FiniteCheck, Memory
 from session.backends.gpu.device import Device
 from session.backends.gpu.executable import stored
 from session.backends.gpu.launch import Launch
@@ -48,7 +47,8 @@ class _GpuCounting(Counting):
     ) -> None:
         self._device, self._staging = finite_check.device, finite_check.staging
         self._classes = classes
-        self._totals = Mirror(self._device, ClassCounts.size(classes, confusion), np.float64)
+        # The fields of `ClassCounts`, one after another.
+        self._totals = Mirror(self._device, 3 + classes * (3 + classes * confusion), np.float64)
         self._arguments = loss_settings(loss, classes) | {"with_confusion": confusion}
         self._arguments |= {"totals": self._totals.on_device, "halted": finite_check.halted}
         if (weights := self._arguments["class_weights"]) is not None:
@@ -62,4 +62,7 @@ class _GpuCounting(Counting):
             Launch.each(len(labels), Module("loss"), "count_classes", **arguments).run(self._device)
 
     def read(self, *, wait: bool) -> ClassCounts:
-        return ClassCounts.of(self._totals.read(wait=wait), self._classes)
+        totals = self._totals.read(wait=wait)
+        samples, nll, loss = totals[:3].tolist()
+        table = totals[3:].reshape(-1, self._classes)
+        return ClassCounts(samples, nll, loss, table[0], table[1], table[2], table[3:])

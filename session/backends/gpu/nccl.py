@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from session.backends.base import AllGather
 from session.backends.gpu import libraries
 from session.backends.gpu.device import Device
 from session.compiler.layout import Array
@@ -15,7 +16,7 @@ _log = logging.getLogger("session.backends")
 
 
 def nccl_sum(
-    buffers: Sequence[tuple[Device, Array]], rank: int, gather: Callable[[Any], list[Any]]
+    buffers: Sequence[tuple[Device, Array]], rank: int, gather: AllGather
 ) -> Callable[[], None] | None:
     """A call that queues the sum on each device's stream, or None on every rank alike."""
     nccl = libraries.load_nccl()

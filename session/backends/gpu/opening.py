@@ -68,15 +68,8 @@ def _verdict_file(device: Device, precision: Precision, captures: bool) -> Path:
     """Named by all that could change the verdict."""
     runtime = device.xp.cuda.runtime
     versions = (device.xp.__version__, runtime.driverGetVersion(), runtime.runtimeGetVersion())
-    settings = (
-        device.name,
-        device.capability,
-        versions,
-        device.convolver.version,
-        precision,
-        captures,
-    )
-    digest = hashlib.sha256(repr(settings).encode())
+    settings = (device.name, device.capability, precision, captures)
+    digest = hashlib.sha256(repr((settings, versions, device.convolver.version)).encode())
     package = Path(__file__).parent
     for source in sorted([*package.glob("*.py"), *package.glob("kernels/*.cu*")]):
         digest.update(source.read_bytes())

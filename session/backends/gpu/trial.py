@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from session.backends.base import Backend, Executable, Memory, Segment, Update
+from session.backends.base import Backend, Memory, Segment, Update
 from session.backends.gather import Gather, Stock
 from session.backends.gpu.backend import GpuBackend
 from session.backends.reference.backend import ReferenceBackend
@@ -125,28 +125,25 @@ def findings(backend: GpuBackend) -> Iterator[Finding]:
     """Call it while `backend` is active."""
     step = Step(backend, _network(), {"x": (6, 3, 16, 16)})
     yield from step.instructions()
-    yield from _whole_steps(step, step.executable)
+    yield from _whole_steps(step)
     yield from _counts(step)
     yield from _inputs(step)
     yield from _updates(step)
 
 
-def _whole_steps(step: Step, executable: Executable) -> Iterator[Finding]:
+def _whole_steps(step: Step) -> Iterator[Finding]:
     """The same without a pause between kernels. Where they are captured, the last two replay."""
     (output,) = step.memory.program.outputs
     expected = step.on_host()
     for _ in range(3):
         step.reset()
         for phase in PHASES:
-            executable.run(phase)
+            step.executable.run(phase)
     found, allowed = step.on_host(), _CUDNN_ERROR[step.backend.precision]
     yield "a whole step's outputs", _error(found.read(output), expected.read(output)), allowed
     for space in ("parameters", "gradients"):
-        yield (
-            f"a whole step's {space}",
-            _error(found.spaces[space], expected.spaces[space]),
-            allowed,
-        )
+        error = _error(found.spaces[space], expected.spaces[space])
+        yield f"a whole step's {space}", error, allowed
 
 
 def _counts(step: Step) -> Iterator[Finding]:

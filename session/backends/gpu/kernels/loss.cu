@@ -32,7 +32,7 @@ KERNEL cross_entropy_gradient(float* dx, const float* probabilities, const float
     }
 }
 
-// A thread for each sample. `totals` is laid out as backends/counts.py reads it.
+// A thread for each sample. `totals` is laid out as finite_check.py reads it.
 KERNEL count_classes(double* totals, const float* probabilities, const float* labels,
                      const float* class_weights, float weight, float on_label, float off_label,
                      float ignored, int with_confusion, int samples, int classes,
