@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 #: More than a GPU can be behind when it reports that a batch has diverged.
 _BATCHES_KEPT = 8
+Mode = Literal["max", "min"]
 
 
 @dataclass
@@ -114,7 +115,7 @@ class EarlyStopping(Callback):
         monitor: str = "val_acc",
         *,
         patience: int = 3,
-        mode: Literal["max", "min"] | None = None,
+        mode: Mode | None = None,
         min_delta: float = 0.0,
     ) -> None:
         is_margin = isinstance(min_delta, Real) and min_delta >= 0
@@ -150,11 +151,8 @@ class EarlyStopping(Callback):
             return
         self._waited += 1
         if self._waited >= self._patience:
-            logger.info(
-                "Stopping: %s has not improved since epoch %d",
-                self._monitor,
-                progress.epoch - self._waited,
-            )
+            best_epoch = progress.epoch - self._waited
+            logger.info("Stopping: %s has not improved since epoch %d", self._monitor, best_epoch)
             progress.stop()
 
     def get_state(self) -> dict[str, Any]:
@@ -232,12 +230,7 @@ def explain_divergence(callback: Callback, batch: int) -> str:
 
 
 def improves(
-    value: float,
-    best: float | None,
-    monitor: str,
-    *,
-    mode: Literal["max", "min"] | None = None,
-    min_delta: float = 0.0,
+    value: float, best: float | None, monitor: str, mode: Mode | None = None, min_delta: float = 0.0
 ) -> bool:
     """Whether `value` of the result called `monitor` beats `best`. Only a finite value can."""
     sign = 1 if (mode or _usual_mode(monitor)) == "max" else -1
@@ -246,7 +239,7 @@ def improves(
     return best is None or not math.isfinite(best) or sign * (value - best) > min_delta
 
 
-def _usual_mode(monitor: str) -> Literal["max", "min"]:
+def _usual_mode(monitor: str) -> Mode:
     metric = monitor.rpartition("_")[2]
     if metric in ("ce", "loss", "mse"):
         return "min"

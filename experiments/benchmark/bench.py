@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from experiments.benchmark.programs import ONNX_RUNTIME, OURS, Program
-from experiments.benchmark.settings import Benchmark
+from experiments.benchmark.settings import Benchmark, gpu_number
 from experiments.benchmark.workers import harness
 from experiments.benchmark.workloads import CLASSES, Workload
 from session.errors import ConfigError
@@ -63,6 +63,7 @@ class Bench:
             **asdict(self.workload),
             variant=variant,
             context=settings.context,
+            gpu=gpu_number(settings.context),
             dtype=settings.dtype,
             cuda_graph=settings.cuda_graph,
             threads=self._threads,

@@ -15,9 +15,14 @@ _peer_flag = partial(flag, None, section="peers")
 _GPU_DEFAULTS = {"mode": "training", "rounds": 1, "peers": ("pytorch",)}
 
 
-def _one_device(context: str) -> str:
-    if not re.fullmatch(r"cpu|gpu(:\d+)?", context):
+def gpu_number(context: str) -> int | None:
+    if not (match := re.fullmatch(r"cpu|gpu(?::(\d+))?", context)):
         raise ValueError("should be cpu, gpu or gpu:N")
+    return None if context == "cpu" else int(match[1] or 0)
+
+
+def _one_device(context: str) -> str:
+    gpu_number(context)
     return context
 
 

@@ -29,7 +29,7 @@ def _exit_status(work: Callable[[], object]) -> int:
     # Slow to import, so only once the flags are read.
     from experiments.terminal.screen import discard
     from session.errors import SessionError
-    from session.parallel.job import report_failure
+    from session.parallel import report_failure
 
     tolerate_any_name()
     try:

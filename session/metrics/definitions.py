@@ -181,16 +181,6 @@ def from_counts(metric: Single, counts: ClassCounts) -> ArrayLike:
     return sums[metric.kind]
 
 
-def result(metric: Single, amount: Array, count: float) -> Any:
-    if isinstance(metric, Confusion):
-        return amount.astype(np.int64)
-    if isinstance(metric, F1):
-        hits, mentions = amount[:, amount[1] > 0]
-        return float(np.mean(2 * hits / mentions))
-    mean = amount / count
-    return mean if mean.ndim else float(mean)
-
-
 def _count(metric: Single, scores: Array, ids: Array) -> ArrayLike:
     classes, guesses = scores.shape[1], scores.argmax(axis=1)
     match metric:

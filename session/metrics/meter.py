@@ -9,15 +9,7 @@ from session.backends.base import Counting, FiniteCheck
 from session.base.arrays import Array, Batch
 from session.errors import ConfigError, DataError
 from session.graph.ops.loss import SoftmaxOutput
-from session.metrics.definitions import (
-    COUNTED,
-    Metric,
-    from_counts,
-    key_of,
-    parts_of,
-    result,
-    tally,
-)
+from session.metrics.definitions import COUNTED, Metric, from_counts, key_of, parts_of, tally
 from session.metrics.predictions import Objective, Prediction, pick_output
 
 Results: TypeAlias = dict[str, Any]
@@ -73,7 +65,7 @@ class Totals:
         results = dict.fromkeys(self._metrics, float("nan"))
         for key, (amount, count) in self._all_totals(wait).items():
             if count and not np.isnan(amount).any():
-                results[key] = result(self._metrics[key], amount, count)
+                results[key] = _result(self._metrics[key].kind, amount, count)
         return results
 
     def _all_totals(self, wait: bool) -> Sums:
@@ -144,6 +136,16 @@ class Totals:
         self._on_host = {
             key: (np.asarray(amount, np.float64), count) for key, (amount, count) in state.items()
         }
+
+
+def _result(kind: str, amount: Array, count: float) -> Any:
+    if kind == "confusion":
+        return amount.astype(np.int64)
+    if kind == "f1":
+        hits, mentions = amount[:, amount[1] > 0]
+        return float(np.mean(2 * hits / mentions))
+    mean = amount / count
+    return mean if mean.ndim else float(mean)
 
 
 def _sum(earlier: Sums, tallies: Sums) -> Sums:

@@ -1,21 +1,19 @@
 """A model whose stages feed each other."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from session.base.arrays import Batch
 from session.base.checks import require_mapping, require_path, whole_number
 from session.errors import ConfigError, did_you_mean
-from session.formats.container import StoredFile
 from session.metrics.meter import Meter, totals_of
 from session.models.linked import LinkedEngines
-from session.models.model import Model, checkpoint_of, locked
+from session.models.model import Model, locked
 from session.models.session import Session, engine_of
 from session.models.stage import Link, Stage, link
 from session.runtime.engine import Values
-from session.weights.checkpoints import join_stages, prepare_resume, split_stages
 from session.weights.matching import LoadReport, check_values, match_arrays
 from session.weights.stored import PathLike, read_weights
 
@@ -70,15 +68,8 @@ class Chain(Model):
         samples = self._links[0].engine.passes.batch_samples
         return {name: total / samples for name, total in totals.items()}
 
-    @locked
     def update(self) -> None:
         """Applies the gradients of `backward`, each stage with its own optimizer."""
-        self._linked.rates(None)  # a missing optimizer is the first thing to hear of
-        if idle := [its.stage.name for its in self._links if not its.engine.is_waiting]:
-            raise ConfigError(
-                f"update has no new gradients for stage {idle[0]!r}. Call the chain's "
-                "forward_train and backward first."
-            )
         self._linked.update(None)
 
     @locked
@@ -120,18 +111,6 @@ class Chain(Model):
         for name, (values, report) in matched.items():
             engine_of(self[name]).write(values, report.source)
         return {name: report for name, (_, report) in matched.items()}
-
-    def _checkpoint(self) -> StoredFile:
-        return join_stages({name: checkpoint_of(its) for name, its in self._by_name.items()})
-
-    def _restore(self, stored: StoredFile, source: str, rules: Sequence[str] | None) -> None:
-        parts, resumes = split_stages(stored, self._by_name, source), []
-        for its in self._links:
-            own = None if rules is None else its.own(rules)
-            where = f"{source}, stage {its.stage.name!r}"
-            resumes.append(prepare_resume(its.engine, parts[its.stage.name], source, where, own))
-        for its, resume in zip(self._links, resumes, strict=True):
-            its.session.info = resume() or its.session.info
 
 
 def _stage_file(prefix: PathLike, stage: str, epoch: int) -> Path:

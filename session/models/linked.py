@@ -110,12 +110,6 @@ class LinkedEngines(Trainable):
         known = (prefix + its.name for prefix, graph in graphs.items() for its in graph.nodes)
         raise ConfigError(f"The chain has no node {node!r}.{did_you_mean(node, known)}")
 
-    def require_loss(self) -> None:
-        if not any(engine.binding.objectives for engine in self.engines.values()):
-            raise ConfigError(
-                "The chain has no loss. End it in one, such as layers.softmax_output."
-            )
-
     def rates(self, optimizer: Optimizer | None) -> list[tuple[Engine, Optimizer, float]]:
         """`optimizer` is for the stages that have none of their own."""
         if optimizer is not None and all(its.stage.optimizer for its in self._links):

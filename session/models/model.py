@@ -1,22 +1,21 @@
 """The public calls that a `Session` and a `Chain` share."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NoReturn
 
 from session.base.arrays import Array, Batch
 from session.base.checks import names_in, require_path
 from session.errors import ConfigError
-from session.formats.container import StoredFile
 from session.parallel.sharding import own_part
 from session.runtime.engine import Trainable
 from session.runtime.lock import holding
+from session.weights.checkpoints import encode_checkpoint, restore
 from session.weights.stored import PathLike, read_shared, write_shared
 
 locked = holding(lambda model: model._core.lock)
 
 
-class Model(ABC):
+class Model:
     """A public face over a `Trainable`."""
 
     def __init__(self, core: Trainable) -> None:
@@ -56,12 +55,12 @@ class Model(ABC):
     def save_checkpoint(self, path: PathLike) -> None:
         """Writes the weights to one file, with the optimizer's state, the step and the seed."""
         require_path(path)
-        write_shared(path, self._checkpoint(), self._core.ranks)
+        write_shared(path, encode_checkpoint(self._core), self._core.ranks)
 
     @locked
     def load_checkpoint(self, path: PathLike) -> None:
         """Goes back to the state of `save_checkpoint`, so that training continues exactly."""
-        self._restore(read_shared(path, self._core.ranks), str(path), None)
+        restore(self._core, read_shared(path, self._core.ranks), str(path), None)
 
     def __getstate__(self) -> NoReturn:
         # Compiled steps hold the addresses of this model's buffers, which a copy would write to.
@@ -70,25 +69,8 @@ class Model(ABC):
             "get_params() or save_state, or all of it with save_checkpoint."
         )
 
-    @abstractmethod
-    def _checkpoint(self) -> StoredFile: ...
-
-    @abstractmethod
-    def _restore(self, stored: StoredFile, source: str, rules: Sequence[str] | None) -> None: ...
-
 
 def core_of(model: Model) -> Trainable:
     if not isinstance(model, Model):
         raise ConfigError(f"model must be a Session or a Chain, not a {type(model).__name__}.")
     return model._core
-
-
-@locked
-def checkpoint_of(model: Model) -> StoredFile:
-    return model._checkpoint()
-
-
-@locked
-def restore(model: Model, stored: StoredFile, source: str, rules: Sequence[str] | None) -> None:
-    """Takes the state in `stored`, and any `rules` as the model's `fixed_params`."""
-    model._restore(stored, source, rules)

@@ -2,11 +2,10 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from session.base.arrays import Array, Batch
 from session.config import Config
-from session.formats.container import StoredFile
 from session.graph.symbol import Graph, Symbol
 from session.metrics.meter import Meter, totals_of
 from session.models.model import Model, locked
@@ -16,7 +15,7 @@ from session.runtime.binding import Binding
 from session.runtime.engine import Engine
 from session.runtime.passes import OutputGrads
 from session.runtime.plan import Plan, make_plan
-from session.weights.checkpoints import encode_checkpoint, prepare_resume, weights_in
+from session.weights.checkpoints import weights_in
 from session.weights.matching import LoadReport, check_values, match_arrays
 from session.weights.stored import (
     ModelInfo,
@@ -36,20 +35,25 @@ class Session(Model):
     The loss is the mean over the batch, and several losses add up. Arrays go in and come out as
     NumPy copies. A call that is refused changes nothing. Under `mpiexec` a session spans
     all ranks: each makes the same calls with the same batches, and gets the same results.
-
-    Attributes:
-        info: What is saved with the weights. Loading a file that fills the whole network sets it.
     """
 
     def __init__(self, net: Symbol | Sequence[Symbol], config: Config) -> None:
         self._engine = Engine(Binding(Graph.of(net), config), ranks())
         super().__init__(self._engine)
-        self.info: ModelInfo | None = None
 
     @property
     def config(self) -> Config:
         """The settings in force. `reconfigure` changes them."""
         return self._engine.binding.config
+
+    @property
+    def info(self) -> ModelInfo | None:
+        """What is saved with the weights. Loading a file that fills the whole network sets it."""
+        return cast(ModelInfo | None, self._engine.info)
+
+    @info.setter
+    def info(self, info: ModelInfo | None) -> None:
+        self._engine.info = info
 
     def fit_and_eval(self, optimizer: Optimizer, batch: Batch, meter: Meter | None = None) -> None:
         """One update. `meter` sees the outputs from before it."""
@@ -66,8 +70,7 @@ class Session(Model):
         all samples since the last one.
         """
         engine = self._engine
-        summed = engine.passes.summed(engine.binding, output_grads, engine.ranks)
-        input_grads = engine.whole(engine.backward(summed, accumulate))
+        input_grads = engine.whole(engine.backward(engine.summed(output_grads), accumulate))
         return {name: total / engine.passes.batch_samples for name, total in input_grads.items()}
 
     def update(self, optimizer: Optimizer) -> None:
@@ -101,7 +104,7 @@ class Session(Model):
     @locked
     def save_state(self, path: PathLike, info: ModelInfo | None = None) -> None:
         """Writes the weights, the graph and `info`, which is `self.info` unless given."""
-        weights = weights_in(self._engine, self.info if info is None else info)
+        weights = weights_in(self._engine, info)
         if self._engine.ranks.rank == 0:
             save_weights(path, weights)
 
@@ -131,13 +134,6 @@ class Session(Model):
     def plan(self, optimizer: Optimizer | None = None) -> Plan:
         """Describes a step without running or compiling it. `optimizer` adds its state's memory."""
         return make_plan(self._engine, optimizer)
-
-    def _checkpoint(self) -> StoredFile:
-        return encode_checkpoint(self._engine, self.info)
-
-    def _restore(self, stored: StoredFile, source: str, rules: Sequence[str] | None) -> None:
-        resume = prepare_resume(self._engine, stored, source, source, rules)
-        self.info = resume() or self.info
 
 
 def engine_of(session: Session) -> Engine:

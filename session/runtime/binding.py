@@ -107,13 +107,6 @@ class Binding:
             )
         return declared
 
-    def require_loss(self) -> None:
-        if not self.objectives:
-            raise ConfigError(
-                "The network has no loss. End it in one, such as layers.softmax_output, or give "
-                "backward the output_grads."
-            )
-
     def require_separable(self) -> None:
         """Refuses a network whose results on slices of a batch do not join into the batch's."""
         remedy = (

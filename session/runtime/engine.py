@@ -1,10 +1,11 @@
 """The training step, and the engine that takes it: one bound network on its devices."""
 
+import itertools
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 from session.base.arrays import Array, Batch, first_not_finite
 from session.errors import ConfigError, DataError, DivergenceError
@@ -18,7 +19,7 @@ from session.runtime.batches import check_batch
 from session.runtime.binding import Binding
 from session.runtime.initialization import describe, initial_value, initializer_of
 from session.runtime.lock import Lock
-from session.runtime.passes import Passes
+from session.runtime.passes import OutputGrads, Passes, check_output_grads
 from session.runtime.replicas import Replicas, join, place
 from session.runtime.updates import Updater
 
@@ -29,6 +30,9 @@ Values = dict[str, Array]
 
 class Trainable(ABC):
     """An engine, or several that feed each other. All ranks make the same calls on it."""
+
+    #: Grows whenever a lone engine's frozen layers may have come to give other results.
+    generation = 0
 
     def __init__(self, ranks: Ranks, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> None:
         self.ranks, self.inputs, self.outputs = ranks, inputs, outputs
@@ -45,9 +49,6 @@ class Trainable(ABC):
 
     @abstractmethod
     def check_to_train(self, batch: Batch) -> Values: ...
-
-    @abstractmethod
-    def require_loss(self) -> None: ...
 
     @abstractmethod
     def infer(self, inputs: Values, nodes: tuple[str, ...]) -> Values: ...
@@ -70,6 +71,13 @@ class Trainable(ABC):
     def run_ahead(self, part: Part, totals: Totals | None) -> bool:
         """Starts `forward_and_count` without waiting for the device, if it can."""
         return False
+
+    def require_loss(self) -> None:
+        if not any(engine.binding.objectives for engine in self.engines.values()):
+            raise ConfigError(
+                "The network has no loss. End it in one, such as layers.softmax_output, or give "
+                "a Session's backward the output_grads."
+            )
 
     def train_step(
         self,
@@ -107,9 +115,10 @@ class Trainable(ABC):
         """The rest of a step that was taken without its update."""
         with self.lock:
             rates = self.rates(optimizer)
-            if not self.is_waiting:
+            if idle := [name for name, its in self.engines.items() if not its.passes.is_waiting]:
+                whose = f" for stage {idle[0].removesuffix('/')!r}" if idle[0] else ""
                 raise ConfigError(
-                    "update has no new gradients. Call forward_train and backward first."
+                    f"update has no new gradients{whose}. Call forward_train and backward first."
                 )
             for engine, its_optimizer, lr in rates:
                 engine.apply(its_optimizer, lr)
@@ -187,7 +196,7 @@ class Engine(Trainable):
 
     Attributes:
         sources: The initializer or the file that each parameter's values came from.
-        generation: Grows whenever frozen layers may have come to give other results.
+        info: The `ModelInfo` that is saved with the weights, if there is one.
     """
 
     def __init__(self, binding: Binding, ranks: Ranks) -> None:
@@ -195,7 +204,8 @@ class Engine(Trainable):
         own_seed, names = binding.config.seed, binding.parameter_shapes
         if (seed := ranks.broadcast(own_seed, "setting up a session")) != own_seed:
             binding = binding.changed({"seed": seed})
-        self.binding, self.updater, self.generation = binding, Updater(), 0
+        self.binding, self.updater = binding, Updater()
+        self.info: Any = None
         self._adopt(binding, place(binding, ranks))
         self.replicas.write({name: initial_value(binding, name) for name in names})
         self.sources = {name: describe(initializer_of(binding, name)) for name in names}
@@ -214,9 +224,6 @@ class Engine(Trainable):
 
     def check_to_train(self, batch: Batch) -> Values:
         return check_batch(self.binding, batch, self.binding.training_inputs())
-
-    def require_loss(self) -> None:
-        self.binding.require_loss()
 
     def infer(self, inputs: Values, nodes: tuple[str, ...]) -> Values:
         self.settle()
@@ -251,6 +258,24 @@ class Engine(Trainable):
     def accept(self, samples: int) -> None:
         self.replicas.commit_statistics()
         self.passes.accept(samples)
+
+    def summed(self, output_grads: OutputGrads | None) -> Values:
+        """From a user's gradients of the mean loss, this rank's rows of the summed loss's."""
+        passes, ranks = self.passes, self.ranks
+        passes.require_forward()
+        everyones = [part for part in ranks.gather(passes.shapes, "starting backward") if part]
+        edges = {
+            n: [0, *itertools.accumulate(part[n][0] for part in everyones)] for n in everyones[0]
+        }
+        shapes = {name: (edges[name][-1], *shape[1:]) for name, shape in everyones[0].items()}
+        given = check_output_grads(self.binding, output_grads, shapes)
+        if not given:
+            self.require_loss()
+        return {
+            name: gradient[slice(*edges[name][ranks.rank : ranks.rank + 2])] * passes.batch_samples
+            for name, gradient in given.items()
+            if passes.shapes
+        }
 
     def backward(self, output_grads: Values, accumulate: bool) -> Values:
         adds = accumulate and self.passes.is_waiting

@@ -6,13 +6,11 @@ A replica works with the loss summed over samples. Whoever reads or applies its 
 
 import threading
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
 from typing import Any, TypeAlias
 
 from session.base.arrays import Array, as_array, as_floats, first_not_finite
 from session.errors import ConfigError, DataError, DivergenceError, did_you_mean
 from session.graph.op import Shape
-from session.parallel.base import Ranks
 from session.runtime.binding import Binding
 
 OutputGrads: TypeAlias = Sequence[Any] | Mapping[str, Any]
@@ -56,23 +54,6 @@ class Passes:
                 "backward needs a forward_train of its own, with no change of parameters between."
             )
 
-    def summed(
-        self, binding: Binding, output_grads: OutputGrads | None, ranks: Ranks
-    ) -> dict[str, Array]:
-        """From a user's gradients of the mean loss, this rank's rows of the summed loss's."""
-        self.require_forward()
-        everyones = [part for part in ranks.gather(self.shapes, "starting backward") if part]
-        edges = {n: [0, *accumulate(part[n][0] for part in everyones)] for n in everyones[0]}
-        shapes = {name: (edges[name][-1], *shape[1:]) for name, shape in everyones[0].items()}
-        given = _check_output_grads(binding, output_grads, shapes)
-        if not given:
-            binding.require_loss()
-        return {
-            name: gradient[slice(*edges[name][ranks.rank : ranks.rank + 2])] * self.batch_samples
-            for name, gradient in given.items()
-            if self.shapes
-        }
-
     def note_backward(self, *, added: bool) -> None:
         self.samples = self.batch_samples + (self.samples if added else 0)
         self._is_open, self.is_waiting = False, True
@@ -81,7 +62,7 @@ class Passes:
         self._micro_batch, self._is_open, self.is_waiting = 0, False, False
 
 
-def _check_output_grads(
+def check_output_grads(
     binding: Binding, given: OutputGrads | None, shapes: Mapping[str, Shape]
 ) -> dict[str, Array]:
     names = binding.outputs

@@ -30,6 +30,7 @@ from session.runtime.lock import holding
 
 Arrays = dict[str, NDArray[Any]]
 NoiseKey = tuple[int, ...]
+Rates = Mapping[str, tuple[float, float]]
 
 #: Each batch size has a program. Few recur, so the ones used longest ago are dropped.
 _MAX_PROGRAMS = 12
@@ -196,14 +197,7 @@ class Replica:
         }
 
     @_on_device
-    def update(
-        self,
-        rule: UpdateRule,
-        rates: Mapping[str, tuple[float, float]],
-        *,
-        scale: float,
-        clip_norm: float | None,
-    ) -> None:
+    def update(self, rule: UpdateRule, rates: Rates, scale: float, clip_norm: float | None) -> None:
         """One optimizer step, with each trainable parameter's (rate, decay) in `rates`.
 
         The gradient is multiplied by `scale`, and then shrunk to a norm of at most `clip_norm`.

@@ -33,6 +33,7 @@ class Replicas:
         self.statistics = Statistics(local, ranks, adapting)
         self.local = local
         self._ranks = ranks
+        self._gather = partial(ranks.gather, purpose="connecting devices")
         self._lengths: list[dict[str, int]] = []  # of the outputs, for each replica with samples
         self._is_summed = False
 
@@ -100,7 +101,11 @@ class Replicas:
     def sum_gradients(self) -> None:
         """Gives every replica the gradient of the whole batch, for its update."""
         if self.count > 1 and self.trainable:
-            self._sum()
+            if direct_sum := self._direct_sum:
+                self._gather(None)  # devices would wait for ever for a rank that has left
+                direct_sum()
+            else:
+                self._sum_on_host()
         self._is_summed = True
 
     def write_state(self, state: Mapping[str, Arrays]) -> None:
@@ -108,16 +113,8 @@ class Replicas:
             replica.write_state(state)
 
     @cached_property
-    def _sum(self) -> Callable[[], None]:
-        gather = partial(self._ranks.gather, purpose="connecting devices")
-        if (direct := self.first.direct_sum(self.local, self._ranks.rank, gather)) is None:
-            return self._sum_on_host
-
-        def sum_directly() -> None:
-            gather(None)  # devices would wait for ever for a rank that has left
-            direct()
-
-        return sum_directly
+    def _direct_sum(self) -> Callable[[], None] | None:
+        return self.first.direct_sum(self.local, self._ranks.rank, self._gather)
 
     def _sum_on_host(self) -> None:
         with ExitStack() as stack:

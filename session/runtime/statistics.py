@@ -31,8 +31,7 @@ class Statistics:
             self._set_aside, self._is_averaged = {}, not self._names
 
     def note_moved(self, index: int) -> None:
-        if self._names:
-            self._moved.add(index)
+        self._moved.add(index)
 
     def use_average(self) -> None:
         """Needs every rank, if there has been training since the last call."""

@@ -40,7 +40,7 @@ class FeatureCache:
         self._core = core
         self._totals = totals
         self._limit = limit
-        self._generation = self._current_generation()
+        self._generation = self._core.generation
         self._tables: dict[Loader, _Table | None] = {}
 
     def epoch(self, loader: Loader, epoch: int, start: int) -> Iterator[Batch]:
@@ -58,14 +58,11 @@ class FeatureCache:
     @property
     def is_stale(self) -> bool:
         """Whether parameters were set, loaded, fixed or freed since the features were computed."""
-        return self._generation != self._current_generation()
-
-    def _current_generation(self) -> int:
-        return sum(engine.generation for engine in self._core.engines.values())
+        return self._generation != self._core.generation
 
     def _table(self, loader: Loader) -> "_Table | None":
         if self.is_stale:
-            self._generation, self._tables = self._current_generation(), {}
+            self._generation, self._tables = self._core.generation, {}
         if loader not in self._tables:
             self._tables[loader] = self._new_table(loader)
         return self._tables[loader]

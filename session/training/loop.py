@@ -102,8 +102,7 @@ def fit(
         file.resume()
     if control.begin_epoch and not core.step and feed.length:
         core.move_to(control.begin_epoch * math.ceil(feed.length / accumulate))
-    val_totals = Totals(metric, "val")
-    loop = _Loop(core, progress, control, optimizer, accumulate, hooks, totals, val_totals, file)
+    loop = _Loop(core, progress, control, optimizer, accumulate, hooks, metric, totals, file)
     loop.run(feed, val_feed)
     return progress.history
 
@@ -118,8 +117,8 @@ class _Loop:
     optimizer: Optimizer | None
     accumulate: int
     callbacks: tuple[Callback, ...]
+    metric: Metric
     totals: Totals
-    val_totals: Totals
     file: RunFile | None
     last_started: int = 0
 
@@ -192,10 +191,10 @@ class _Loop:
         progress, is_sound = self.progress, True
         row: Results = {"epoch": progress.epoch, **self.totals.results()}
         if val is not None:
-            self.val_totals.reset()
+            val_totals = Totals(self.metric, "val")
             with closing(val.epoch(progress.epoch - 1, 0)) as batches:
-                is_sound = self.core.score(batches, self.val_totals)
-            row |= self.val_totals.results()
+                is_sound = self.core.score(batches, val_totals)
+            row |= val_totals.results()
         progress.results = row | {"lr": progress.model.last_lr}
         if not is_sound:
             logger.warning(

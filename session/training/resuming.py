@@ -18,8 +18,9 @@ from session.callbacks import Callback, Progress, control_of
 from session.errors import ConfigError, FormatError
 from session.formats.container import StoredFile
 from session.metrics.meter import Totals
-from session.models.model import checkpoint_of, core_of, restore
+from session.models.model import core_of
 from session.optim import Optimizer
+from session.weights.checkpoints import encode_checkpoint, restore
 from session.weights.stored import Count, checking_trailer, parse_record, read_shared, write_shared
 
 logger = logging.getLogger(__name__)
@@ -80,7 +81,7 @@ class RunFile:
             fixed_params=self._fixed_rules(),
             begin_epoch=control_of(progress).begin_epoch,
         )
-        stored = checkpoint_of(progress.model)
+        stored = encode_checkpoint(self._core)
         trailer = {**(stored.metadata or {}), "loop": pack(dict(state), stored.arrays, "fit")}
         write_shared(self.path, StoredFile(stored.arrays, trailer), self._core.ranks)
         self._saved_at = time.monotonic()
@@ -102,7 +103,7 @@ class RunFile:
 
         # A session set up as the run began takes over what the run's callbacks fixed or freed.
         is_as_it_began = self._fixed_at_start == state.fixed_at_start
-        restore(progress.model, stored, source, state.fixed_params if is_as_it_began else None)
+        restore(self._core, stored, source, state.fixed_params if is_as_it_began else None)
         if self._fixed_rules() == state.fixed_params:
             self._fixed_at_start = state.fixed_at_start
         for name, callback in _by_name(self.callbacks).items():

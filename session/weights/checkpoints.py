@@ -9,7 +9,7 @@ A chain's checkpoint has each stage's keys behind `STAGE/`, and each stage's tra
 """
 
 import logging
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from pydantic import BaseModel, NonNegativeInt, PositiveInt
 from session.base.patterns import some_of
 from session.errors import WeightsError
 from session.formats.container import StoredFile
-from session.runtime.engine import Engine, Values
+from session.runtime.engine import Engine, Trainable, Values
 from session.runtime.passes import Passes
 from session.runtime.updates import Updater
 from session.weights.matching import check_values
@@ -49,13 +49,36 @@ class _ChainTrailer(BaseModel):
     stages: dict[str, dict[str, Any]] = {}
 
 
-def weights_in(engine: Engine, info: ModelInfo | None) -> Weights:
+def weights_in(engine: Engine, info: ModelInfo | None = None) -> Weights:
     engine.refuse_broken(params := engine.read())
+    info = engine.info if info is None else info
     return Weights(params, engine.binding.graph, info, engine.binding.config.data)
 
 
-def encode_checkpoint(engine: Engine, info: ModelInfo | None) -> StoredFile:
-    arrays, trailer = encode_weights(weights_in(engine, info))
+def encode_checkpoint(core: Trainable) -> StoredFile:
+    with core.lock:
+        parts = {prefix: _encode(engine) for prefix, engine in core.engines.items()}
+    if isinstance(core, Engine):
+        return parts[""]
+    arrays = {prefix + key: x for prefix, part in parts.items() for key, x in part.arrays.items()}
+    trailers = {prefix.removesuffix("/"): part.metadata for prefix, part in parts.items()}
+    return StoredFile(arrays, {"stages": trailers})
+
+
+def restore(core: Trainable, stored: StoredFile, source: str, rules: Sequence[str] | None) -> None:
+    """Takes the state in `stored`, and any `rules` as the model's `fixed_params`."""
+    with core.lock:
+        parts = {"": stored} if isinstance(core, Engine) else _split(stored, core.engines, source)
+        resumes = [
+            _prepare_resume(engine, prefix, parts[prefix], source, rules)
+            for prefix, engine in core.engines.items()
+        ]
+        for resume in resumes:
+            resume()
+
+
+def _encode(engine: Engine) -> StoredFile:
+    arrays, trailer = encode_weights(weights_in(engine))
     if engine.is_waiting:
         logger.warning("A checkpoint leaves out the gradients that wait for an update.")
     updater, replicas = engine.updater, engine.replicas
@@ -74,14 +97,11 @@ def encode_checkpoint(engine: Engine, info: ModelInfo | None) -> StoredFile:
     return StoredFile(arrays, trailer | {"training": training.model_dump()})
 
 
-def prepare_resume(
-    engine: Engine, stored: StoredFile, source: str, where: str, fixed_rules: Sequence[str] | None
-) -> Callable[[], ModelInfo | None]:
-    """The call that takes `engine` back to a checkpoint, and gives the checkpoint's info.
-
-    All that can go wrong with a checkpoint goes wrong here, before anything changes. Errors
-    cite `where`, which is `source` or a part of it.
-    """
+def _prepare_resume(
+    engine: Engine, prefix: str, stored: StoredFile, source: str, rules: Sequence[str] | None
+) -> Callable[[], None]:
+    """All that can go wrong with a checkpoint goes wrong here, before the call that applies it."""
+    where = f"{source}, stage {prefix.removesuffix('/')!r}" if prefix else source
     trailer = stored.metadata or {}
     if "training" not in trailer and "stages" not in trailer:
         raise WeightsError(
@@ -90,8 +110,10 @@ def prepare_resume(
         )
     weights = weights_of(stored, where)
     state = parse_record(TrainingState, trailer["training"], where)
-    rules = engine.binding.config.fixed_params if fixed_rules is None else fixed_rules
-    binding = engine.binding.changed({"seed": state.seed, "fixed_params": rules})
+    fixed = engine.binding.config.fixed_params
+    if rules is not None:
+        fixed = tuple(rule.removeprefix(prefix) for rule in rules if rule.startswith(prefix))
+    binding = engine.binding.changed({"seed": state.seed, "fixed_params": fixed})
     if strangers := sorted(weights.arrays.keys() ^ binding.parameter_shapes.keys()):
         raise WeightsError(
             f"{where}: is a checkpoint of another network: only one of the two has "
@@ -103,7 +125,7 @@ def prepare_resume(
     slots = {slot: checked(arrays) for slot, arrays in _groups(stored, "opt:").items()}
     statistics = {int(n): checked(own) for n, own in replicas if n.isdecimal() and len(n) < 10}
 
-    def resume() -> ModelInfo | None:
+    def resume() -> None:
         engine.rebind(binding)
         engine.write(params, source)
         if state.replicas == engine.replicas.count:
@@ -116,29 +138,21 @@ def prepare_resume(
         engine.passes = Passes()
         engine.updater = Updater(state.step, state.last_lr, state.optimizer, state.updates)
         engine.updater.restore(engine.replicas, slots)
-        return weights.info
+        engine.info = weights.info or engine.info
 
     return resume
 
 
-def join_stages(stages: Mapping[str, StoredFile]) -> StoredFile:
-    arrays = {
-        f"{name}/{key}": array
-        for name, part in stages.items()
-        for key, array in part.arrays.items()
-    }
-    return StoredFile(arrays, {"stages": {name: part.metadata for name, part in stages.items()}})
-
-
-def split_stages(stored: StoredFile, names: Collection[str], source: str) -> dict[str, StoredFile]:
+def _split(stored: StoredFile, prefixes: Iterable[str], source: str) -> dict[str, StoredFile]:
+    names = [prefix.removesuffix("/") for prefix in prefixes]
     trailers = parse_record(_ChainTrailer, stored.metadata or {}, source).stages
     if trailers.keys() != set(names):
         found = f"the stages {list(trailers)}" if trailers else "no stages"
         raise WeightsError(
             f"{source}: is not a checkpoint of this chain: it has {found}, and the chain has "
-            f"{list(names)}."
+            f"{names}."
         )
-    return {name: StoredFile(_behind(stored, f"{name}/"), trailers[name]) for name in names}
+    return {f"{name}/": StoredFile(_behind(stored, f"{name}/"), trailers[name]) for name in names}
 
 
 def _behind(stored: StoredFile, prefix: str) -> Values:

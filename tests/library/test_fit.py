@@ -161,7 +161,7 @@ def test_the_clock_starts_again_at_each_checkpoint(file, monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: 10.0 * session.step)
     monkeypatch.setattr("session.training.resuming.time", clock)
     monkeypatch.setattr(
-        "session.training.resuming.write_checkpoint", lambda *_: saved_at.append(session.step)
+        "session.training.resuming.write_shared", lambda *_: saved_at.append(session.step)
     )
     run(session, epochs=2, checkpoint=file, checkpoint_seconds=25)
     assert saved_at == [3, 5, 8, 10]

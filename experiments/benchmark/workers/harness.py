@@ -39,15 +39,11 @@ class Job:
     threads: int
     seconds: float
     launched_at: float
+    gpu: int | None = None
 
     @classmethod
     def given(cls) -> Job:
         return cls(**json.loads(sys.argv[1]))
-
-    @property
-    def gpu(self) -> int | None:
-        kind, _, number = self.context.partition(":")
-        return int(number or 0) if kind == "gpu" else None
 
 
 def read_batch() -> tuple[Any, Any]:

@@ -65,7 +65,8 @@ class Mirror:
             self._pinned = device.empty_pinned((size,), dtype)
             self._arrived = device.xp.cuda.Event(disable_timing=True)
         # Or a late answer could land in pinned memory that has gone to someone else.
-        weakref.finalize(self, _await, self._arrived, self._pinned).atexit = False
+        arrived = self._arrived
+        weakref.finalize(self, lambda kept: arrived.synchronize(), self._pinned).atexit = False
 
     def read(self, *, wait: bool) -> NDArray[Any]:
         """Without `wait`, it gives the last answer, and asks again once that has arrived."""
@@ -84,7 +85,3 @@ class Mirror:
         with self._device.active():
             self.on_device.fill(0)
         self._known, self._is_asking = np.zeros_like(self._known), False
-
-
-def _await(event: Any, kept: NDArray[Any]) -> None:
-    event.synchronize()

@@ -92,12 +92,8 @@ class Step:
     def instructions(self) -> Iterator[Finding]:
         precision, executable = self.backend.precision, self.executable
         self.reset()
-        for instruction, kernel, call in zip(
-            self.memory.program.instructions,
-            executable.kernels,
-            executable.one_by_one(),
-            strict=True,
-        ):
+        instructions, calls = self.memory.program.instructions, executable.one_by_one()
+        for instruction, kernel, call in zip(instructions, executable.kernels, calls, strict=True):
             interpret(np, instruction, expected := self.on_host())
             call()
             found, is_rough = self.on_host(), kernel.startswith("cudnn") or precision == "bfloat16"
