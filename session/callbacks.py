@@ -14,6 +14,7 @@ from session.base.checks import names_in, whole_number
 from session.diagnostics.probing import Watched, root_mean_square
 from session.errors import ConfigError, did_you_mean
 from session.models.model import core_of
+from session.runtime.engine import Engine
 from session.weights.stored import Count
 
 __all__ = ["Callback", "EarlyStopping", "Monitor", "Progress"]
@@ -22,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 #: More than a GPU can be behind when it reports that a batch has diverged.
 _BATCHES_KEPT = 8
+Mode = Literal["max", "min"]
 
 
 @dataclass
@@ -113,7 +115,7 @@ class EarlyStopping(Callback):
         monitor: str = "val_acc",
         *,
         patience: int = 3,
-        mode: Literal["max", "min"] | None = None,
+        mode: Mode | None = None,
         min_delta: float = 0.0,
     ) -> None:
         is_margin = isinstance(min_delta, Real) and min_delta >= 0
@@ -149,11 +151,8 @@ class EarlyStopping(Callback):
             return
         self._waited += 1
         if self._waited >= self._patience:
-            logger.info(
-                "Stopping: %s has not improved since epoch %d",
-                self._monitor,
-                progress.epoch - self._waited,
-            )
+            best_epoch = progress.epoch - self._waited
+            logger.info("Stopping: %s has not improved since epoch %d", self._monitor, best_epoch)
             progress.stop()
 
     def get_state(self) -> dict[str, Any]:
@@ -208,8 +207,8 @@ class Monitor(Callback):
 
     def on_batch_end(self, progress: Progress) -> None:
         if self._step_before % self._every == 0 and progress.model.step > self._step_before:
-            self._record(progress, "gradient", self._watched.gradients())
-            self._record(progress, "weight", self._watched.weights())
+            self._record(progress, "gradient", self._watched.parameters(Engine.mean_gradients))
+            self._record(progress, "weight", self._watched.parameters(Engine.read))
 
     def _record(self, progress: Progress, kind: str, arrays: dict[str, Array]) -> None:
         place = {"epoch": progress.epoch, "batch": progress.batch, "kind": kind}
@@ -231,12 +230,7 @@ def explain_divergence(callback: Callback, batch: int) -> str:
 
 
 def improves(
-    value: float,
-    best: float | None,
-    monitor: str,
-    *,
-    mode: Literal["max", "min"] | None = None,
-    min_delta: float = 0.0,
+    value: float, best: float | None, monitor: str, mode: Mode | None = None, min_delta: float = 0.0
 ) -> bool:
     """Whether `value` of the result called `monitor` beats `best`. Only a finite value can."""
     sign = 1 if (mode or _usual_mode(monitor)) == "max" else -1
@@ -245,7 +239,7 @@ def improves(
     return best is None or not math.isfinite(best) or sign * (value - best) > min_delta
 
 
-def _usual_mode(monitor: str) -> Literal["max", "min"]:
+def _usual_mode(monitor: str) -> Mode:
     metric = monitor.rpartition("_")[2]
     if metric in ("ce", "loss", "mse"):
         return "min"

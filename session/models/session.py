@@ -2,11 +2,10 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from session.base.arrays import Array, Batch
 from session.config import Config
-from session.formats.container import StoredFile
 from session.graph.symbol import Graph, Symbol
 from session.metrics.meter import Meter, totals_of
 from session.models.model import Model, locked
@@ -16,17 +15,15 @@ from session.runtime.binding import Binding
 from session.runtime.engine import Engine
 from session.runtime.passes import OutputGrads
 from session.runtime.plan import Plan, make_plan
-from session.runtime.updates import rule_of
-from session.weights.checkpoints import encode_checkpoint, match_checkpoint, resume, weights_in
-from session.weights.info import ModelInfo
+from session.weights.checkpoints import weights_in
 from session.weights.matching import LoadReport, check_values, match_arrays
 from session.weights.stored import (
+    ModelInfo,
     PathLike,
     config_of,
     graph_of,
-    read_shared,
+    read_weights,
     save_weights,
-    weights_of,
 )
 
 logger = logging.getLogger(__name__)
@@ -38,15 +35,11 @@ class Session(Model):
     The loss is the mean over the batch, and several losses add up. Arrays go in and come out as
     NumPy copies. A call that is refused changes nothing. Under `mpiexec` a session spans
     all ranks: each makes the same calls with the same batches, and gets the same results.
-
-    Attributes:
-        info: What is saved with the weights. Loading a file that fills the whole network sets it.
     """
 
     def __init__(self, net: Symbol | Sequence[Symbol], config: Config) -> None:
         self._engine = Engine(Binding(Graph.of(net), config), ranks())
         super().__init__(self._engine)
-        self.info: ModelInfo | None = None
 
     @property
     def config(self) -> Config:
@@ -54,9 +47,13 @@ class Session(Model):
         return self._engine.binding.config
 
     @property
-    def last_lr(self) -> float:
-        """The rate of the last update, before any group's scale; 0 before the first."""
-        return self._engine.updater.last_lr
+    def info(self) -> ModelInfo | None:
+        """What is saved with the weights. Loading a file that fills the whole network sets it."""
+        return cast(ModelInfo | None, self._engine.info)
+
+    @info.setter
+    def info(self, info: ModelInfo | None) -> None:
+        self._engine.info = info
 
     def fit_and_eval(self, optimizer: Optimizer, batch: Batch, meter: Meter | None = None) -> None:
         """One update. `meter` sees the outputs from before it."""
@@ -73,8 +70,7 @@ class Session(Model):
         all samples since the last one.
         """
         engine = self._engine
-        summed = engine.passes.summed(engine.binding, output_grads, engine.ranks)
-        input_grads = engine.whole(engine.backward(summed, accumulate))
+        input_grads = engine.whole(engine.backward(engine.summed(output_grads), accumulate))
         return {name: total / engine.passes.batch_samples for name, total in input_grads.items()}
 
     def update(self, optimizer: Optimizer) -> None:
@@ -99,7 +95,7 @@ class Session(Model):
     @locked
     def load_state(self, path: PathLike, skip: Iterable[str] = ()) -> LoadReport:
         """Loads every parameter outside the name rules in `skip`, or else none."""
-        weights = weights_of(read_shared(path, self._engine.ranks), str(path))
+        weights = read_weights(path, self._engine.ranks)
         report = load_arrays(self, weights.arrays, skip=skip, source=str(path))
         if weights.info is not None and not report.fresh:
             self.info = weights.info
@@ -108,7 +104,7 @@ class Session(Model):
     @locked
     def save_state(self, path: PathLike, info: ModelInfo | None = None) -> None:
         """Writes the weights, the graph and `info`, which is `self.info` unless given."""
-        weights = weights_in(self._engine, self.info if info is None else info)
+        weights = weights_in(self._engine, info)
         if self._engine.ranks.rank == 0:
             save_weights(path, weights)
 
@@ -118,7 +114,7 @@ class Session(Model):
 
         Keywords are fields of `Config`. MXNet's files need `data`, as they hold no input shape.
         """
-        weights = weights_of(read_shared(path, ranks()), str(path))
+        weights = read_weights(path, ranks())
         graph = graph_of(weights, path)
         session = cls(graph.outputs, config_of(weights, graph, path, config))
         load_arrays(session, weights.arrays, source=str(path))
@@ -137,19 +133,7 @@ class Session(Model):
     @locked
     def plan(self, optimizer: Optimizer | None = None) -> Plan:
         """Describes a step without running or compiling it. `optimizer` adds its state's memory."""
-        engine, slots = self._engine, 0
-        if optimizer is not None:
-            engine.updater.check(optimizer, engine.binding)
-            slots = len(rule_of(optimizer).slots)
-        return make_plan(engine.binding, engine.replicas.first, engine.sources, slots)
-
-    def _checkpoint(self) -> StoredFile:
-        return encode_checkpoint(self._engine, self.info)
-
-    def _restore(self, stored: StoredFile, source: str, rules: Sequence[str] | None) -> None:
-        checkpoint = match_checkpoint(self._engine.binding, stored, source, rules)
-        resume(self._engine, checkpoint, source)
-        self.info = checkpoint.weights.info or self.info
+        return make_plan(self._engine, optimizer)
 
 
 def engine_of(session: Session) -> Engine:

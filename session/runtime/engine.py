@@ -1,13 +1,14 @@
 """The training step, and the engine that takes it: one bound network on its devices."""
 
+import itertools
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 from session.base.arrays import Array, Batch, first_not_finite
-from session.errors import ConfigError, DivergenceError
+from session.errors import ConfigError, DataError, DivergenceError
 from session.metrics.meter import Totals
 from session.metrics.predictions import Outputs
 from session.optim import Optimizer
@@ -18,7 +19,7 @@ from session.runtime.batches import check_batch
 from session.runtime.binding import Binding
 from session.runtime.initialization import describe, initial_value, initializer_of
 from session.runtime.lock import Lock
-from session.runtime.passes import Passes
+from session.runtime.passes import OutputGrads, Passes, check_output_grads
 from session.runtime.replicas import Replicas, join, place
 from session.runtime.updates import Updater
 
@@ -29,6 +30,9 @@ Values = dict[str, Array]
 
 class Trainable(ABC):
     """An engine, or several that feed each other. All ranks make the same calls on it."""
+
+    #: Grows whenever a lone engine's frozen layers may have come to give other results.
+    generation = 0
 
     def __init__(self, ranks: Ranks, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> None:
         self.ranks, self.inputs, self.outputs = ranks, inputs, outputs
@@ -45,9 +49,6 @@ class Trainable(ABC):
 
     @abstractmethod
     def check_to_train(self, batch: Batch) -> Values: ...
-
-    @abstractmethod
-    def require_loss(self) -> None: ...
 
     @abstractmethod
     def infer(self, inputs: Values, nodes: tuple[str, ...]) -> Values: ...
@@ -70,6 +71,13 @@ class Trainable(ABC):
     def run_ahead(self, part: Part, totals: Totals | None) -> bool:
         """Starts `forward_and_count` without waiting for the device, if it can."""
         return False
+
+    def require_loss(self) -> None:
+        if not any(engine.binding.objectives for engine in self.engines.values()):
+            raise ConfigError(
+                "The network has no loss. End it in one, such as layers.softmax_output, or give "
+                "a Session's backward the output_grads."
+            )
 
     def train_step(
         self,
@@ -107,19 +115,25 @@ class Trainable(ABC):
         """The rest of a step that was taken without its update."""
         with self.lock:
             rates = self.rates(optimizer)
-            if not self.is_waiting:
+            if idle := [name for name, its in self.engines.items() if not its.passes.is_waiting]:
+                whose = f" for stage {idle[0].removesuffix('/')!r}" if idle[0] else ""
                 raise ConfigError(
-                    "update has no new gradients. Call forward_train and backward first."
+                    f"update has no new gradients{whose}. Call forward_train and backward first."
                 )
             for engine, its_optimizer, lr in rates:
                 engine.apply(its_optimizer, lr)
 
-    def score(self, batch: Batch, totals: Totals) -> bool:
-        """Counts `batch` in inference mode, and tells whether its outputs were finite."""
-        with self.lock:
-            part, values = self.infer_part(batch, self._nodes_for(totals))
-            self._count(totals, part, values)
-            return self.first_broken(values) is None
+    def score(self, batches: Iterable[Batch], totals: Totals) -> bool:
+        """Counts every batch in inference mode, and tells whether all outputs were finite."""
+        finite = []
+        for batch in batches:
+            with self.lock:
+                part, values = self.infer_part(batch, self._nodes_for(totals))
+                self._count(totals, part, values)
+                finite.append(self.first_broken(values) is None)
+        if not finite:
+            raise DataError("There is nothing to evaluate: the data gave no batches.")
+        return all(finite)
 
     def infer_part(self, batch: Batch, nodes: tuple[str, ...]) -> tuple[Part, Values]:
         with self.lock:
@@ -137,12 +151,15 @@ class Trainable(ABC):
         """From this rank's rows, those of the whole batch."""
         return join(self.ranks.gather(values, "collecting outputs"))
 
+    def collect(self, read: Callable[["Engine"], Values]) -> Values:
+        """What `read` gives for each engine, by the names in the whole model."""
+        engines = self.engines.items()
+        with self.lock:
+            return {prefix + name: x for prefix, its in engines for name, x in read(its).items()}
+
     def check_finite(self) -> None:
         """Looks at all that training changes."""
-        with self.lock:
-            for prefix, engine in self.engines.items():
-                changing = engine.read([*engine.replicas.trainable, *engine.binding.adapting])
-                self.refuse_broken({prefix + name: array for name, array in changing.items()})
+        self.refuse_broken(self.collect(lambda engine: engine.read(engine.changing)))
 
     def refuse_broken(self, params: Values) -> None:
         if broken := first_not_finite(params):
@@ -179,7 +196,7 @@ class Engine(Trainable):
 
     Attributes:
         sources: The initializer or the file that each parameter's values came from.
-        generation: Grows whenever frozen layers may have come to give other results.
+        info: The `ModelInfo` that is saved with the weights, if there is one.
     """
 
     def __init__(self, binding: Binding, ranks: Ranks) -> None:
@@ -187,7 +204,8 @@ class Engine(Trainable):
         own_seed, names = binding.config.seed, binding.parameter_shapes
         if (seed := ranks.broadcast(own_seed, "setting up a session")) != own_seed:
             binding = binding.changed({"seed": seed})
-        self.binding, self.updater, self.generation = binding, Updater(), 0
+        self.binding, self.updater = binding, Updater()
+        self.info: Any = None
         self._adopt(binding, place(binding, ranks))
         self.replicas.write({name: initial_value(binding, name) for name in names})
         self.sources = {name: describe(initializer_of(binding, name)) for name in names}
@@ -196,14 +214,16 @@ class Engine(Trainable):
     def engines(self) -> Mapping[str, "Engine"]:
         return {"": self}
 
+    @property
+    def changing(self) -> tuple[str, ...]:
+        """The parameters that training changes."""
+        return (*self.replicas.trainable, *self.binding.adapting)
+
     def check_to_infer(self, nodes: tuple[str, ...], batch: Batch) -> Values:
         return check_batch(self.binding, batch, self.binding.inputs_for(nodes))
 
     def check_to_train(self, batch: Batch) -> Values:
         return check_batch(self.binding, batch, self.binding.training_inputs())
-
-    def require_loss(self) -> None:
-        self.binding.require_loss()
 
     def infer(self, inputs: Values, nodes: tuple[str, ...]) -> Values:
         self.settle()
@@ -238,6 +258,24 @@ class Engine(Trainable):
     def accept(self, samples: int) -> None:
         self.replicas.commit_statistics()
         self.passes.accept(samples)
+
+    def summed(self, output_grads: OutputGrads | None) -> Values:
+        """From a user's gradients of the mean loss, this rank's rows of the summed loss's."""
+        passes, ranks = self.passes, self.ranks
+        passes.require_forward()
+        everyones = [part for part in ranks.gather(passes.shapes, "starting backward") if part]
+        edges = {
+            n: [0, *itertools.accumulate(part[n][0] for part in everyones)] for n in everyones[0]
+        }
+        shapes = {name: (edges[name][-1], *shape[1:]) for name, shape in everyones[0].items()}
+        given = check_output_grads(self.binding, output_grads, shapes)
+        if not given:
+            self.require_loss()
+        return {
+            name: gradient[slice(*edges[name][ranks.rank : ranks.rank + 2])] * passes.batch_samples
+            for name, gradient in given.items()
+            if passes.shapes
+        }
 
     def backward(self, output_grads: Values, accumulate: bool) -> Values:
         adds = accumulate and self.passes.is_waiting

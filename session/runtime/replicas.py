@@ -11,12 +11,11 @@ import numpy as np
 
 from session.backends.base import Memory
 from session.backends.select import select_backend
-from session.base.arrays import Array
 from session.base.checks import parse_context
 from session.errors import ConfigError, DeviceError
 from session.parallel.base import Ranks, T, cut
 from session.runtime.binding import Binding
-from session.runtime.replica import Arrays, Replica
+from session.runtime.replica import Arrays, NoiseKey, Replica
 from session.runtime.statistics import Statistics
 
 
@@ -34,6 +33,7 @@ class Replicas:
         self.statistics = Statistics(local, ranks, adapting)
         self.local = local
         self._ranks = ranks
+        self._gather = partial(ranks.gather, purpose="connecting devices")
         self._lengths: list[dict[str, int]] = []  # of the outputs, for each replica with samples
         self._is_summed = False
 
@@ -53,24 +53,22 @@ class Replicas:
         calls = [partial(replica.infer, part, nodes) for replica, part in self._deal(inputs)]
         return join([dict(zip(nodes, arrays, strict=True)) for arrays in self._run(calls)])
 
-    def forward(self, inputs: Arrays, nodes: Sequence[str], noise_key: tuple[int, ...]) -> Arrays:
+    def forward(self, inputs: Arrays, nodes: Sequence[str], noise_key: NoiseKey) -> Arrays:
         self.statistics.use_own()
         numbered = enumerate(self._deal(inputs), self._ranks.rank * len(self.local))
         calls = [
-            partial(replica.forward, part, noise_key=(*noise_key, number), outputs=nodes)
+            partial(replica.forward, part, (*noise_key, number), nodes)
             for number, (replica, part) in numbered
         ]
         results = [dict(zip(nodes, arrays, strict=True)) for arrays in self._run(calls)]
         self._lengths = [{name: len(array) for name, array in part.items()} for part in results]
         return join(results)
 
-    def start_forward(
-        self, inputs: Arrays, nodes: Sequence[str], noise_key: tuple[int, ...]
-    ) -> Memory:
+    def start_forward(self, inputs: Arrays, nodes: Sequence[str], noise_key: NoiseKey) -> Memory:
         """`forward` for a lone replica, leaving the outputs on its device."""
         assert self.count == 1
         self._lengths = [{}]
-        return self.first.start_forward(inputs, noise_key=(*noise_key, 0), outputs=nodes)
+        return self.first.start(inputs, (*noise_key, 0), nodes)
 
     def commit_statistics(self) -> None:
         for index, replica in enumerate(self.local[: len(self._lengths)]):
@@ -103,24 +101,20 @@ class Replicas:
     def sum_gradients(self) -> None:
         """Gives every replica the gradient of the whole batch, for its update."""
         if self.count > 1 and self.trainable:
-            self._sum()
+            if direct_sum := self._direct_sum:
+                self._gather(None)  # devices would wait for ever for a rank that has left
+                direct_sum()
+            else:
+                self._sum_on_host()
         self._is_summed = True
 
-    def write_state(self, state: Mapping[str, Mapping[str, Array]]) -> None:
+    def write_state(self, state: Mapping[str, Arrays]) -> None:
         for replica in self.local:
             replica.write_state(state)
 
     @cached_property
-    def _sum(self) -> Callable[[], None]:
-        gather = partial(self._ranks.gather, purpose="connecting devices")
-        if (direct := self.first.direct_sum(self.local, self._ranks.rank, gather)) is None:
-            return self._sum_on_host
-
-        def sum_directly() -> None:
-            gather(None)  # devices would wait for ever for a rank that has left
-            direct()
-
-        return sum_directly
+    def _direct_sum(self) -> Callable[[], None] | None:
+        return self.first.direct_sum(self.local, self._ranks.rank, self._gather)
 
     def _sum_on_host(self) -> None:
         with ExitStack() as stack:
