@@ -26,6 +26,8 @@ class Program:
     python: str = sys.executable
 
     def variants(self, workload: Workload) -> tuple[str, ...]:
+        if self.package == "mxnet" and not workload.has_symbol:
+            return ()
         return self.training if workload.training else self.inference
 
 
@@ -56,7 +58,10 @@ def find_peers(
         if not any(map(peer.variants, workloads)):
             if settings.peers:
                 mode = "training" if peer.training else "inference"
-                absent.append(f"{peer.title} is not measured: it is a peer in {mode} only.")
+                absent.append(
+                    f"{peer.title} is not measured: it is a peer in {mode} only"
+                    + (", on networks that it can express." if peer.package == "mxnet" else ".")
+                )
             continue
         peer = replace(peer, python=_interpreter(settings, f"{peer.package}_python"))
         if reason := _why_absent(peer, settings):

@@ -18,7 +18,12 @@ from experiments.benchmark.workloads import Workload, select_workloads
 from experiments.runs.folder import check_writable
 from experiments.settings.resolving import check_context
 from experiments.terminal.screen import Screen
-from session.diagnostics.profiling import KernelTime, arithmetic_ceiling, default_threads
+from session.diagnostics.profiling import (
+    KernelTime,
+    arithmetic_ceiling,
+    compile_kernels,
+    default_threads,
+)
 from session.graph.ops.dropout import Dropout
 from session.graph.symbol import Graph
 
@@ -72,12 +77,10 @@ def note_other_load(report: Report, workload: Workload, progress: Screen) -> Non
 
 
 def _raise_ceiling(report: Report, progress: Screen) -> None:
-    """Other load can only lower a reading, so the highest counts.
-
-    The first reading also fills the cache of kernels, which keeps compiling out of our turns.
-    """
+    """Other load can only lower a reading, so the highest counts."""
     if not report.settings.is_on_gpu:
         with progress.relaying_logs(), progress.busy("Measuring the arithmetic ceiling"):
+            compile_kernels()  # which keeps compiling out of our turns
             report.ceiling = max(report.ceiling or 0.0, arithmetic_ceiling(report.threads))
 
 

@@ -33,7 +33,8 @@ def _python_flag(peer: str) -> Any:
 class Benchmark(Settings):
     workloads: tuple[str, ...] = flag(
         (),
-        "main (six networks; the default), cliffs (other networks and odd sizes), a network of "
+        "main (six networks; the default), modern (four of today's), cliffs (other networks and "
+        "odd sizes), a network of "
         "either set, or any of the zoo as NAME:BATCH:SIZE",
         "WORKLOAD",
         nargs="*",

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import zoo
 from session import Config, Session, init, layers
 from session.errors import ConfigError, GraphError, did_you_mean
+from session.formats.symbol_json import encode_symbol
 from session.graph.symbol import Graph, Symbol
 from zoo.catalog import member_named, native_shape
 
 CLASSES = 10
 INFERENCE_BATCHES = (1, 32)
 
-#: (network, batch, size). The second set shows whether the kernels are tuned to the first alone.
+#: (network, batch, size). The last set shows whether the kernels are tuned to the first alone.
 SETS = {
     "main": (
         ("lenet", 128, 28),
@@ -22,6 +23,12 @@ SETS = {
         ("resnet50_v2", 128, 32),
         ("resnet18", 32, 224),
         ("resnet50", 16, 224),
+    ),
+    "modern": (
+        ("dinov2_small", 16, 224),
+        ("convnext_tiny", 16, 224),
+        ("mobilenet_v3_large", 32, 224),
+        ("efficientnet_b0", 32, 224),
     ),
     "cliffs": (
         ("resnext29_32x4d", 32, 32),
@@ -53,6 +60,15 @@ class Workload:
     def shape(self) -> tuple[int, int, int, int]:
         return (self.batch, native_shape(self.network)[0], self.size, self.size)
 
+    @property
+    def has_symbol(self) -> bool:
+        """Whether MXNet can say the network. If not, PyTorch runs timm's."""
+        try:
+            encode_symbol(Graph.of(self.net()))
+        except GraphError:
+            return False
+        return True
+
     def net(self) -> Symbol:
         """It gives probabilities in training, and logits in inference."""
         logits = zoo.build(self.network, layers.variable("x"), num_classes=CLASSES)
@@ -64,8 +80,12 @@ class Workload:
         net = self.net()
         # With betas of 0, an untrained deep network magnifies float32's rounding a thousandfold,
         # and no two programs agree on its outputs.
-        betas = [name for name, each in Graph.of(net).parameters.items() if each.slot == "beta"]
+        uses = Graph.of(net).parameters
+        betas = [name for name, each in uses.items() if each.slot == "beta"]
         initializers = dict.fromkeys(betas, init.Constant(1))
+        # Layer scales start near 0, which would hide their blocks from the comparison of outputs.
+        scales = [name for name, each in uses.items() if each.role == "norm" and not each.slot]
+        initializers |= dict.fromkeys(scales, init.Constant(0.1))
         fields = {"data": {"x": self.shape}, "labels": labels, "initializers": initializers}
         return Session(net, Config.model_validate(fields | settings))
 
@@ -90,7 +110,7 @@ def _named(word: str) -> Iterator[Workload]:
     known = {row[0]: (row,) for rows in reversed(SETS.values()) for row in rows} | SETS
     if word.lower() not in known:
         raise ConfigError(
-            f"{word!r} is not a workload. Give {' or '.join(SETS)}, one of their networks, or "
+            f"{word!r} is not a workload. Give {', '.join(SETS)}, one of their networks, or "
             f"NAME:BATCH:SIZE, as in resnet34:8:224.{did_you_mean(word.lower(), known)}"
         )
     for network, batch, size in known[word.lower()]:

@@ -66,3 +66,10 @@ def arithmetic_ceiling(threads: int) -> float:
     from session.backends.cpu.ceiling import measure_ceiling
 
     return measure_ceiling(threads)
+
+
+def compile_kernels() -> None:
+    """Puts every kernel of the CPU backend in the cache."""
+    from session.backends.cpu.backend import compile_all
+
+    compile_all()

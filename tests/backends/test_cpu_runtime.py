@@ -153,6 +153,7 @@ def load_afresh(monkeypatch, caplog):
         monkeypatch.setenv("FEI_CACHE_DIR", str(cache))
         compilation._kernel_folder.cache_clear()
         caplog.clear()
+        monkeypatch.setattr(compilation.Kernel, "defined", [])
         kernel = compilation.Kernel(write_seven)
         compilation.load_kernels([kernel])
         assert kernel.address

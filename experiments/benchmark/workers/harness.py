@@ -17,7 +17,7 @@ import numpy as np
 
 # In the working folder.
 BATCH, WEIGHTS, SYMBOL, ONNX = "batch.npz", "weights.npz", "symbol.json", "model.onnx"
-RESULT = "result.json"
+TIMM, RESULT = "timm.json", "result.json"
 
 LEARNING_RATE, MOMENTUM, WEIGHT_DECAY = 1e-3, 0.9, 1e-4
 #: The second step still touches new memory. The median of three leaves it out.

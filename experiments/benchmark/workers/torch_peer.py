@@ -13,6 +13,14 @@ import torch  # type: ignore[import-not-found, unused-ignore]
 from . import harness, torch_network
 
 
+def _from_timm(arguments: dict[str, Any], weights: Any) -> Any:
+    import timm  # type: ignore[import-not-found, unused-ignore]
+
+    model = timm.create_model(**arguments)
+    model.load_state_dict({key: torch.from_numpy(weights[key]) for key in weights})
+    return model
+
+
 def main(job: harness.Job) -> None:
     harness.keep_freed_memory()
     torch.set_num_threads(job.threads)
@@ -25,9 +33,12 @@ def main(job: harness.Job) -> None:
     precision = partial(torch.autocast, device.type, torch.bfloat16, job.dtype == "bfloat16")
     x, y = map(torch.from_numpy, harness.read_batch())
     images = partial(x.to, device, memory_format=layout)
-    symbol = json.loads(Path(harness.SYMBOL).read_text(encoding="utf-8"))
     with np.load(harness.WEIGHTS) as weights:
-        model = torch_network.build(symbol, weights, fold_norms=not job.training)
+        if Path(harness.TIMM).exists():
+            model = _from_timm(json.loads(Path(harness.TIMM).read_bytes()), weights)
+        else:
+            symbol = json.loads(Path(harness.SYMBOL).read_bytes())
+            model = torch_network.build(symbol, weights, fold_norms=not job.training)
     model = model.to(device, memory_format=layout).train(job.training)
 
     if job.variant == "compile":

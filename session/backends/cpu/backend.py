@@ -11,7 +11,7 @@ from session.backends.base import REFERENCE, Backend, Executable, Memory, Update
 from session.backends.cpu.host import LANES, thread_count
 from session.backends.cpu.kernels import update as optimizers
 from session.backends.cpu.layouts import filter_layout
-from session.backends.cpu.native.compilation import load_kernels
+from session.backends.cpu.native.compilation import Kernel, load_kernels
 from session.backends.cpu.native.dispatch import dispatch
 from session.backends.cpu.native.structs import Doubles, Floats, Longs
 from session.backends.cpu.native.threads import Batch, Launch, aligned_zeros
@@ -119,6 +119,10 @@ class CpuBackend(Backend):
         )
         tasks = math.ceil(step.gradients.size / optimizers.SLICE)
         Batch([Launch(optimizers.update, job, tasks)], {}).run(self.threads)
+
+
+def compile_all() -> None:
+    load_kernels(Kernel.defined)
 
 
 class _Planned(Executable):

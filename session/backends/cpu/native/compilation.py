@@ -17,7 +17,7 @@ import threading
 import typing
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import filelock
 import numba
@@ -39,10 +39,13 @@ _SEAL = "checksum"
 class Kernel:
     """A function with a C entry point, whose annotations are its compiled types."""
 
+    defined: ClassVar[list["Kernel"]] = []
+
     def __init__(self, function: Callable[..., None]) -> None:
         self.name = function.__name__
         self._function = function
         self._compiled: Any = None
+        self.defined.append(self)
 
     @property
     def address(self) -> int:
