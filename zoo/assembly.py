@@ -201,7 +201,7 @@ def _in_zoo(weights: Pretrained, name: str) -> Pretrained:
     graph = weights.known_graph()
     if len(eps := eps_values(graph)) > 1:
         return replace(weights, names=(name,))  # Only its own graph has an eps for each norm.
-    net = catalog.members()[name].body(next(iter(eps), None))
+    net = catalog.members()[name].as_in(graph).body(next(iter(eps), None))
     if head := find_head(graph.outputs[0]):
         net = dense(net, head.class_count, bias=len(head.parameters) > 1, name=HEAD)
     ours = Graph.of(net)

@@ -4,13 +4,14 @@ from session.errors import ConfigError, did_you_mean
 from session.graph.op import Shape
 from session.graph.symbol import Symbol
 from session.layers import dense
-from zoo.families import convnext, mobilenets, resnets, small
+from zoo.families import convnext, mobilenets, resnets, small, transformers
 from zoo.family import HEAD, Network
 
 FAMILIES = [
     *resnets.FAMILIES,
     convnext.FAMILY,
     *mobilenets.FAMILIES,
+    *transformers.FAMILIES,
     *small.FAMILIES,
 ]
 

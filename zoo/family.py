@@ -14,6 +14,7 @@ HEAD = "output"
 INPUT = "x"
 #: No scaled or standardised pixels have so large a mean.
 RAW_MEAN_ABOVE = 5
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 Library = Literal["torch", "gluon", "module"]
 Arrays = Mapping[str, Array]
@@ -28,11 +29,20 @@ _SLOT_NAMES: dict[Library, dict[Slot, str]] = {
 
 @dataclass(frozen=True)
 class Network:
-    """A network without its head. `features` takes the images, and its norms' eps or None."""
+    """A network without its head.
+
+    Attributes:
+        features: Takes the images, and its norms' eps or None.
+        variant: Where publishers differ in details of one network, gives it with a graph's.
+    """
 
     features: Callable[[Symbol, float | None], Symbol]
     input_shape: Shape
     block_count: int = 0
+    variant: Callable[[Graph], "Network"] | None = None
+
+    def as_in(self, graph: Graph) -> "Network":
+        return self.variant(graph) if self.variant else self
 
     def body(self, eps: float | None = None) -> Symbol:
         return self.features(variable(INPUT), eps)
@@ -79,6 +89,7 @@ class Clues:
     arrays: Arrays
     config: Settings
     has_gradients: bool
+    source: str
 
 
 @dataclass(frozen=True)

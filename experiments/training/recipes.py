@@ -9,7 +9,7 @@ from experiments.settings.resolving import with_overrides
 from experiments.training.presets import method_of
 from session.data import Dataset, Preprocessing
 from zoo.assembly import Assembly
-from zoo.weights.inputs import IMAGENET
+from zoo.family import IMAGENET
 
 _THUMBNAIL_SIDE = 64
 _SIDE_STEP = 32  # ImageNet networks halve an image five times

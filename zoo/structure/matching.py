@@ -9,13 +9,17 @@ from dataclasses import replace
 from session.graph.op import Op, Parameter, Variable
 from session.graph.ops.arithmetic import Add, Identity, Multiply, ScalarAffine
 from session.graph.ops.dropout import Dropout
+from session.graph.ops.indexing import Slice
 from session.graph.ops.linear import Conv, Dense
 from session.graph.ops.norm import BatchNorm
 from session.graph.ops.pool import Pool
 from session.graph.ops.shape import Flatten, Reshape
+from session.graph.ops.tokens import PositionedTokens
 from session.graph.symbol import Graph, Symbol, data_inputs
 
 _INPUT = -1
+#: `x[:, :1]`. A last block has the same weights whether or not it goes on with the other tokens.
+_CLASS_TOKEN = Slice(((None, None, None), (None, 1, None)))
 
 
 def same_network(ours: Symbol, theirs: Symbol) -> dict[str, str] | None:
@@ -29,7 +33,8 @@ def same_network(ours: Symbol, theirs: Symbol) -> dict[str, str] | None:
 def shared_parameters(ours: Graph, theirs: Graph) -> dict[str, str]:
     """Their name for each of our parameters, from the input on, for as long as the wiring agrees.
 
-    Widths are left for the caller to compare, and so is any scaling of the input.
+    Widths are left for the caller to compare, and so are any scaling of the input and the
+    resampling of positions.
     """
     signatures = _signatures((ours, theirs), exact=False)
     mine = {signatures[node]: node for node in ours.nodes}
@@ -55,6 +60,8 @@ def _essence(op: Op, *, exact: bool) -> Hashable:
             return replace(op, filters=1)
         case Dense():
             return Dense(op.units if exact else 1, op.bias)
+        case PositionedTokens() if not exact:
+            return PositionedTokens()
         case Parameter():
             return op.role
     return op.kind, tuple(value for name, value in vars(op).items() if name != "eps")
@@ -74,7 +81,7 @@ def _signatures(graphs: tuple[Graph, Graph], *, exact: bool) -> dict[Symbol, int
         scales_input = isinstance(node.op, ScalarAffine) and operands == (_INPUT,)
         if type(node.op) is Variable or (scales_input and not exact):
             signatures[node] = _INPUT
-        elif passes_through(node.op):
+        elif passes_through(node.op) or (node.op == _CLASS_TOKEN and not exact):
             signatures[node] = operands[0]
         else:
             key = (_essence(node.op, exact=exact), operands)
@@ -102,6 +109,6 @@ def _paired(ours: Symbol, theirs: Symbol, signatures: dict[Symbol, int]) -> dict
 
 
 def _producer(node: Symbol) -> Symbol:
-    while passes_through(node.op):
+    while passes_through(node.op) or node.op == _CLASS_TOKEN:
         node = node.inputs[0]
     return node

@@ -66,6 +66,8 @@ class _Preprocessor(BaseModel, extra="allow"):
 
     size: PositiveInt | dict[str, PositiveInt | None] = 384
     crop_pct: float | None = 0.875
+    crop_size: PositiveInt | dict[str, PositiveInt | None] | None = None
+    do_center_crop: bool = True
     resample: int = 3
     do_rescale: bool = True
     rescale_factor: float = 1 / 255
@@ -151,17 +153,22 @@ def _timm_preprocessing(settings: _TimmInput, channels: int) -> Preprocessing | 
 def _preprocessing(settings: _Preprocessor, channels: int) -> Preprocessing:
     sizes = settings.size if isinstance(settings.size, dict) else {"shortest_edge": settings.size}
     side = sizes.get("shortest_edge")
+    size = (side, side) if side else (sizes.get("height"), sizes.get("width"))
+    # ConvNextImageProcessor crops only below 384 pixels.
+    crop_fraction = (settings.crop_pct or 0.875) if side and side < 384 else 1.0
+    if (crop := settings.crop_size) and settings.do_center_crop:
+        kept = (crop.get("height"), crop.get("width")) if isinstance(crop, dict) else (crop, crop)
+        size, crop_fraction = kept, min((kept[0] or 1) / (size[0] or 1), 1.0)
     # (x * factor - mean) / std, rewritten for x / 255.
     unit = 255 * (settings.rescale_factor if settings.do_rescale else 1)
     mean, std = (settings.image_mean, settings.image_std) if settings.do_normalize else (0.0, 1.0)
     return Preprocessing.model_validate(
         {
-            "size": (side, side) if side else (sizes.get("height"), sizes.get("width")),
+            "size": size,
             "channels": channels,
             "mean": _divided(mean, unit),
             "std": _divided(std, unit),
-            # That processor crops only below 384 pixels.
-            "crop_fraction": (settings.crop_pct or 0.875) if side and side < 384 else 1.0,
+            "crop_fraction": crop_fraction,
             "interpolation": _PILLOW_FILTERS.get(settings.resample, "bilinear"),
         }
     )

@@ -13,12 +13,11 @@ from session.graph.ops.linear import Conv, Dense
 from session.graph.ops.norm import BatchNorm
 from session.graph.ops.pool import GlobalPool
 from session.graph.symbol import Graph
-from zoo.family import RAW_MEAN_ABOVE, Arrays, Library
+from zoo.family import IMAGENET, RAW_MEAN_ABOVE, Arrays, Library
 from zoo.structure.freezing import strides
 from zoo.structure.heads import find_head, logits_of
 from zoo.structure.matching import passes_through
 
-IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 #: These deviations are not CIFAR-10's true ones, but GluonCV's models were trained with them.
 GLUONCV_CIFAR = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
 _IMAGENET_RAW_MEAN = (123.68, 116.779, 103.939)

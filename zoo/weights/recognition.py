@@ -37,7 +37,9 @@ def recognise(arrays: Arrays, config: HubConfig, source: str, *, has_gradients: 
     readings = [
         (family, reading)
         for family in catalog.FAMILIES
-        for reading in family.recognise(Clues(arrays, config.settings_for(family), has_gradients))
+        for reading in family.recognise(
+            Clues(arrays, config.settings_for(family), has_gradients, source)
+        )
     ]
     fits: list[Fit] = []
     for is_fallback in (False, True):

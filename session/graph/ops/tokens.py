@@ -19,11 +19,12 @@ class PositionedTokens(Op):
     """A map (N, C, H, W) as tokens (N, H * W, C), plus a square table of positions (1, G * G, C).
 
     The table is resampled to H by W as PyTorch's bicubic `interpolate` does it, with or without
-    `antialias`. So the same weights serve pictures of any size.
+    `antialias` or `align_corners`. So the same weights serve pictures of any size.
     """
 
     arity: ClassVar[int | None] = 2
     antialias: bool = False
+    align_corners: bool = False
 
     def shape(self, *inputs: Shape) -> Shape:
         x, table = inputs
@@ -35,7 +36,11 @@ class PositionedTokens(Op):
     def resamplings(self, x: Shape, table: Shape) -> list[Constant]:
         """The matrices (H, G) and (W, G), or none where the table fits as it is."""
         side = math.isqrt(table[1])
-        return [] if x[2:] == (side, side) else [_bicubic(side, n, self.antialias) for n in x[2:]]
+        return [] if x[2:] == (side, side) else [self.matrix(side, n) for n in x[2:]]
+
+    def matrix(self, old: int, new: int) -> Constant:
+        """(new, old), which resamples one axis."""
+        return _bicubic(old, new, self.antialias, self.align_corners)
 
     def expand(self, *inputs: Term) -> Term:
         x, table = inputs
@@ -69,10 +74,12 @@ def _cubic(distance: float, a: float) -> float:
 
 
 @functools.lru_cache(maxsize=64)
-def _bicubic(old: int, new: int, antialias: bool) -> Constant:
+def _bicubic(old: int, new: int, antialias: bool, align_corners: bool) -> Constant:
     values, ratio = [], old / new
     for position in range(new):
         centre, row = (position + 0.5) * ratio - 0.5, [0.0] * old
+        if align_corners:
+            centre = position * (old - 1) / max(new - 1, 1)
         if antialias:  # The kernel widens as the table shrinks, and ends at the edges.
             row = [_cubic((tap - centre) / max(ratio, 1), -0.5) for tap in range(old)]
         else:
