@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from session.base.arrays import Array, on_host
-from session.data.dataset import Dataset
-from session.data.labels import Labels, encode_names, encode_values
+from session.data.dataset import Dataset, as_task
+from session.data.labels import Labels, Task, encode_names, encode_values
 from session.data.stores import ArrayStore
 from session.errors import ConfigError, DataError
 
@@ -19,6 +19,7 @@ def from_arrays(
     *,
     classes: Iterable[str] | None = None,
     layout: Layout | None = None,
+    task: Task | None = None,
 ) -> Dataset:
     """A data set of `images`, which are neither copied nor rescaled.
 
@@ -27,9 +28,10 @@ def from_arrays(
     last two differ; otherwise as NCHW. `layout` overrules that.
 
     `labels` are class names, class numbers, or any other numbers for a regression or sigmoid head.
-    `classes` orders the names, or names the numbers.
+    `classes` orders the names, or names the numbers. With `task="tags"` the labels are a column of
+    0 and 1 for each tag, and with `task="number"` whole numbers are not classes.
     """
-    dataset = array_dataset(images, labels, layout=layout)
+    dataset = as_task(array_dataset(images, labels, layout=layout), task)
     return dataset if classes is None else dataset.with_classes(classes)
 
 

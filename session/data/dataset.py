@@ -11,9 +11,18 @@ from numpy.typing import ArrayLike, NDArray
 from session.base.checks import whole_number
 from session.data.decoding import measure
 from session.data.draws import Purpose, permutation
-from session.data.labels import Labels, listed, numbered, numbers_among
+from session.data.labels import (
+    Labels,
+    Task,
+    check_task,
+    encode_names,
+    listed,
+    numbered,
+    numbers_among,
+)
 from session.data.stores import ArrayStore, RecordStore, Store
 from session.errors import ConfigError, DataError
+from session.formats.tables import parse_number
 
 _MEASURED_PICTURES = 64
 TRAIN_WORDS = ("train", "training")
@@ -34,13 +43,21 @@ class Dataset:
         labels: Labels | None,
         classes: tuple[str, ...] = (),
         rows: NDArray[np.int64] | None = None,
+        *,
+        target: str | None = None,
+        groups: NDArray[np.int64] | None = None,
+        origin: str = "",
     ) -> None:
         self._store = store
         self._rows = np.arange(store.count) if rows is None else rows
         self._labels = labels
         self._classes = classes
-        if labels is not None:
-            labels.flags.writeable = False
+        self._target = target
+        self._groups = groups
+        self._origin = origin
+        for array in (labels, groups):
+            if array is not None:
+                array.flags.writeable = False
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -50,11 +67,33 @@ class Dataset:
         return image, None if self._labels is None else self._labels[index].copy()
 
     def __repr__(self) -> str:
-        return f"<Dataset of {len(self):,} samples in {len(self._classes):,} classes>"
+        if self.task == "number":
+            return f"<Dataset of {len(self):,} samples with the number {self.target!r}>"
+        kinds = "with {:,} tags" if self.task == "tags" else "in {:,} classes"
+        return f"<Dataset of {len(self):,} samples {kinds.format(len(self._classes))}>"
+
+    @property
+    def task(self) -> Task | None:
+        """What the labels are: "classes", "tags" or "number". None where there are none."""
+        if self._labels is None:
+            return None
+        if not self._classes:
+            return "number"
+        return "classes" if self._labels.ndim == 1 else "tags"
+
+    @property
+    def target(self) -> str | None:
+        """The name of the number to predict, such as its column's heading. None for other tasks."""
+        return (self._target or "value") if self.task == "number" else None
+
+    @property
+    def groups(self) -> NDArray[np.int64] | None:
+        """A number for each sample, shared by those that must stay on one side of a split."""
+        return self._groups
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """The name of each class number. Empty where the labels are not classes."""
+        """The name of each class number, or of each tag. Empty where the labels are numbers."""
         return self._classes
 
     @property
@@ -64,7 +103,7 @@ class Dataset:
 
     @property
     def labels(self) -> NDArray[Any]:
-        """Class numbers as int64, or other targets as float32."""
+        """Class numbers as int64; tags as float32 (N, K) of 0 and 1; or numbers as float32."""
         if self._labels is None:
             raise DataError("This data set has no labels.")
         return self._labels
@@ -101,7 +140,8 @@ class Dataset:
         if len(chosen) == 0:
             raise DataError("subset: selects no sample.")
         labels = None if self._labels is None else self._labels[chosen]
-        return Dataset(self._store, labels, self._classes, self._rows[chosen])
+        groups = None if self._groups is None else self._groups[chosen]
+        return altered(self, labels=labels, rows=self._rows[chosen], groups=groups)
 
     def split(self, fraction: float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
         """`(rest, held_out)`, where `held_out` has about `fraction` of each class.
@@ -126,7 +166,7 @@ class Dataset:
     def with_classes(self, classes: Iterable[str]) -> "Dataset":
         """The same samples, numbered by another list of classes, which must hold all that occur.
 
-        Classes that are only numbers take the names at those positions.
+        Classes that are only numbers take the names at those positions. Tags are ordered likewise.
         """
         if isinstance(classes, str):
             raise DataError(f"classes: expected a list of names, got the one string {classes!r}.")
@@ -134,8 +174,12 @@ class Dataset:
             raise DataError("classes: the list is empty.")
         if classes == self._classes:
             return self
-        require_classes(self)
-        used, first, positions = np.unique(self.labels, return_index=True, return_inverse=True)
+        if self.task == "tags":
+            used = np.flatnonzero(self.labels.any(axis=0))
+            first = self.labels.argmax(axis=0)[used]
+        else:
+            require_classes(self)
+            used, first = np.unique(self.labels, return_index=True)
         numbers = numbers_among([self._classes[label] for label in used], classes)
         if None in numbers:
             unknown = numbers.index(None)
@@ -144,7 +188,12 @@ class Dataset:
                 f"not among the {len(classes):,} known classes ({listed(classes)}). "
                 "Rename that class or leave its samples out."
             )
-        return Dataset(self._store, np.array(numbers, np.int64)[positions], classes, self._rows)
+        renumbered = np.array(numbers, np.int64)
+        if self.task == "tags":
+            table = np.zeros((len(self), len(classes)), np.float32)
+            table[:, renumbered] = self.labels[:, used]
+            return altered(self, labels=table, classes=classes)
+        return altered(self, labels=renumbered[np.searchsorted(used, self.labels)], classes=classes)
 
     def _choose(self, count: int, key: tuple[int, ...], *, spare_last: bool) -> NDArray[np.bool_]:
         """A mask of `count` random samples, shared among the classes in proportion to their sizes.
@@ -153,7 +202,7 @@ class Dataset:
         one sample before any gives two.
         """
         shuffled = permutation(key, len(self))
-        groups = self.labels[shuffled] if self._classes else np.zeros(len(self), np.int64)
+        groups = self.labels[shuffled] if self.task == "classes" else np.zeros(len(self), np.int64)
         sizes = np.bincount(groups)
         ranks = np.empty(len(self), np.int64)
         ranks[np.argsort(groups, kind="stable")] = np.arange(len(self))
@@ -162,6 +211,50 @@ class Dataset:
         mask = np.zeros(len(self), np.bool_)
         mask[shuffled[np.argsort(shares, kind="stable")[:count]]] = True
         return mask
+
+
+def altered(dataset: Dataset, **changes: Any) -> Dataset:
+    """A copy with other values for some of the constructor's arguments."""
+    names = ("store", "labels", "classes", "rows", "target", "groups", "origin")
+    return Dataset(**{name: getattr(dataset, f"_{name}") for name in names} | changes)
+
+
+def as_task(dataset: Dataset, task: Task | None) -> Dataset:
+    """The same samples, with their labels taken as `task` says."""
+    check_task(task)
+    if task in (None, dataset.task):
+        return dataset
+    labels, classes = dataset.labels, dataset.classes
+    if dataset.task == "classes" and task == "tags":
+        return altered(dataset, labels=np.float32(labels[:, None] == np.arange(len(classes))))
+    if dataset.task == "classes":
+        values = [parse_number(name) for name in classes]
+        if None in values:
+            raise DataError(
+                f"The task is a number, but {classes[values.index(None)]!r} is among the labels."
+            )
+        return altered(dataset, labels=np.array(values, np.float32)[labels], classes=())
+    if task == "number":
+        raise DataError(f"The task is a number, but the labels are tags: {listed(classes)}.")
+    if labels.ndim == 1 and task == "classes" and not (labels % 1).any():
+        labels, classes = encode_names([f"{label:.0f}" for label in labels])
+        return altered(dataset, labels=labels, classes=classes)
+    wrong = ~np.isin(labels, (0, 1)).reshape(len(labels), -1).all(axis=1) | (labels.ndim != 2)
+    if task == "classes" and not wrong.any():
+        wrong = labels.sum(axis=1) != 1
+    if wrong.any():
+        needed = "a 0 or a 1 for each tag" if task == "tags" else "one class for each sample"
+        raise DataError(
+            f"{dataset.name_of(int(wrong.argmax()))}: has the label {labels[wrong.argmax()]}, and "
+            f"the task {task!r} needs {needed}."
+        )
+    classes = classes or numbered(labels.shape[1])
+    return altered(dataset, labels=labels if task == "tags" else labels.argmax(1), classes=classes)
+
+
+def origin_of(dataset: Dataset) -> str:
+    """Where the labels came from, as a phrase such as "the column dx of metadata.csv"."""
+    return dataset._origin
 
 
 def storage_of(dataset: Dataset) -> tuple[Store, NDArray[np.int64]]:

@@ -2,17 +2,24 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from session.base.arrays import Array
 from session.base.patterns import some_of
-from session.errors import DataError
+from session.errors import ConfigError, DataError
 
 MAX_CLASSES = 1_000_000
 
 Labels = NDArray[np.int64] | NDArray[np.float32]
+Task = Literal["classes", "tags", "number"]
+
+
+def check_task(task: object) -> None:
+    if task not in (None, *get_args(Task)):
+        raise ConfigError(f"task: expected 'classes', 'tags' or 'number', got {task!r}.")
 
 
 def numbered(count: int) -> tuple[str, ...]:
@@ -42,6 +49,14 @@ def encode_values(values: Array, source: str) -> tuple[Labels, tuple[str, ...]]:
     if values.ndim == 1 and whole and values.min() >= 0 and int(values.max()) < MAX_CLASSES:
         return values.astype(np.int64), numbered(int(values.max()) + 1)
     return values.astype(np.float32), ()
+
+
+def encode_tags(tags: Sequence[Sequence[str]]) -> tuple[Labels, tuple[str, ...]]:
+    """A column of 0 and 1 for each tag, in the order that classes would have."""
+    columns, names = encode_names([tag for row in tags for tag in row])
+    table = np.zeros((len(tags), len(names)), np.float32)
+    table[np.repeat(np.arange(len(tags)), [len(row) for row in tags]), columns] = 1
+    return table, names
 
 
 def numbers_among(used: Sequence[str], classes: Sequence[str]) -> list[int | None]:

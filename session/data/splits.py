@@ -8,10 +8,10 @@ from typing import Literal
 
 import numpy as np
 
-from session.data.dataset import Dataset, Parts, Reading, require_classes, storage_of
+from session.data.dataset import Dataset, Parts, Reading, as_task, require_classes, storage_of
 from session.data.decoding import decode
 from session.data.folders import note_ignored, pictures_in
-from session.data.labels import listed
+from session.data.labels import Task, listed
 from session.data.sources import Source, existing, read_source
 from session.data.stores import ArrayStore, FileStore
 from session.errors import ConfigError, DataError, SessionError
@@ -38,6 +38,7 @@ def load(
     part: Literal["train", "val"] = "train",
     classes: Iterable[str] | None = None,
     skip_bad: bool = False,
+    task: Task | None = None,
 ) -> Dataset:
     """The data set in a folder, a file, an archive or at an address; or "sample".
 
@@ -49,6 +50,7 @@ def load(
         raise ConfigError(f"part: expected 'train' or 'val', got {part!r}.")
     reading = Reading(skip_bad)
     parts = read_source(path, reading, with_partner=part == "val")
+    parts = Parts(as_task(parts.train, task), parts.val and as_task(parts.val, task))
     train, val = _aligned(parts, classes, reading)
     dataset = train if part == "train" else val
     if dataset is None:
