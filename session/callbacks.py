@@ -241,8 +241,8 @@ def improves(
 
 def _usual_mode(monitor: str) -> Mode:
     metric = monitor.rpartition("_")[2]
-    if metric in ("ce", "loss", "mse"):
+    if metric in ("ce", "loss", "mse", "mae"):
         return "min"
-    if metric in ("acc", "f1") or metric.rstrip("0123456789") == "top":
+    if metric in ("acc", "f1", "auc", "map", "r2") or metric.rstrip("0123456789") == "top":
         return "max"
     raise ConfigError(f"Is more or less of {monitor!r} better? Say so with mode='max' or 'min'.")

@@ -6,9 +6,13 @@ with the network's only label, or with "y".
 """
 
 from session.metrics.definitions import (
+    AUC,
     F1,
+    MAE,
     MSE,
+    R2,
     Accuracy,
+    AveragePrecision,
     Composite,
     Confusion,
     CrossEntropy,
@@ -16,14 +20,19 @@ from session.metrics.definitions import (
     Loss,
     Metric,
     Norm,
+    TagF1,
     TopK,
 )
 from session.metrics.meter import Meter
 
 __all__ = [
+    "AUC",
     "F1",
+    "MAE",
     "MSE",
+    "R2",
     "Accuracy",
+    "AveragePrecision",
     "Composite",
     "Confusion",
     "CrossEntropy",
@@ -32,5 +41,6 @@ __all__ = [
     "Meter",
     "Metric",
     "Norm",
+    "TagF1",
     "TopK",
 ]

@@ -11,7 +11,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from session.backends.base import ClassCounts
 from session.base.arrays import Array
 from session.base.values import Value
-from session.errors import ConfigError
+from session.errors import ConfigError, DataError
+from session.metrics import columns
 from session.metrics.predictions import Prediction
 
 Tally: TypeAlias = tuple[ArrayLike, float]  # a sum, and how many things it is a sum over
@@ -62,6 +63,52 @@ class F1(Classifying):
     kind: Literal["f1"] = "f1"
 
 
+class TagF1(Single):
+    """`f1`: the mean F1 score of tags, which are columns that each say yes or no.
+
+    A tag is given above its threshold; `thresholds` is one for all, or one for each. A tag that is
+    never true and never given scores 0. `skip_empty` leaves out those that are never true.
+    """
+
+    kind: Literal["tag_f1"] = "tag_f1"
+    thresholds: float | tuple[float, ...] = 0.5
+    skip_empty: bool = False
+
+
+class Pooled(Single):
+    """Keeps every output and label until it is reset, and gives the mean of the columns' scores."""
+
+
+class Ranking(Pooled):
+    """Judges how each tag, or each class against the rest, ranks the samples."""
+
+    skip_empty: bool = False
+
+
+class AUC(Ranking):
+    """`auc`: the mean area under the ROC curve of each tag or class. A tie counts half.
+
+    One that no sample has, or all have, makes it NaN, unless `skip_empty` leaves those out.
+    """
+
+    kind: Literal["auc"] = "auc"
+
+
+class AveragePrecision(Ranking):
+    """`map`: the mean of each tag's or class's average precision, without interpolation.
+
+    One that no sample has scores 0, unless `skip_empty` leaves those out.
+    """
+
+    kind: Literal["map"] = "map"
+
+
+class R2(Pooled):
+    """`r2`: the share of the label's variance that the output explains; of several, the mean."""
+
+    kind: Literal["r2"] = "r2"
+
+
 class CrossEntropy(Single):
     """`ce`: the mean of `-ln p[label]`. It reads probabilities, and ignores class weights."""
 
@@ -81,6 +128,12 @@ class MSE(Single):
     """`mse`: the mean over all elements of `(output - label) ** 2`."""
 
     kind: Literal["mse"] = "mse"
+
+
+class MAE(Single):
+    """`mae`: the mean over all elements of `abs(output - label)`."""
+
+    kind: Literal["mae"] = "mae"
 
 
 class Norm(Single):
@@ -106,7 +159,8 @@ class Custom(Single):
         super().__init__(**{"fn": fn, **fields})
 
 
-_AnySingle: TypeAlias = Accuracy | TopK | Confusion | F1 | CrossEntropy | Loss | MSE | Norm | Custom
+_OfClasses: TypeAlias = Accuracy | TopK | Confusion | F1 | TagF1 | AUC | AveragePrecision
+_AnySingle: TypeAlias = _OfClasses | CrossEntropy | Loss | MSE | MAE | R2 | Norm | Custom
 
 
 class Composite(_Joinable):
@@ -142,7 +196,8 @@ def parts_of(metric: object) -> tuple[Single, ...]:
 
 def key_of(metric: Single) -> str:
     """The name of the metric's result."""
-    return metric.name or (f"top{metric.k}" if isinstance(metric, TopK) else metric.kind)
+    usual = f"top{metric.k}" if isinstance(metric, TopK) else metric.kind.removeprefix("tag_")
+    return metric.name or usual
 
 
 #: The metrics whose tallies of a softmax output follow from a device's `ClassCounts`.
@@ -150,6 +205,7 @@ COUNTED = Classifying | CrossEntropy | Loss
 
 
 def tally(metric: Single, prediction: Prediction) -> Tally:
+    """For a `Pooled` metric, in place of a sum: the outputs and the truth, (N, 2, K)."""
     match metric:
         case CrossEntropy():
             terms = prediction.nll()
@@ -157,6 +213,15 @@ def tally(metric: Single, prediction: Prediction) -> Tally:
             terms = prediction.losses()
         case MSE():
             terms = np.square(prediction.rows - prediction.targets())
+        case MAE():
+            terms = np.abs(prediction.rows - prediction.targets())
+        case R2():
+            return np.stack([prediction.rows, prediction.targets()], axis=1), len(prediction.output)
+        case Ranking():
+            scores, truth = prediction.by_column()
+            return np.stack([scores, truth], axis=1), len(scores)
+        case TagF1():
+            return _count_tags(metric, prediction)
         case Norm():
             terms = np.linalg.norm(prediction.rows, ord=metric.order, axis=1)
         case Custom():
@@ -165,6 +230,36 @@ def tally(metric: Single, prediction: Prediction) -> Tally:
             scores, ids = prediction.classified()
             return np.nan if np.isnan(scores).any() else _count(metric, scores, ids), len(ids)
     return terms.sum(), terms.size
+
+
+def result_of(metric: Single, amount: Array, count: float) -> Any:
+    """What the total of the tallies comes to."""
+    match metric:
+        case Confusion():
+            return amount.astype(np.int64)
+        case F1():
+            hits, mentions = amount[:, amount[1] > 0]
+            return float(np.mean(2 * hits / mentions))
+        case TagF1():
+            hits, true, given = amount[:, amount[1] > 0] if metric.skip_empty else amount
+            return _mean(2 * hits / np.maximum(true + given, 1))
+        case Pooled():
+            return _mean(_column_scores(metric, amount))
+    mean = amount / count
+    return mean if mean.ndim else float(mean)
+
+
+def _column_scores(metric: Pooled, pairs: Array) -> Array:
+    by_column = pairs.transpose(2, 1, 0)
+    if not isinstance(metric, Ranking):
+        return np.array([columns.explained_share(*pair) for pair in by_column])
+    score = columns.area_under_roc if isinstance(metric, AUC) else columns.average_precision
+    scores = np.array([score(*pair) for pair in by_column])
+    return scores[pairs[:, 1].any(axis=0) & ~np.isnan(scores)] if metric.skip_empty else scores
+
+
+def _mean(scores: Array) -> float:
+    return float(scores.mean()) if len(scores) else np.nan
 
 
 def from_counts(metric: Single, counts: ClassCounts) -> ArrayLike:
@@ -196,6 +291,18 @@ def _count(metric: Single, scores: Array, ids: Array) -> ArrayLike:
     assert isinstance(metric, F1)
     hits, mentions = ids[guesses == ids], np.concatenate([ids, guesses])
     return [np.bincount(found, minlength=classes) for found in (hits, mentions)]
+
+
+def _count_tags(metric: TagF1, prediction: Prediction) -> Tally:
+    scores, truth = prediction.by_column()
+    if isinstance(metric.thresholds, tuple) and len(metric.thresholds) != scores.shape[1]:
+        raise DataError(
+            f"{prediction.metric}: has {len(metric.thresholds)} thresholds for "
+            f"{scores.shape[1]} tags. Give one for each, or one number for all."
+        )
+    given = scores > metric.thresholds
+    counts = np.sum([given & truth, truth, given], axis=1)
+    return np.nan if np.isnan(scores).any() else counts, len(scores)
 
 
 def _ask(metric: Custom, prediction: Prediction) -> Tally:

@@ -9,11 +9,24 @@ from session.backends.base import Counting, FiniteCheck
 from session.base.arrays import Array, Batch
 from session.errors import ConfigError, DataError
 from session.graph.ops.loss import SoftmaxOutput
-from session.metrics.definitions import COUNTED, Metric, from_counts, key_of, parts_of, tally
+from session.metrics.definitions import (
+    COUNTED,
+    Metric,
+    Pooled,
+    Single,
+    from_counts,
+    key_of,
+    parts_of,
+    result_of,
+    tally,
+)
 from session.metrics.predictions import Objective, Prediction, pick_output
 
 Results: TypeAlias = dict[str, Any]
 Sums: TypeAlias = dict[str, tuple[Array, float]]
+
+# Sorting all samples after every batch would make an epoch's time grow as its square.
+_GROWTH_BETWEEN_SCORES = 1.25
 
 
 class Meter:
@@ -54,18 +67,22 @@ class Totals:
         start = f"{prefix}_" if prefix else ""
         self._metrics = {start + key_of(part): part for part in parts_of(metric)}
         self._on_host: Sums = {}
+        self._pools: dict[str, _Pool] = {}
         # What devices have counted besides, by the device and the names of the results.
         self._on_devices: dict[tuple[FiniteCheck, tuple[str, ...]], Counting] = {}
 
     def reset(self) -> None:
-        self._on_host, self._on_devices = {}, {}
+        self._on_host, self._pools, self._on_devices = {}, {}, {}
 
     def results(self, *, wait: bool = True) -> Results:
-        """Without `wait`, a device's last few batches may be missing."""
+        """Without `wait`, the latest batches may be missing."""
         results = dict.fromkeys(self._metrics, float("nan"))
         for key, (amount, count) in self._all_totals(wait).items():
-            if count and not np.isnan(amount).any():
-                results[key] = _result(self._metrics[key].kind, amount, count)
+            results[key] = _result(self._metrics[key], amount, count)
+        for key, pool in self._pools.items():
+            if wait or pool.count >= _GROWTH_BETWEEN_SCORES * pool.scored:
+                pool.result, pool.scored = _result(self._metrics[key], *pool.whole()), pool.count
+            results[key] = pool.result
         return results
 
     def _all_totals(self, wait: bool) -> Sums:
@@ -112,7 +129,12 @@ class Totals:
         return tallies
 
     def add(self, tallies: Sums) -> None:
-        self._on_host = _sum(self._on_host, tallies)
+        pooled = [key for key in tallies if isinstance(self._metrics[key], Pooled)]
+        for key in self._pools.keys() & pooled:
+            _require_alike(key, tallies[key][0].shape[1:], self._pools[key].parts[0].shape[1:])
+        self._on_host = _sum(self._on_host, {k: x for k, x in tallies.items() if k not in pooled})
+        for key in pooled:
+            self._pools.setdefault(key, _Pool()).add(tallies[key][0])
 
     def nodes(self) -> list[str]:
         """The nodes that the metrics ask for by name."""
@@ -124,7 +146,8 @@ class Totals:
         return [*self.nodes(), *(name for name in labels if name and name in inputs)]
 
     def state(self) -> dict[str, Any]:
-        return {key: [amount, count] for key, (amount, count) in self._all_totals(True).items()}
+        totals = self._all_totals(True) | {key: pool.whole() for key, pool in self._pools.items()}
+        return {key: [amount, count] for key, (amount, count) in totals.items()}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         if state and state.keys() != self._metrics.keys():
@@ -133,29 +156,44 @@ class Totals:
                 f"with {list(self._metrics)}. Resume it with the same metric."
             )
         self.reset()
-        self._on_host = {
-            key: (np.asarray(amount, np.float64), count) for key, (amount, count) in state.items()
-        }
+        self.add({key: (np.asarray(x, np.float64), count) for key, (x, count) in state.items()})
 
 
-def _result(kind: str, amount: Array, count: float) -> Any:
-    if kind == "confusion":
-        return amount.astype(np.int64)
-    if kind == "f1":
-        hits, mentions = amount[:, amount[1] > 0]
-        return float(np.mean(2 * hits / mentions))
-    mean = amount / count
-    return mean if mean.ndim else float(mean)
+class _Pool:
+    """The samples that a `Pooled` metric has seen, and its result for the first `scored`."""
+
+    def __init__(self) -> None:
+        self.parts: list[Array] = []
+        self.count = self.scored = 0
+        self.result = float("nan")
+
+    def add(self, part: Array) -> None:
+        self.parts.append(part)
+        self.count += len(part)
+
+    def whole(self) -> tuple[Array, float]:
+        self.parts = [np.concatenate(self.parts)]
+        return self.parts[0], self.count
+
+
+def _result(metric: Single, amount: Array, count: float) -> Any:
+    is_known = count and not np.isnan(amount).any()
+    return result_of(metric, amount, count) if is_known else float("nan")
 
 
 def _sum(earlier: Sums, tallies: Sums) -> Sums:
     totals = dict(earlier)
     for key, (amount, count) in tallies.items():
         earlier_amount, earlier_count = totals.get(key, (0.0, 0.0))
-        if np.ndim(earlier_amount) and amount.ndim and np.shape(earlier_amount) != amount.shape:
-            raise DataError(
-                f"{key}: this batch's sums have shape {amount.shape} and earlier ones "
-                f"{np.shape(earlier_amount)}. Use another Meter for another number of classes."
-            )
+        if np.ndim(earlier_amount) and amount.ndim:
+            _require_alike(key, amount.shape, np.shape(earlier_amount))
         totals[key] = (earlier_amount + amount, earlier_count + count)
     return totals
+
+
+def _require_alike(key: str, shape: tuple[int, ...], earlier: tuple[int, ...]) -> None:
+    if shape != earlier:
+        raise DataError(
+            f"{key}: this batch's sums have shape {shape} and earlier ones {earlier}. Use another "
+            "Meter for another number of classes."
+        )

@@ -136,6 +136,13 @@ class Prediction:
         counted = np.ones(len(ids), bool) if ignored is None else ids != ignored
         return scores[counted], ids[counted].astype(np.intp)
 
+    def by_column(self) -> tuple[Array, Array]:
+        """Scores (M, K), and whether each sample has that tag or is of that class."""
+        if self.label.size == self.output.size:
+            return self.rows, self._shares() > 0.5
+        scores, ids = self.classified()
+        return scores, ids[:, None] == np.arange(scores.shape[1])
+
     def nll(self) -> Array:
         """The cross-entropy of each sample; if `is_binary`, of each element."""
         rows = self.rows
