@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from session.base.checks import whole_number
 from session.data.dataset import Dataset, has_labels, storage_of
 from session.data.draws import Purpose, permutation
+from session.data.levels import to_bytes
+from session.data.picture_cache import Picture, PictureCache
 from session.data.pipeline import Pipeline
 from session.data.stores import ArrayStore, EncodedStore
 from session.data.transforms import Transform, TransformFunction, least_side
@@ -23,6 +25,7 @@ Batch = dict[str, NDArray[Any]]
 Indices = NDArray[np.int64]
 
 _MOST_THREADS = 8
+_CACHE_BYTES, _DISK_BYTES = 1 << 30, 8 << 30
 
 
 class Loader:
@@ -30,10 +33,11 @@ class Loader:
 
     Images are float32 (N, C, H, W). Every sample comes once an epoch, and a short last batch stays
     short. The order depends on `seed` and the epoch alone, and a sample's augmentation on those
-    and its index: neither `threads` nor `cache_bytes` changes a batch.
+    and its index: neither `threads` nor the cache changes a batch.
 
     `threads` prepare batches ahead; 0 prepares each when it is asked for. Decoded pictures are
-    kept until they fill `cache_bytes`, and the others are read anew each epoch.
+    kept until they fill `cache_bytes` of memory and then `disk_bytes` of a temporary file, and the
+    others are read anew each epoch. `disk_bytes` is 8 GiB, or 0 where `cache_bytes` is lowered.
     """
 
     def __init__(
@@ -46,7 +50,8 @@ class Loader:
         transforms: Iterable[Transform | TransformFunction] = (),
         names: Sequence[str] = ("x", "y"),
         threads: int | None = None,
-        cache_bytes: int = 1 << 30,
+        cache_bytes: int = _CACHE_BYTES,
+        disk_bytes: int | None = None,
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise ConfigError(
@@ -66,8 +71,10 @@ class Loader:
         if threads is None:
             threads = _default_threads(dataset)
         self._threads = whole_number("threads", threads)
-        self._room = whole_number("cache_bytes", cache_bytes)
-        self._kept: dict[int, NDArray[Any]] = {}
+        cache_bytes = whole_number("cache_bytes", cache_bytes)
+        if disk_bytes is None:
+            disk_bytes = _DISK_BYTES if cache_bytes >= _CACHE_BYTES else 0
+        self._cache = PictureCache(cache_bytes, whole_number("disk_bytes", disk_bytes))
         self._next_epoch = 0
         self._substitute: Callable[[int, Indices], Any] | None = None
         self._checksums: tuple[int, int, int] | None = None
@@ -90,23 +97,21 @@ class Loader:
 
     def _images(self, epoch: int, indices: Indices) -> NDArray[np.float32]:
         store, rows = storage_of(self.dataset)
-        images: NDArray[Any] | Iterable[NDArray[Any]]
+        images: NDArray[Any] | Iterable[Picture]
         if isinstance(store, ArrayStore):
             images = store.array[rows[indices]]
+            if self._pipeline.levels and store.array.dtype != np.uint8:
+                images = to_bytes(images, self._pipeline.levels)
         else:
             images = (self._picture(store, row) for row in rows[indices].tolist())
         return self._pipeline.run(images, epoch, indices, self.dataset.name_of)
 
-    def _picture(self, store: EncodedStore, row: int) -> NDArray[Any]:
-        """Decodes a picture. The first that fit are kept: in a shuffled order, no eviction pays."""
-        if (image := self._kept.get(row)) is not None:
-            return image
-        image = store.image(row, least_side(self._pipeline.transforms))
-        # A lock could be held at a fork. Without one, a race costs no more than a picture's room.
-        if image.nbytes <= self._room:
-            self._room -= image.nbytes
-            self._kept[row] = image
-        return image
+    def _picture(self, store: EncodedStore, row: int) -> Picture:
+        if (picture := self._cache.get(row)) is None:
+            pipeline = self._pipeline
+            image = store.image(row, least_side(pipeline.transforms), pipeline.levels)
+            self._cache.keep(row, picture := pipeline.begun(image))
+        return picture
 
 
 def pipeline_of(loader: Loader) -> Pipeline:

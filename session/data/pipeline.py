@@ -8,10 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from session.data.draws import Purpose, uniform
+from session.data.picture_cache import Picture
 from session.data.transforms import (
     DRAWS_PER_IMAGE,
     Draws,
     Images,
+    Letterbox,
+    Levels,
+    Resize,
     Transform,
     TransformFunction,
     apply,
@@ -28,7 +32,10 @@ class Pipeline:
     def __init__(self, transforms: Iterable[Transform | TransformFunction], seed: int) -> None:
         if not isinstance(transforms, Iterable) or isinstance(transforms, Transform):
             raise ConfigError(f"transforms: expected a list, got {transforms!r}.")
-        self.transforms = tuple(transforms)
+        steps = tuple(transforms)
+        # Levels apply as an image is read, so they take no place among the steps and their draws.
+        self.levels = next((step.levels for step in steps if isinstance(step, Levels)), None)
+        self.transforms = tuple(step for step in steps if not isinstance(step, Levels))
         self.seed = seed
         for transform in self.transforms:
             if not callable(transform) or isinstance(transform, type):
@@ -51,9 +58,17 @@ class Pipeline:
             for position, step in enumerate(self.transforms)
         ]
 
+    def begun(self, image: Images) -> Picture:
+        """A picture in the form to keep: resized already, if that is the same in every epoch."""
+        first = self.transforms[0] if self.transforms else None
+        # Small pictures are resized faster by the stack.
+        if isinstance(first, Resize | Letterbox) and image[0].size > 2 * math.prod(first.size):
+            return Picture(apply(first, image[None], np.empty((1, 0)))[0], steps=1)
+        return Picture(image)
+
     def run(
         self,
-        images: Images | Iterable[Images],
+        images: Images | Iterable[Picture],
         epoch: int,
         samples: NDArray[np.int64],
         name_of: Callable[[int], str],
@@ -78,8 +93,18 @@ class Pipeline:
                     yield start, stack
                 start = rows.stop
 
+        def all_finished() -> Iterator[tuple[int, Images]]:
+            if isinstance(images, np.ndarray):
+                yield from finished(images, 0, 0)
+                return
+            stop = 0
+            for steps, alike in groupby(images, key=lambda picture: picture.steps):
+                for start, stack in finished((picture.pixels for picture in alike), stop, steps):
+                    yield start, stack
+                    stop = start + len(stack)
+
         batch: NDArray[np.float32] | None = None
-        for start, stack in finished(images, 0, 0):
+        for start, stack in all_finished():
             if batch is None:
                 batch = np.empty((len(samples), *stack.shape[1:]), np.float32)
             if stack.shape[1:] != batch.shape[1:]:

@@ -7,11 +7,15 @@ from pydantic import Field, PositiveInt, model_validator
 from session.base.values import Value
 from session.data.resample import Interpolation
 from session.data.transforms import (
+    BlackAndWhite,
     Channels,
     ColorJitter,
     Deviations,
     Flip,
     Fraction,
+    Inset,
+    Letterbox,
+    Levels,
     Means,
     Normalize,
     PadCrop,
@@ -22,6 +26,7 @@ from session.data.transforms import (
 )
 from session.errors import ConfigError
 
+Fit = Literal["crop", "stretch", "pad"]
 Preset = Literal["none", "flip", "shift", "crop", "photo"]
 PRESETS: tuple[Preset, ...] = get_args(Preset)
 
@@ -29,9 +34,13 @@ PRESETS: tuple[Preset, ...] = get_args(Preset)
 class Preprocessing(Value):
     """What a model expects of its images. It is stored with the weights.
 
-    A picture is scaled to cover `size / crop_fraction`, and its central `size` pixels are kept.
-    Then y = (x / 255 - mean) / std, or (x - mean) / std with `raw_pixels`. `mean` and `std` have
-    one value, or one for each channel in RGB order; `bgr` reverses the channels last.
+    With `fit="crop"`, a picture is scaled to cover `size / crop_fraction`, and its central `size`
+    pixels are kept. "stretch" keeps all of it, and "pad" its proportions too, between bars of the
+    mean colour. Then y = (x / 255 - mean) / std, or (x - mean) / std with `raw_pixels`. `mean` and
+    `std` have one value, or one for each channel in RGB order; `bgr` reverses the channels last.
+
+    `levels` are the values that become 0 and 255 in a picture of more than 8 bits. Without them,
+    such a picture has those of its data set.
     """
 
     size: Size = Field(kw_only=False)
@@ -42,6 +51,8 @@ class Preprocessing(Value):
     bgr: bool = False
     crop_fraction: Fraction = 1.0
     interpolation: Interpolation = "bilinear"
+    fit: Fit = "crop"
+    levels: BlackAndWhite | None = None
 
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:
@@ -57,12 +68,33 @@ class Preprocessing(Value):
 
     def transforms(self) -> tuple[Transform, ...]:
         """The pipeline that validation and prediction share. It has nothing random."""
-        order = slice(None, None, -1 if self.bgr else 1)
-        return (
-            Resize(self.size, crop_fraction=self.crop_fraction, interpolation=self.interpolation),
-            Channels(self.channels, bgr=self.bgr),
-            Normalize(self.mean[order], std=self.std[order], scale=self.scale),
-        )
+        return (*_levels(self), _fitting(self), *_finish(self))
+
+
+def _levels(preprocessing: Preprocessing) -> tuple[Transform, ...]:
+    return (Levels(preprocessing.levels),) if preprocessing.levels else ()
+
+
+def _fitting(preprocessing: Preprocessing) -> Transform:
+    size, interpolation = preprocessing.size, preprocessing.interpolation
+    if preprocessing.fit == "pad":
+        return Letterbox(size, fill=mean_colour(preprocessing), interpolation=interpolation)
+    fraction = preprocessing.crop_fraction if preprocessing.fit == "crop" else None
+    return Resize(size, crop_fraction=fraction, interpolation=interpolation)
+
+
+def _finish(preprocessing: Preprocessing) -> tuple[Transform, ...]:
+    order = slice(None, None, -1 if preprocessing.bgr else 1)
+    mean, std = preprocessing.mean[order], preprocessing.std[order]
+    return (
+        Channels(preprocessing.channels, bgr=preprocessing.bgr),
+        Normalize(mean, std=std, scale=preprocessing.scale),
+    )
+
+
+def mean_colour(preprocessing: Preprocessing) -> tuple[int, ...]:
+    """The pixel, from 0 to 255, that the model sees as zero."""
+    return tuple(min(max(round(mean / preprocessing.scale), 0), 255) for mean in preprocessing.mean)
 
 
 def training_transforms(
@@ -72,14 +104,32 @@ def training_transforms(
 
     `flip` mirrors. `shift` moves by up to an eighth of the side, and suits digits and text. `crop`
     does both. `photo` is a resized crop, a flip and colour jitter. `source_size` is the size that
-    the data set's images share, if any.
+    the data set's images share, if any. Where `fit` keeps the whole picture, so does every preset:
+    it shrinks the picture to move it.
     """
     if preset not in PRESETS:
         raise ConfigError(f"augment: expected one of {', '.join(PRESETS)}; got {preset!r}.")
-    size, (resize, *finish) = preprocessing.size, preprocessing.transforms()
+    whole = preprocessing.fit != "crop"
+    steps = _whole(preprocessing, preset) if whole else _cut(preprocessing, preset, source_size)
+    colour = (ColorJitter(),) if preset == "photo" else ()
+    return (*_levels(preprocessing), *steps, *colour, *_finish(preprocessing))
+
+
+def _whole(preprocessing: Preprocessing, preset: Preset) -> list[Transform]:
+    steps = [_fitting(preprocessing)]
+    if preset in ("shift", "crop", "photo"):
+        steps.append(Inset(mean_colour(preprocessing)))
+    if preset in ("flip", "crop", "photo"):
+        steps.append(Flip())
+    return steps
+
+
+def _cut(
+    preprocessing: Preprocessing, preset: Preset, source_size: tuple[int, int] | None
+) -> list[Transform]:
+    size, resize = preprocessing.size, _fitting(preprocessing)
     if preset == "photo":
-        crop = ResizedCrop(size, interpolation=preprocessing.interpolation)
-        return (crop, Flip(), ColorJitter(), *finish)
+        return [ResizedCrop(size, interpolation=preprocessing.interpolation), Flip()]
     # Shifting and flipping are done at the smaller of the two sizes, where they cost least.
     small_size = min(source_size or size, size, key=min)
     moves: list[Transform] = []
@@ -87,6 +137,4 @@ def training_transforms(
         moves.append(PadCrop(max(min(small_size) // 8, 1)))
     if preset in ("flip", "crop"):
         moves.append(Flip())
-    if small_size == size:
-        return (resize, *moves, *finish)
-    return (*moves, resize, *finish)
+    return [resize, *moves] if small_size == size else [*moves, resize]

@@ -4,19 +4,28 @@ import math
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from session.base.arrays import Array
-from session.data.decoding import decode
-from session.formats.binary import read_bytes
+from session.data.decoding import HEAD_BYTES, check_head, decode, deep_values, may_be_deep
+from session.data.draws import Purpose, permutation
+from session.data.levels import Range, levels_for, span_of
+from session.errors import DataError, SessionError
+from session.formats.binary import open_binary, size_of
 from session.formats.recordio import ImageRecord, read_record
 
 # A checksum reads this much of a set, evenly spread, so that a large one starts no slower.
 _SUMMED_BYTES = 1 << 28
 _SUMMED_PICTURES = 64
+# The levels of a set are judged from this many of its pictures, or fewer if they are large.
+_SURVEYED_PICTURES, _LEAST_SURVEYED, _SURVEYED_VALUES = 2000, 16, 1 << 26
+# A file that is longer than the first is read only if it starts as a picture does.
+_LONG_FILE_BYTES, _MOST_FILE_BYTES = 32 << 20, 2 << 30
 
 
 class ArrayStore:
@@ -59,11 +68,34 @@ class EncodedStore(ABC):
         """Of the length of every picture, and the bytes of some."""
         total = zlib.crc32(np.array([self._extent(row) for row in rows], "<i8").tobytes())
         for row in rows[:: math.ceil(len(rows) / _SUMMED_PICTURES)]:
-            total = zlib.crc32(self.encoded(row), total)
+            with suppress(DataError):  # a file too long to read is known by its length
+                total = zlib.crc32(self.encoded(row), total)
         return total
 
-    def image(self, row: int, least_side: int | None = None) -> Array:
-        return decode(self.encoded(row), self.name(row), least_side)
+    def image(self, row: int, least_side: int | None = None, levels: Range | None = None) -> Array:
+        encoded = self.encoded(row)
+        if levels is None and may_be_deep(encoded):
+            levels = self.levels
+        return decode(encoded, self.name(row), least_side, levels)
+
+    @cached_property
+    def levels(self) -> Range | None:
+        """Black and white for the pictures of more than 8 bits, or None if none is found."""
+        spans: list[Range | None] = []
+        seen = 0
+        for row in permutation((Purpose.LIMIT,), self.count)[:_SURVEYED_PICTURES].tolist():
+            with suppress(SessionError):  # a bad picture is reported where it is used
+                if not may_be_deep(self._head(row)):
+                    continue
+                if (values := deep_values(self.encoded(row), self.name(row))) is not None:
+                    spans.append(span_of(values))
+                    seen += values.size
+            if len(spans) >= _LEAST_SURVEYED and seen > _SURVEYED_VALUES:
+                break
+        return levels_for(spans) if spans else None
+
+    def _head(self, row: int) -> bytes:
+        return self.encoded(row)[:HEAD_BYTES]
 
 
 class FileStore(EncodedStore):
@@ -76,7 +108,19 @@ class FileStore(EncodedStore):
         return self._names[row]
 
     def encoded(self, row: int) -> bytes:
-        return read_bytes(self._start / self._names[row])
+        with open_binary(self._start / self._names[row]) as stream:
+            if (size := size_of(stream)) > _LONG_FILE_BYTES:
+                check_head(stream.peek(HEAD_BYTES)[:HEAD_BYTES], self.name(row))
+            if size > _MOST_FILE_BYTES:
+                raise DataError(
+                    f"{self.name(row)}: has {size:,} bytes, and the limit for a picture is "
+                    f"{_MOST_FILE_BYTES:,}. Replace it or remove it."
+                )
+            return stream.read(size)
+
+    def _head(self, row: int) -> bytes:
+        with open_binary(self._start / self._names[row]) as stream:
+            return stream.read(HEAD_BYTES)
 
     def _extent(self, row: int) -> int:
         try:

@@ -12,9 +12,17 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    model_validator,
+)
 
 from session.base.values import Value
+from session.data.levels import Range, to_bytes
 from session.data.resample import Box, Interpolation, resize_batch, resize_image
 from session.errors import DataError
 
@@ -33,6 +41,13 @@ def _repeated(times: int) -> BeforeValidator:
     return BeforeValidator(widen)
 
 
+def _rising(levels: Range) -> Range:
+    if levels[0] >= levels[1]:
+        raise ValueError("should be black, then a greater value for white")
+    return levels
+
+
+BlackAndWhite = Annotated[Range, AfterValidator(_rising)]
 _Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
 Size = Annotated[tuple[_Side, _Side], _repeated(2)]
 Means = Annotated[tuple[float, ...], Field(min_length=1), _repeated(1)]
@@ -83,6 +98,16 @@ def least_side(steps: Iterable[Transform | TransformFunction]) -> int | None:
     return None
 
 
+class Levels(Transform):
+    """Scales images of more than 8 bits to bytes. A loader does so first, as it reads them."""
+
+    kind: Literal["levels"] = "levels"
+    levels: BlackAndWhite = Field(kw_only=False)
+
+    def _apply(self, images: Images, draws: Draws) -> Images:
+        return images if images.dtype == np.uint8 else to_bytes(images, self.levels)
+
+
 class Resize(Transform):
     """Resizes to `size`, a side or (height, width), with antialiasing.
 
@@ -119,6 +144,54 @@ def _centre(side: int, kept: int, *candidates: int) -> tuple[float, float]:
     scaled = max(candidates)
     start = round((scaled - kept) / 2)  # as timm and torchvision round it
     return start * side / scaled, (start + kept) * side / scaled
+
+
+class Letterbox(Transform):
+    """Fits the whole image into `size` in its own proportions, between bars of `fill`."""
+
+    kind: Literal["letterbox"] = "letterbox"
+    size: Size = Field(kw_only=False)
+    fill: Means = (0.0,)
+    interpolation: Interpolation = "bilinear"
+
+    def _apply(self, images: Images, draws: Draws) -> Images:
+        shape = images.shape[2:]
+        scale = min(self.size[0] / shape[0], self.size[1] / shape[1])
+        height, width = (max(round(side * scale), 1) for side in shape)
+        inner = resize_batch(images, (height, width), Box(0, 0, *shape[::-1]), self.interpolation)
+        return _placed(inner, self.size, 0.5, 0.5, self.fill)
+
+    def _least_side(self) -> int:
+        return 2 * max(self.size)
+
+
+class Inset(Transform):
+    """Shrinks each side by up to an eighth, and moves the image about. Nothing is cut off."""
+
+    kind: Literal["inset"] = "inset"
+    fill: Means = Field(default=(0.0,), kw_only=False)
+    _random: ClassVar[bool] = True
+
+    def _apply(self, images: Images, draws: Draws) -> Images:
+        height, width = images.shape[2:]
+        moved = []
+        for image, (down, across, y, x) in zip(images, draws.tolist(), strict=True):
+            size = round(height * (1 - down / 8)), round(width * (1 - across / 8))
+            inner = resize_image(image, size, Box(0, 0, width, height), "bilinear")
+            moved.append(_placed(inner[None], (height, width), y, x, self.fill))
+        return np.concatenate(moved)
+
+
+def _placed(
+    images: Images, size: tuple[int, int], y: float, x: float, fill: tuple[float, ...]
+) -> Images:
+    """On a ground of `size`, with the shares `y` and `x` of the spare room above and at left."""
+    count, channels, height, width = images.shape
+    ground = np.empty((count, channels, *size), images.dtype)
+    ground[:] = np.reshape(fill if len(fill) == channels else round(np.mean(fill)), (-1, 1, 1))
+    top, left = round(y * (size[0] - height)), round(x * (size[1] - width))
+    ground[:, :, top : top + height, left : left + width] = images
+    return ground
 
 
 class CenterCrop(Transform):

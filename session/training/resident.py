@@ -37,7 +37,8 @@ def resident(loader: Loader) -> Loader:
     else:
         images = np.empty((len(dataset), *first.shape), np.uint8)
         for index, row in enumerate(rows.tolist()):
-            if (image := store.image(row)).shape != first.shape or image.dtype != np.uint8:
+            image = store.image(row, levels=pipeline.levels)
+            if image.shape != first.shape or image.dtype != np.uint8:
                 return loader
             images[index] = image
     logger.info("Keeping %s images (%.0f MB) on the GPU", f"{len(dataset):,}", size / 1e6)
