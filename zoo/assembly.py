@@ -8,6 +8,7 @@ from pathlib import Path
 from session.base.arrays import Array
 from session.base.patterns import some_of
 from session.data.labels import numbered
+from session.data.levels import Range
 from session.data.preprocessing import Preprocessing
 from session.errors import ConfigError, WeightsError
 from session.formats.symbol_json import read_graph
@@ -56,6 +57,7 @@ class Assembly:
     input_shape: Shape
     any_size: bool
     preprocessing: Preprocessing | None
+    levels: Range | None
     notes: tuple[str, ...]
     size_note: str | None
     pixel_note: str | None
@@ -137,6 +139,7 @@ def assemble(
         input_shape=sample,
         any_size=inputs.takes_any_size(graph, weights.arrays, sample),
         preprocessing=weights.preprocessing,
+        levels=weights.levels,
         notes=tuple(notes),
         size_note=weights.size_note,
         pixel_note=weights.pixel_note,

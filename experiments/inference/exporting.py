@@ -8,11 +8,12 @@ from typing import Any
 
 from experiments.inference.trained import Trained, open_trained
 from experiments.runs.folder import check_writable
-from experiments.settings.resolving import input_text
+from experiments.settings.resolving import input_text, preparing
 from experiments.settings.uses import Export
 from experiments.terminal.screen import Screen
 from experiments.terminal.text import by
 from session import layers
+from session.data.preprocessing import mean_colour
 from session.errors import ConfigError, SessionError
 from session.formats.atomic import atomic_write
 from session.formats.exported import write_mxnet_checkpoint
@@ -22,6 +23,7 @@ from session.formats.symbol_json import encode_symbol
 from session.formats.text import read_text
 from session.graph.ops.activation import Softmax
 from session.graph.symbol import Graph, Symbol
+from zoo.weights.configs import TIMM_CROP_MODES
 from zoo.weights.export import to_timm
 from zoo.weights.sources import own_synset
 
@@ -56,13 +58,16 @@ def _to_onnx(trained: Trained, out: Path, screen: Screen) -> None:
         bgr=preprocessing.bgr,
         metadata={
             "classes": trained.classes,
-            **preprocessing.model_dump(include={"crop_fraction", "interpolation"}),
+            **preprocessing.model_dump(include={"fit", "crop_fraction", "interpolation"}),
+            **preprocessing.model_dump(include={"levels"}, exclude_none=True),
+            **({"pad_colour": mean_colour(preprocessing)} if preprocessing.fit == "pad" else {}),
         },
         probabilities=bool(trained.classes),
     )
     screen.say("Wrote", str(out))
     colours = "RGB" if preprocessing.channels == 3 else "pixels"
-    screen.say("Input", f"{network.input_name}: Nx{by(trained.input_shape)}, {colours} 0 to 255")
+    pixels = f"{network.input_name}: Nx{by(trained.input_shape)}, {colours} 0 to 255"
+    screen.say("Input", "; ".join([pixels, *preparing(preprocessing)]))
 
 
 def _to_timm(trained: Trained, out: Path, screen: Screen) -> None:
@@ -105,8 +110,10 @@ def _timm_card(trained: Trained, architecture: str, ends: dict[str, str]) -> dic
             "mean": by_channel(preprocessing.mean),
             "std": by_channel(preprocessing.std),
             "crop_pct": preprocessing.crop_fraction,
+            "crop_mode": TIMM_CROP_MODES[preprocessing.fit],
             "interpolation": preprocessing.interpolation,
             **({"bgr": True} if preprocessing.bgr else {}),  # timm has no such key; we read it back
+            **preprocessing.model_dump(include={"levels"}, exclude_none=True),  # nor this one
             "num_classes": len(classes),
             **ends,
         },

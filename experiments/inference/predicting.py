@@ -4,6 +4,7 @@ import codecs
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from rich.progress import track
 
 from experiments.inference.trained import Trained, open_trained
 from experiments.runs.folder import check_writable
+from experiments.settings.pictures import with_levels
 from experiments.settings.resolving import check_context, contexts
 from experiments.settings.uses import Prediction
 from experiments.terminal.screen import Screen
@@ -40,6 +42,10 @@ def predict(settings: Prediction) -> None:
         trained = open_trained(settings, screen)
         if not (settings.embeddings or trained.classes):
             raise ConfigError(f"{trained.source}: the network gives no classes. Add --embeddings.")
+        known = trained.network.levels
+        preprocessing, notes = with_levels(trained.preprocessing, known, settings, pictures)
+        screen.note(*notes)
+        trained = replace(trained, preprocessing=preprocessing)
         rows = _outputs(trained, pictures, settings, screen)
         if settings.embeddings and settings.out:
             _write_embeddings(settings.out, rows)

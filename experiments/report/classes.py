@@ -11,6 +11,7 @@ from PIL import Image
 from experiments.report.markup import Markup, section, table, tag
 from experiments.training.recording import Validation
 from session.data import Dataset
+from session.data.survey import preview
 
 MOST_IN_MATRIX = 30
 MOST_IN_TABLE = 1000
@@ -79,7 +80,7 @@ def worst_mistakes(val: Dataset, best: Validation) -> Markup:
     worst = wrong[np.argsort(-best.confidences[wrong], kind="stable")][:MOST_MISTAKES]
     cards = []
     for index in worst.tolist():
-        image, label = val[index]
+        image, label = preview(val, index, 2 * _THUMBNAIL_SIDE), val.labels[index]
         truth, guess = val.classes[label], val.classes[best.guesses[index]]
         caption = tag(
             "figcaption",

@@ -30,6 +30,12 @@ def _sides(value: Any) -> Any:
     return (sides[0], sides[-1])
 
 
+def _black_and_white(values: tuple[float, ...]) -> tuple[float, ...]:
+    if values[0] >= values[1]:
+        raise ValueError("should be black, then a greater value for white, as in 0 4095")
+    return values
+
+
 def _located(value: Any) -> Any:
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
     if isinstance(text, str) and (not text or "\0" in text):
@@ -53,6 +59,7 @@ _Side = Annotated[PositiveInt, Field(le=MOST_PIXELS_A_SIDE)]
 _Size = Annotated[tuple[_Side, _Side], BeforeValidator(_sides)]
 _Means = Annotated[tuple[float, ...], OneOrMore, AfterValidator(_one_or_three)]
 _Deviations = Annotated[tuple[PositiveFloat, ...], OneOrMore, AfterValidator(_one_or_three)]
+_Levels = Annotated[tuple[float, float], AfterValidator(_black_and_white)]
 
 _input_flag = partial(flag, section="input (taken from the weights unless given)")
 
@@ -66,6 +73,12 @@ class ModelSettings(Settings):
         short="-m",
     )
     image_size: _Size | None = _input_flag(None, "the model's input, as 96 or 96x128", "N")
+    fit: Literal["crop", "stretch", "pad"] | None = _input_flag(
+        None, "crop keeps a picture's centre; stretch and pad keep all of it", "HOW"
+    )
+    levels: _Levels | None = _input_flag(
+        None, "black and white in pictures of more than 8 bits, as in 0 4095", "V", nargs=2
+    )
     mean: _Means | None = _input_flag(None, "R G B, subtracted from pixels / 255", "M", nargs="+")
     std: _Deviations | None = _input_flag(
         None, "R G B, by which the result is divided", "S", nargs="+"

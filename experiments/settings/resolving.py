@@ -6,6 +6,8 @@ from experiments.settings.model import Dtype, ModelSettings
 from experiments.terminal.text import by, counted, setting_text, with_flags
 from session import Config, Session, layers
 from session.data import Preprocessing
+from session.data.levels import levels_text
+from session.data.preprocessing import mean_colour
 from session.errors import ConfigError
 from session.graph.symbol import Graph
 from zoo.assembly import Assembly
@@ -31,7 +33,11 @@ def with_overrides(base: Preprocessing, settings: ModelSettings) -> Preprocessin
                 f"{name} is of pixels / 255, so {max(values):g} is too large. Divide it by 255, or "
                 "add --raw-pixels."
             )
+    fit = settings.fit or base.fit
     changes = {
+        "fit": fit,
+        "crop_fraction": base.crop_fraction if fit == "crop" else 1.0,
+        "levels": settings.levels or base.levels,
         "size": settings.image_size or base.size,
         "mean": settings.mean or mean,
         "std": settings.std or std,
@@ -62,7 +68,19 @@ def input_text(preprocessing: Preprocessing) -> str:
     if set(preprocessing.std) != {1}:
         formula += f", std {setting_text(preprocessing.std)}"
     channels = colours.get(preprocessing.channels, counted(preprocessing.channels, "channel"))
-    return f"{by(preprocessing.size)} {channels} {formula}"
+    return "; ".join([f"{by(preprocessing.size)} {channels} {formula}", *preparing(preprocessing)])
+
+
+def preparing(preprocessing: Preprocessing) -> list[str]:
+    """What is done to a picture, where that is more than the usual centre crop."""
+    steps = []
+    if preprocessing.fit == "stretch":
+        steps.append("stretched")
+    elif preprocessing.fit == "pad":
+        steps.append(f"padded with the colour {setting_text(mean_colour(preprocessing))}")
+    if preprocessing.levels:
+        steps.append(f"over 8 bits, {levels_text(preprocessing.levels)}")
+    return steps
 
 
 def check_size(network: Assembly, preprocessing: Preprocessing) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from experiments.settings.experiment import Experiment
+from experiments.settings.pictures import crop_notes, with_levels
 from experiments.settings.resolving import check_size, contexts, input_shape, notes_that_hold
 from experiments.training import recipes
 from experiments.training.mxnet_checkpoints import restore_momentum
@@ -56,6 +57,9 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
         recipe = replace(chosen, batch_size=chosen.batch_size * ranks().size)
     preprocessing = choose_preprocessing(experiment, network, splits.train, start.least_side)
     check_size(network, preprocessing)
+    known = network.levels if network.head_kept else None
+    preprocessing, input_notes = with_levels(preprocessing, known, experiment, splits.train)
+    input_notes += crop_notes(preprocessing, experiment, splits.val)
 
     graph = Graph.of(_with_loss(network.logits, recipe, experiment, splits.train))
     (label,) = graph.labels
@@ -69,7 +73,7 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
         seed=experiment.seed,
     )
     session = Session(graph.outputs, config)
-    loaded, notes = None, splits.notes
+    loaded, notes = None, splits.notes + input_notes
     if sources.weights and not has_checkpoint:
         skip = () if network.head_kept else network.head
         loaded = load_arrays(session, network.arrays, skip=skip, source=sources.weights)
@@ -94,7 +98,7 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
         names=names,
     )
     val = Loader(val_set, recipe.batch_size, transforms=preprocessing.transforms(), names=names)
-    inputs = preprocessing.model_dump(include={"mean", "std", "raw_pixels", "bgr"})
+    inputs = preprocessing.model_dump(include={"mean", "std", "raw_pixels", "bgr", "fit", "levels"})
     choices = {**asdict(chosen), **inputs, "image_size": preprocessing.size}
     return Job(
         experiment=experiment.model_copy(update=choices),

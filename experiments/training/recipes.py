@@ -8,6 +8,7 @@ from experiments.settings.experiment import Augmentation, Experiment, OptimizerN
 from experiments.settings.resolving import with_overrides
 from experiments.training.presets import method_of
 from session.data import Dataset, Preprocessing
+from session.data.survey import size_at
 from zoo.assembly import Assembly
 from zoo.family import IMAGENET
 
@@ -100,19 +101,25 @@ def choose_preprocessing(
     if pixels == "raw" and not (network.head_kept and network.preprocessing):
         base = Preprocessing(train.image_size or base.size, channels=base.channels, raw_pixels=True)
     elif not network.head_kept and (network.any_size or not experiment.pretrained):
-        changes: dict[str, object] = {"size": _suited_size(train, base.size, least_side)}
+        is_whole = (experiment.fit or base.fit) != "crop"
+        changes: dict[str, object] = {"size": _suited_size(train, base.size, least_side, is_whole)}
         if _is_thumbnails(train):  # these have no margin to lose, and no detail for bicubic to keep
             changes |= {"crop_fraction": 1.0, "interpolation": "bilinear"}
         base = base.model_copy(update=changes)
+    if not network.head_kept:  # a new task's pictures have their own scale
+        base = base.model_copy(update={"levels": None})
     return with_overrides(base, experiment)
 
 
-def _suited_size(train: Dataset, native: tuple[int, int], least_side: int) -> tuple[int, int]:
+def _suited_size(
+    train: Dataset, native: tuple[int, int], least_side: int, is_whole: bool
+) -> tuple[int, int]:
     """The images' own size, within what suits the network. Enlarging adds little but time."""
     own = train.image_size
     if own is None or not _is_thumbnails(train):
         step = max(len(train) // _MEASURED_IMAGES, 1)
-        side = median_low(min(train[index][0].shape[1:]) for index in range(0, len(train), step))
+        sizes = (size_at(train, index) for index in range(0, len(train), step))
+        side = median_low(map(max if is_whole else min, sizes))
         if side >= min(native):
             return native
         own = (max(side // _SIDE_STEP, 1) * _SIDE_STEP,) * 2

@@ -10,7 +10,6 @@ import numpy as np
 from session.base.arrays import Array
 from session.data.arrays import array_dataset
 from session.data.dataset import TRAIN_WORDS, VAL_WORDS, Dataset, Parts, Reading, storage_of
-from session.data.decoding import decode
 from session.data.labels import encode_values, listed
 from session.data.mnist import edition_of
 from session.data.stores import EncodedStore, RecordStore
@@ -159,7 +158,7 @@ def _encoded(dataset: Dataset, index: int) -> bytes:
     if not isinstance(store, EncodedStore):
         return _as_png(dataset[index][0], name)
     encoded = store.encoded(rows[index])
-    image = decode(encoded, name)  # a damaged picture is reported now, while it has its name
+    image = store.image(rows[index])  # a damaged picture is reported now, while it has its name
     return encoded if encoded.startswith(_JPEG_OR_PNG) else _as_png(image, name)
 
 

@@ -12,8 +12,10 @@ from session.data.dataset import Dataset, Parts, Reading, as_task, require_class
 from session.data.decoding import decode
 from session.data.folders import note_ignored, pictures_in
 from session.data.labels import Task, listed
+from session.data.levels import levels_text
 from session.data.sources import Source, existing, read_source
 from session.data.stores import ArrayStore, FileStore
+from session.data.survey import levels_of, set_levels
 from session.errors import ConfigError, DataError, SessionError
 
 logger = logging.getLogger(__name__)
@@ -57,6 +59,9 @@ def load(
         raise DataError(f"{path}: has no validation part. Hold one out with Dataset.split.")
     if skip_bad:
         dataset = _screen(dataset, reading)
+    if levels := levels_of(train):
+        set_levels(dataset, levels)
+        reading.notes.append(f"Pictures of more than 8 bits are read with {levels_text(levels)}.")
     for note in reading.notes:
         logger.warning("%s", note)
     return dataset

@@ -23,6 +23,8 @@ _PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 
 _Record = TypeVar("_Record", bound=BaseModel)
 
+TIMM_CROP_MODES = {"crop": "center", "stretch": "squash", "pad": "border"}
+
 
 class _TimmInput(BaseModel):
     input_size: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
@@ -30,7 +32,9 @@ class _TimmInput(BaseModel):
     std: tuple[float, ...] | None = None
     crop_pct: float = 0.875
     interpolation: str = "bicubic"
-    bgr: bool = False  # Ours alone.
+    crop_mode: str | None = None
+    bgr: bool = False  # Ours alone, as are the levels.
+    levels: tuple[float, float] | None = None
     label_names: list[str] | dict[int, str] | None = None
 
 
@@ -137,6 +141,7 @@ def _timm_preprocessing(settings: _TimmInput, channels: int) -> Preprocessing | 
         return None
     if {len(settings.mean), len(settings.std)} - {1, channels}:
         return None  # timm leaves ImageNet's colours in the settings of a grey model.
+    fits: dict[str | None, str] = {mode: fit for fit, mode in TIMM_CROP_MODES.items()}
     return Preprocessing.model_validate(
         {
             "size": settings.input_size[1:],
@@ -146,6 +151,8 @@ def _timm_preprocessing(settings: _TimmInput, channels: int) -> Preprocessing | 
             "crop_fraction": min(settings.crop_pct, 1.0),
             "interpolation": settings.interpolation,
             "bgr": settings.bgr,
+            "fit": fits.get(settings.crop_mode, "crop") if settings.crop_pct >= 1 else "crop",
+            "levels": settings.levels,
         }
     )
 

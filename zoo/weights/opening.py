@@ -9,6 +9,7 @@ import numpy as np
 from session.base.arrays import Array
 from session.base.patterns import guess_prefix, some_of
 from session.data.labels import numbered
+from session.data.levels import SIXTEEN_BITS, Range
 from session.data.preprocessing import Preprocessing
 from session.errors import GraphError, SessionError, WeightsError
 from session.formats.container import read_file
@@ -82,6 +83,13 @@ class Pretrained:
         taken = {*keys.values(), *graph.parameters}
         spare = {key: array for key, array in self.arrays.items() if key not in taken}
         return {name: self.arrays[key] for name, key in keys.items()} | spare
+
+    @property
+    def levels(self) -> Range | None:
+        """Black and white in the pictures of more than 8 bits that it may have been trained on."""
+        if (own := self.info and self.info.preprocessing) and "levels" not in own.model_fields_set:
+            return SIXTEEN_BITS  # version 1 read all such pictures so
+        return self.preprocessing.levels if self.preprocessing else None
 
     def noting(self, *notes: str) -> "Pretrained":
         return replace(self, notes=(*self.notes, *notes))
