@@ -23,7 +23,7 @@ class Fingerprint(NamedTuple):
 
 def lasting_settings(experiment: Experiment) -> dict[str, str]:
     """What a run must keep to its end, as text. Data may move, for it is known by its content."""
-    settings = experiment.model_dump(exclude={"epochs", "data", *UNSTORED})
+    settings = experiment.model_dump(exclude={"epochs", "data", "images", "val", *UNSTORED})
     return {name: json.dumps(value, default=str) for name, value in settings.items()}
 
 

@@ -55,7 +55,9 @@ def _agrees(name: str, given: Any, stored: Any) -> bool:
             with suppress(WeightsError):  # the file may be gone, and a checkpoint does without it
                 given = weights_named(given)
             return _same_source(given, stored)
-    return name == "data" and _same_source(given, stored)
+        case "images":
+            return len(given) == len(stored) and all(map(_same_source, given, stored))
+    return name in ("data", "val") and _same_source(given, stored)
 
 
 def _same_source(given: str, stored: str) -> bool:

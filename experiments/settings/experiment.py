@@ -86,6 +86,22 @@ class Experiment(ModelSettings):
     data: Source | None = _data_flag(
         None, "a folder, file or URL, or sample: 1,500 built-in CIFAR-10 images", "D"
     )
+    task: Literal["classes", "tags", "number"] | None = _data_flag(
+        None, "classes, tags (several a picture) or number (default: as the labels suggest)", "KIND"
+    )
+    label: Annotated[str, Field(min_length=1)] | None = _data_flag(
+        None,
+        "a list's column of labels, by heading or number; a,b,c for columns of 0 and 1. Without a "
+        "list: filename or subfolder",
+        "COLUMN",
+    )
+    images: Annotated[tuple[Source, ...], OneOrMore] | None = _data_flag(
+        None, "the folders that hold a list's pictures", "DIR", nargs="+"
+    )
+    val: Source | None = _data_flag(None, "the data to validate on, in any form of --data", "D")
+    group: Annotated[str, Field(min_length=1)] | None = _data_flag(
+        None, "a list's column, such as patient, whose equal values are not split", "COLUMN"
+    )
     limit: PositiveInt | None = _data_flag(
         None, "at most N samples of each split, from all classes", "N"
     )

@@ -86,6 +86,9 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
         )
     exact = {
         "data": data if data == "sample" else located(data),
+        "task": None if _began_in_release(experiment) else splits.train.task,
+        "images": experiment.images and tuple(map(located, experiment.images)),
+        "val": experiment.val if experiment.val in (None, "sample") else located(experiment.val),
         "val_fraction": experiment.val_fraction or (None if only_evaluates else VAL_FRACTION),
     }
     if not checkpoint:
@@ -194,6 +197,11 @@ def _rehearse(experiment: Experiment, model: str | None, weights: Pretrained | N
         check_size(network, preprocessing)
 
 
+def _began_in_release(experiment: Experiment) -> bool:
+    """Version 0.1 stored no task with a run, as it knew only classes."""
+    return experiment.resume and experiment.task is None
+
+
 def _read(experiment: Experiment, data: str, screen: Screen) -> Splits:
     with screen.busy("Reading the data"):
         splits = load_splits(
@@ -201,6 +209,12 @@ def _read(experiment: Experiment, data: str, screen: Screen) -> Splits:
             val_fraction=experiment.val_fraction or VAL_FRACTION,
             limit=experiment.limit,
             skip_bad=experiment.skip_bad,
+            task=experiment.task,
+            label=experiment.label,
+            images=experiment.images or (),
+            val=experiment.val,
+            group=experiment.group,
+            as_released=_began_in_release(experiment),
             split=experiment.epochs != 0 or experiment.val_fraction is not None,
         )
     if splits.train.channels is None:

@@ -1,6 +1,7 @@
 """A data set: images, their labels and the names of their classes; and the parts of a source."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -23,6 +24,8 @@ from session.data.labels import (
 from session.data.stores import ArrayStore, RecordStore, Store
 from session.errors import ConfigError, DataError
 from session.formats.tables import parse_number
+
+Source = str | os.PathLike[str]
 
 _MEASURED_PICTURES = 64
 TRAIN_WORDS = ("train", "training")
@@ -295,7 +298,16 @@ class Parts(NamedTuple):
 
 @dataclass
 class Reading:
-    """One reading of a source: its options, and what the user should be told of it."""
+    """One reading of a source: its options, and what the user should be told of it.
+
+    `as_released` reads classes, and finds a validation part only where version 0.1 found one.
+    """
 
     skip_bad: bool = False
+    task: Task | None = None
+    label: str | None = None
+    images: Sequence[Source] = ()
+    val: Source | None = None
+    group: str | None = None
+    as_released: bool = False
     notes: list[str] = field(default_factory=list)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from session.data import lists, packed
-from session.data.dataset import PART_WORDS, TRAIN_WORDS, VAL_WORDS, Parts, Reading
+from session.data.dataset import PART_WORDS, TRAIN_WORDS, VAL_WORDS, Parts, Reading, Source, as_task
 from session.data.fetch import cached_unpack, local_copy
 from session.data.folders import (
     is_picture,
@@ -19,8 +19,6 @@ from session.errors import DataError, did_you_mean
 from session.formats.archive import is_archive
 from session.formats.cifar import CIFAR10, CIFAR10_CLASSES, CIFAR100
 
-Source = str | os.PathLike[str]
-
 SAMPLE = "sample"
 _SAMPLE_FOLDER = Path(__file__).with_name("cifar10_sample")
 _MOST_WRAPPERS = 8
@@ -33,6 +31,11 @@ _KINDS = (
 
 def read_source(source: Source, reading: Reading, *, with_partner: bool) -> Parts:
     """`with_partner` also reads X_val.rec for X_train.rec, and the like for other files."""
+    train, val = _read(source, reading, with_partner=with_partner)
+    return Parts(as_task(train, reading.task), val and as_task(val, reading.task))
+
+
+def _read(source: Source, reading: Reading, *, with_partner: bool) -> Parts:
     if not isinstance(source, str | os.PathLike) or source == "":
         raise DataError(f"Expected the path of a data set, got {source!r:.80}.")
     if source == SAMPLE or (os.fspath(source) == SAMPLE and not Path(SAMPLE).exists()):

@@ -1,19 +1,20 @@
 """From any source to data sets with one list of classes, and pictures that can be read."""
 
 import logging
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from session.data.dataset import Dataset, Parts, Reading, as_task, require_classes, storage_of
+from session.data.dataset import Dataset, Parts, Reading, Source, require_classes, storage_of
 from session.data.decoding import decode
 from session.data.folders import note_ignored, pictures_in
 from session.data.labels import Task, listed
 from session.data.levels import levels_text
-from session.data.sources import Source, existing, read_source
+from session.data.sources import existing, read_source
 from session.data.stores import ArrayStore, FileStore
 from session.data.survey import levels_of, set_levels
 from session.errors import ConfigError, DataError, SessionError
@@ -41,25 +42,32 @@ def load(
     classes: Iterable[str] | None = None,
     skip_bad: bool = False,
     task: Task | None = None,
+    label: str | None = None,
+    images: Source | Sequence[Source] = (),
+    val: Source | None = None,
+    group: str | None = None,
 ) -> Dataset:
     """The data set in a folder, a file, an archive or at an address; or "sample".
 
     Of a source that has a training and a validation part, `part` picks one; both are numbered by
     the training classes, or by `classes`. `skip_bad` leaves out the pictures that cannot be read,
     and logs each of them.
+
+    `task` is inferred from the labels unless given. Of a list, `label` names the column of labels,
+    `images` the folders of its pictures, and `group` a column whose equal values `split` keeps
+    together. `val` is a source of its own for the validation part.
     """
     if part not in ("train", "val"):
         raise ConfigError(f"part: expected 'train' or 'val', got {part!r}.")
-    reading = Reading(skip_bad)
-    parts = read_source(path, reading, with_partner=part == "val")
-    parts = Parts(as_task(parts.train, task), parts.val and as_task(parts.val, task))
-    train, val = _aligned(parts, classes, reading)
-    dataset = train if part == "train" else val
+    folders = [images] if isinstance(images, str | os.PathLike) else images
+    reading = Reading(skip_bad, task, label, folders, val, group)
+    parts = _aligned(read_source(path, reading, with_partner=part == "val"), classes, reading)
+    dataset = parts.train if part == "train" else parts.val
     if dataset is None:
         raise DataError(f"{path}: has no validation part. Hold one out with Dataset.split.")
     if skip_bad:
         dataset = _screen(dataset, reading)
-    if levels := levels_of(train):
+    if levels := levels_of(parts.train):
         set_levels(dataset, levels)
         reading.notes.append(f"Pictures of more than 8 bits are read with {levels_text(levels)}.")
     for note in reading.notes:
@@ -75,13 +83,15 @@ def load_splits(
     classes: Iterable[str] | None = None,
     skip_bad: bool = False,
     split: bool = True,
+    **layout: Any,
 ) -> Splits:
     """Training and validation sets for a classifier, each of at most `limit` samples.
 
     A source without a validation part gives up `val_fraction` of each class, always the same
-    samples. With `split` off, which is for evaluating, it is both parts at once.
+    samples. With `split` off, which is for evaluating, it is both parts at once. `layout` holds the
+    other options of a `Reading`.
     """
-    reading = Reading(skip_bad)
+    reading = Reading(skip_bad, **layout)
     parts = read_source(source, reading, with_partner=True)
     require_classes(parts.train)
     train, val = _aligned(parts, classes, reading)
