@@ -21,6 +21,7 @@ MODEL = "-h --help -m --model --image-size --mean --std --raw-pixels --no-raw-pi
 TRAINING = f"""{MODEL} -p --pretrained --freeze --data --limit --val-fraction --skip-bad --recipe
     --epochs --head-epochs --batch-size --accumulate --optimizer --lr --lr-scale --schedule
     --task --label --images --val --group
+    --task --label --images --val --group
     --momentum --weight-decay --clip-norm --label-smoothing --class-weights --augment --best-by
     --patience --seed --context --dtype --processes --out --save --tensorboard --resume --dry-run
     --checkpoint-seconds --config --new-head"""
