@@ -12,6 +12,7 @@ import zoo
 from experiments.report.page import write_report
 from experiments.report.progress import ProgressDisplay
 from experiments.report.summary import show_job, show_outcome, show_plan
+from experiments.runs.bad_pictures import is_of_a_sample, with_remedies
 from experiments.runs.folder import RunFolder, check_writable, copy_file, new_folder
 from experiments.runs.resuming import resumed
 from experiments.settings.experiment import Experiment
@@ -101,7 +102,7 @@ def _settled(experiment: Experiment, folder: RunFolder | None) -> Experiment:
 
 def _carry_out(job: Job, folder: RunFolder, screen: Screen) -> list[dict[str, Any]]:
     experiment = job.experiment
-    recorder = Recorder(folder, experiment, job.train, job.val)
+    recorder = Recorder(folder, experiment, job.train, job.val, job.provenance)
     display = ProgressDisplay(screen, recorder, len(job.train.dataset), len(job.val.dataset))
     try:
         with display.live():
@@ -121,6 +122,11 @@ def _carry_out(job: Job, folder: RunFolder, screen: Screen) -> list[dict[str, An
         if isinstance(error, DivergenceError) and recorder.best:
             kept = f"{folder.best} holds the weights of epoch {recorder.best.epoch}."
             raise DivergenceError(f"{error} {kept}") from None
+        parts = job.train.dataset, job.val.dataset
+        if isinstance(error, SessionError) and is_of_a_sample(error, parts):
+            command = _resuming_command(experiment, folder)
+            roster = job.provenance.roster
+            raise with_remedies(error, parts, roster, folder, command, screen) from error
         raise
     _report(job, recorder)
     if ranks().rank == 0:
@@ -164,10 +170,14 @@ def _train(job: Job, recorder: Recorder, display: ProgressDisplay, screen: Scree
             checkpoint_seconds=experiment.checkpoint_seconds,
             resume=experiment.resume,
             accumulate=experiment.accumulate,
+            mended=job.provenance.is_mended,
         )
     if any(ranks().gather(interruption.has_stopped, "ending training")):
-        save = ["--save", str(experiment.save)] if experiment.save else []
-        flags = shlex.join(["--resume", "--out", str(folder.path), *save])
-        command = as_typed(f"python -m experiments.{experiment.preset}")
-        screen.say("Stopped", f"To go on: {command} {flags}")
+        screen.say("Stopped", f"To go on: {_resuming_command(experiment, folder)}")
         raise KeyboardInterrupt
+
+
+def _resuming_command(experiment: Experiment, folder: RunFolder) -> str:
+    save = ["--save", str(experiment.save)] if experiment.save else []
+    flags = shlex.join(["--resume", "--out", str(folder.path), *save])
+    return f"{as_typed(f'python -m experiments.{experiment.preset}')} {flags}"

@@ -145,6 +145,8 @@ def _training(job: Job) -> Iterator[str]:
 
 def _warnings(job: Job, shapes: dict[str, tuple[int, ...]]) -> Iterator[str]:
     experiment, recipe = job.experiment, job.recipe
+    if job.provenance.leak:
+        yield job.provenance.leak
     if not recipe.epochs:
         if not job.starts_trained:
             yield "The score is mere chance, as no -p gives a trained head for these classes."

@@ -23,12 +23,17 @@ class Fingerprint(NamedTuple):
 
 def lasting_settings(experiment: Experiment) -> dict[str, str]:
     """What a run must keep to its end, as text. Data may move, for it is known by its content."""
-    settings = experiment.model_dump(exclude={"epochs", "data", "images", "val", *UNSTORED})
+    free = {"epochs", "data", "images", "val", "skip_bad", *UNSTORED}
+    settings = experiment.model_dump(exclude=free)
     return {name: json.dumps(value, default=str) for name, value in settings.items()}
 
 
-def changed_error(what: object, how: str, weights: Path) -> ConfigError:
+def changed_error(what: object, how: str, weights: Path | None) -> ConfigError:
     return ConfigError(
-        f"--resume: {what} has changed since the run began{how}. Put it back, or start a new run "
-        f"with -p {weights}."
+        f"--resume: {what} has changed since the run began{how}. Put it back, or "
+        f"{starting_anew(weights)}."
     )
+
+
+def starting_anew(weights: Path | None) -> str:
+    return "start a new run" + (f" with -p {weights}" if weights else "")

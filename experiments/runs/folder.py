@@ -33,9 +33,17 @@ class RunFolder:
         self.checkpoint = path / "checkpoint.params"
         self.report = path / "report.html"
         self.results = self.metrics, self.best, self.last, self.checkpoint, self.report
+        self.bad_pictures = path / "bad_pictures.json"
+
+    def has_results(self) -> bool:
+        return any(path.exists() for path in self.results)
+
+    def latest_weights(self) -> Path | None:
+        """In the first epoch, a run has only its checkpoint, or nothing."""
+        return next((path for path in (self.last, self.checkpoint) if path.exists()), None)
 
     def require_no_run(self) -> None:
-        if any(path.exists() for path in (self.settings, *self.results)):
+        if self.settings.exists() or self.has_results():
             raise ConfigError(
                 f"--out {self.path} holds a run already. Go on with it by adding --resume, or "
                 "name another folder."
@@ -64,7 +72,7 @@ class RunFolder:
                     unfinished.unlink()
             yield
         finally:
-            is_barren = is_new and not any(path.exists() for path in self.results)
+            is_barren = is_new and not self.has_results()
             if is_barren:
                 self.settings.unlink(missing_ok=True)
             lock.release()

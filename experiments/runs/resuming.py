@@ -1,9 +1,10 @@
-"""The settings of a run that goes on: its own, with at most more epochs."""
+"""The settings of a run that goes on: its own, with at most more epochs and `skip_bad`."""
 
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from experiments.runs.fingerprint import starting_anew
 from experiments.runs.folder import RunFolder
 from experiments.settings.config_file import read_experiment
 from experiments.settings.experiment import UNSTORED, Experiment
@@ -18,11 +19,12 @@ def resumed(asked: Experiment, folder: RunFolder) -> Experiment:
     """The stored experiment. `asked` may repeat its settings, as the first command typed them."""
     if not folder.settings.is_file():
         raise ConfigError(f"{folder.path}: holds no run, as it has no {folder.settings.name}.")
+    anew = starting_anew(folder.latest_weights())
     # One epoch's results are there before the first checkpoint is.
     if not folder.checkpoint.exists() and (epochs := len(folder.read_metrics())) > 1:
         raise ConfigError(
             f"--resume: {folder.checkpoint} is gone, and starting again would overwrite the "
-            f"results of {epochs} epochs. Put it back, or start a new run with -p {folder.last}."
+            f"results of {epochs} epochs. Put it back, or {anew}."
         )
     stored = read_experiment(folder.settings)
     given = asked.model_dump(exclude_unset=True, exclude_none=True, exclude={"preset", *UNSTORED})
@@ -30,14 +32,15 @@ def resumed(asked: Experiment, folder: RunFolder) -> Experiment:
         f"{flag_name(name)} is {setting_text(value)}, and the run has "
         + setting_text(getattr(stored, name))
         for name, value in given.items()
-        if not _agrees(name, value, getattr(stored, name))
+        if name != "skip_bad" and not _agrees(name, value, getattr(stored, name))
     ]
     if changes:
         raise ConfigError(
             f"--resume goes on with the run's own settings, and only --epochs may grow: "
-            f"{'; '.join(changes)}. For other settings, start a new run with -p {folder.last}."
+            f"{'; '.join(changes)}. For other settings, {anew}."
         )
     once = {name: getattr(asked, name) for name in UNSTORED}
+    once["skip_bad"] = asked.skip_bad or stored.skip_bad
     return stored.model_copy(update=once | {"epochs": given.get("epochs", stored.epochs)})
 
 

@@ -64,6 +64,7 @@ def _read_settings(path: Path) -> dict[str, Any]:
         if name in settings:
             raise ConfigError(f"{path}: sets {name} twice. Remove one.")
         settings[name] = value
+    is_stored = "format_version" in settings
     version = settings.pop("format_version", FORMAT_VERSION)
     if type(version) is not int or version < 1:
         raise FormatError(f"{path}: format_version is {version!r}: should be a number, such as 1.")
@@ -80,6 +81,8 @@ def _read_settings(path: Path) -> dict[str, Any]:
             if isinstance(value, dict):
                 hint = " Put settings at the top of the file, under no [heading]."
             raise ConfigError(f"{path}: {name!r} is not a setting.{hint}")
+    if is_stored and "val_fraction" in settings:  # the first release had this one rule, unnamed
+        settings.setdefault("split_by", "position")
     return settings
 
 

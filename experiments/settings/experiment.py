@@ -108,6 +108,12 @@ class Experiment(ModelSettings):
     val_fraction: _Share | None = _data_flag(
         None, "the share to validate on, where the data has no such part (default: 0.2)", "F"
     )
+    split_by: Literal["content", "position"] | None = _data_flag(
+        None,
+        "content (the default): a picture keeps its side of that split when others come and go. "
+        "position: each class gives its exact share",
+        "RULE",
+    )
     skip_bad: bool = _data_flag(False, "list unreadable pictures and go on without them")
 
     recipe: Literal["auto", "fei"] = _recipe_flag(

@@ -11,6 +11,7 @@ from experiments.settings.resolving import check_size, contexts, input_shape, no
 from experiments.training import recipes
 from experiments.training.mxnet_checkpoints import restore_momentum
 from experiments.training.optimizers import make_optimizer
+from experiments.training.parts import Provenance
 from experiments.training.presets import method_of
 from experiments.training.recipes import Recipe, choose_preprocessing, choose_recipe
 from experiments.training.sources import Sources, fixed_by
@@ -39,6 +40,7 @@ class Job:
     val: Loader
     loaded: LoadReport | None
     notes: tuple[str, ...]
+    provenance: Provenance
 
     @property
     def starts_trained(self) -> bool:
@@ -84,6 +86,7 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
         input_shape=input_shape(preprocessing),
         preprocessing=preprocessing,
         classes=network.classes,
+        trained_on=sources.provenance.trained_on,
     )
 
     names = network.input_name, label
@@ -111,6 +114,7 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
         train=train,
         val=val,
         loaded=loaded,
+        provenance=sources.provenance,
         notes=(*notes, *(() if has_checkpoint else notes_that_hold(network, experiment))),
     )
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any, Literal
 
@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field
 from experiments.runs.fingerprint import Fingerprint, changed_error, lasting_settings
 from experiments.runs.folder import RunFolder, link_file
 from experiments.settings.experiment import Experiment
+from experiments.training.parts import Provenance
 from session import Session, evaluate, metrics
 from session.base.values import changes
 from session.callbacks import Callback, Progress, improves
@@ -52,7 +53,12 @@ class Recorder(Callback):
     """
 
     def __init__(
-        self, folder: RunFolder, experiment: Experiment, train: Loader, val: Loader
+        self,
+        folder: RunFolder,
+        experiment: Experiment,
+        train: Loader,
+        val: Loader,
+        provenance: Provenance,
     ) -> None:
         self.score = experiment.best_by
         self.metric = (
@@ -69,6 +75,7 @@ class Recorder(Callback):
         self._writes = ranks().rank == 0
         self._unwritten = experiment if experiment.resume and self._writes else None
         self._val = val
+        self._provenance = provenance
         self._settings = lasting_settings(experiment)
         self._first_epoch = (experiment.load_epoch or 0) if experiment.epochs else 0
         parts = {"training": train, "validation": val}
@@ -95,6 +102,10 @@ class Recorder(Callback):
         if self._unwritten:  # its epochs may have grown, which counts once the resume has worked
             self.folder.write_settings(self._unwritten)
             self._unwritten = None
+        # A checkpoint brings its own marks, which lack those of pictures mended since.
+        if isinstance(session := progress.model, Session) and session.info:
+            marks = {"trained_on": self._provenance.trained_on}
+            session.info = session.info.model_copy(update=marks)
         self.history = progress.history
         self._forget_guesses()
 
@@ -116,23 +127,29 @@ class Recorder(Callback):
             "best": self.best and vars(self.best),
             "settings": self._settings,
             "data": {part: list(found) for part, found in self._data.items()},
+            "roster": vars(self._provenance.roster),
             "seconds": time.monotonic() - self._clock,
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         stored = _State.model_validate(state)
-        folder = self.folder
+        folder, weights = self.folder, self.folder.latest_weights()
         of_data = [
             f"the {part} set {change}"
             for part, earlier in stored.data.items()
             if (change := self._data[part].change_from(earlier))
         ]
-        if of_data:
-            raise changed_error("the data", f": {', and '.join(of_data)}", folder.last)
+        if of_data and not self._provenance.is_mended:
+            raise changed_error("the data", f": {', and '.join(of_data)}", weights)
         if edits := changes(stored.settings, self._settings, "{name} is {new}, and was {old}"):
-            raise changed_error(folder.settings, f": {'; '.join(edits)}", folder.last)
+            raise changed_error(folder.settings, f": {'; '.join(edits)}", weights)
         self.start = stored.start
         self.best = Validation(**state["best"]) if stored.best else None
+        if (best := self.best) and (earlier := self._provenance.earlier):
+            kept = self._provenance.roster.survivors(earlier.validation)
+            self.best = replace(
+                best, guesses=best.guesses[kept], confidences=best.confidences[kept]
+            )
         self._clock = time.monotonic() - stored.seconds
 
     def _keep(self, session: Session, row: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from experiments.terminal.screen import Screen
 from experiments.training.classes import match_classes
 from experiments.training.mxnet_checkpoints import weights_to_load
 from experiments.training.optimizers import rate_scales
+from experiments.training.parts import Division, Provenance
 from experiments.training.presets import MXNET, PRESETS
 from session.base.patterns import match_rules, some_of
 from session.data import Preprocessing, mnist
@@ -36,6 +37,7 @@ class Sources:
     splits: Splits
     network: Assembly
     weights: str | None
+    provenance: Provenance
 
 
 def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> Sources:
@@ -49,10 +51,11 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
     weights = open_weights(source) if source and isinstance(check_source(source), Path) else None
     if weights and experiment.load_epoch is not None and not checkpoint:
         model = model or weights.name  # for the zoo's names, as the run that wrote them had
+    division = Division(experiment, weights.info if weights else None, checkpoint)
     needs_hub = bool(source and not weights)
     needs_idx = experiment.dataset is not None and "://" not in str(experiment.data)
     needs_data = needs_idx or data is None or "://" in data
-    splits = None if data is None or needs_data else _read(experiment, data, screen)
+    splits = None if data is None or needs_data else _read(experiment, data, division, screen)
     if (needs_hub or needs_data) and (weights or model):
         _rehearse(experiment, model, weights)
     if source and needs_hub:
@@ -66,7 +69,7 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
     if needs_idx:
         with screen.busy("Fetching the data"):
             mnist.provide(Path(data), _edition(experiment))
-    splits = splits or _read(experiment, data, screen)
+    splits = splits or _read(experiment, data, division, screen)
 
     only_evaluates = experiment.epochs == 0
     splits, network = match_classes(
@@ -90,11 +93,14 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
         "images": experiment.images and tuple(map(located, experiment.images)),
         "val": experiment.val if experiment.val in (None, "sample") else located(experiment.val),
         "val_fraction": experiment.val_fraction or (None if only_evaluates else VAL_FRACTION),
+        "split_by": division.split_by,
     }
     if not checkpoint:
         exact["model"] = _model_to_store(model, weights, network)
         exact["pretrained"] = experiment.pretrained and located(str(source))
-    return Sources(experiment.model_copy(update=exact), splits, network, source)
+    with screen.busy("Reading the data"):
+        provenance = division.provenance(splits)
+    return Sources(experiment.model_copy(update=exact), splits, network, source, provenance)
 
 
 def located(source: str) -> str:
@@ -202,12 +208,11 @@ def _began_in_release(experiment: Experiment) -> bool:
     return experiment.resume and experiment.task is None
 
 
-def _read(experiment: Experiment, data: str, screen: Screen) -> Splits:
+def _read(experiment: Experiment, data: str, division: Division, screen: Screen) -> Splits:
     with screen.busy("Reading the data"):
         splits = load_splits(
             data,
-            val_fraction=experiment.val_fraction or VAL_FRACTION,
-            limit=experiment.limit,
+            divide=division,
             skip_bad=experiment.skip_bad,
             task=experiment.task,
             label=experiment.label,

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from session.base.checks import whole_number
 from session.data.decoding import measure
 from session.data.draws import Purpose, permutation
+from session.data.holding_out import hold_out
 from session.data.labels import (
     Labels,
     Task,
@@ -21,11 +22,13 @@ from session.data.labels import (
     numbered,
     numbers_among,
 )
+from session.data.marks import Marks, read_marks
 from session.data.stores import ArrayStore, RecordStore, Store
 from session.errors import ConfigError, DataError
 from session.formats.tables import parse_number
 
 Source = str | os.PathLike[str]
+SplitRule = Literal["content", "position"]
 
 _MEASURED_PICTURES = 64
 TRAIN_WORDS = ("train", "training")
@@ -146,18 +149,21 @@ class Dataset:
         groups = None if self._groups is None else self._groups[chosen]
         return altered(self, labels=labels, rows=self._rows[chosen], groups=groups)
 
-    def split(self, fraction: float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
-        """`(rest, held_out)`, where `held_out` has about `fraction` of each class.
+    def split(
+        self, fraction: float, seed: int = 0, *, by: SplitRule | None = None
+    ) -> tuple["Dataset", "Dataset"]:
+        """`(rest, held_out)`, where `held_out` has about `fraction` of the samples.
 
-        Each class is in both parts where their sizes allow it. A lone sample stays in `rest`.
+        Each class is in both parts where their sizes allow it. A lone sample stays in `rest`, and
+        a group is never split.
+
+        By "content", a sample keeps its side when others come and go, and its copies go with it.
+        By "position", each class gives its exact share, and any change to the set deals anew.
+        Arrays and records go by position unless told otherwise, and other pictures by content.
         """
-        if not 0 < fraction < 1:
-            raise ConfigError(f"split: expected a fraction between 0 and 1, got {fraction}.")
-        if len(self) < 2:
-            raise DataError("split: one sample cannot be split. Add more data.")
-        count = min(max(round(fraction * len(self)), 1), len(self) - 1)
-        held = self._choose(count, (Purpose.SPLIT, whole_number("seed", seed)), spare_last=True)
-        return self.subset(~held), self.subset(held)
+        if by is None:
+            by = "position" if isinstance(self._store, ArrayStore | RecordStore) else "content"
+        return split_apart(self, fraction, seed, by)
 
     def limit(self, count: int) -> "Dataset":
         """At most `count` samples, taken from all classes in proportion; always the same ones."""
@@ -214,6 +220,31 @@ class Dataset:
         mask = np.zeros(len(self), np.bool_)
         mask[shuffled[np.argsort(shares, kind="stable")[:count]]] = True
         return mask
+
+
+def split_apart(
+    dataset: Dataset, fraction: float, seed: int, by: SplitRule, trained_on: Marks | None = None
+) -> tuple[Dataset, Dataset]:
+    """`Dataset.split`. By content, samples with the marks `trained_on` stay in the first part."""
+    if not 0 < fraction < 1:
+        raise ConfigError(f"split: expected a fraction between 0 and 1, got {fraction}.")
+    if by not in ("content", "position"):
+        raise ConfigError(f"split: expected by='content' or by='position', got {by!r}.")
+    if len(dataset) < 2:
+        raise DataError("split: one sample cannot be split. Add more data.")
+    seed = whole_number("seed", seed)
+    if by == "position" and dataset.groups is None:
+        count = min(max(round(fraction * len(dataset)), 1), len(dataset) - 1)
+        held = dataset._choose(count, (Purpose.SPLIT, seed), spare_last=True)
+    else:
+        marks, labels = marks_of(dataset), dataset.labels if dataset.classes else None
+        barred = np.isin(marks, () if trained_on is None else trained_on)
+        held = hold_out(marks, labels, dataset.groups, barred, fraction, seed)
+    return dataset.subset(~held), dataset.subset(held)
+
+
+def marks_of(dataset: Dataset) -> Marks:
+    return read_marks(dataset._store, dataset._rows)
 
 
 def altered(dataset: Dataset, **changes: Any) -> Dataset:

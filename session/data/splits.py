@@ -2,18 +2,29 @@
 
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from session.data.dataset import Dataset, Parts, Reading, Source, require_classes, storage_of
+from session.data.dataset import (
+    Dataset,
+    Parts,
+    Reading,
+    Source,
+    SplitRule,
+    require_classes,
+    split_apart,
+    storage_of,
+)
 from session.data.decoding import decode
 from session.data.folders import note_ignored, pictures_in
 from session.data.labels import Task, listed
 from session.data.levels import levels_text
+from session.data.marks import Marks
 from session.data.sources import existing, read_source
 from session.data.stores import ArrayStore, FileStore
 from session.data.survey import levels_of, set_levels
@@ -83,13 +94,15 @@ def load_splits(
     classes: Iterable[str] | None = None,
     skip_bad: bool = False,
     split: bool = True,
+    divide: Callable[[Parts, Reading], Parts] | None = None,
     **layout: Any,
 ) -> Splits:
     """Training and validation sets for a classifier, each of at most `limit` samples.
 
-    A source without a validation part gives up `val_fraction` of each class, always the same
-    samples. With `split` off, which is for evaluating, it is both parts at once. `layout` holds the
-    other options of a `Reading`.
+    A source without a validation part gives up about `val_fraction` of its samples, chosen by their
+    content. With `split` off, which is for evaluating, it is both parts at once. `divide` stands
+    in for `divided`, and so for `val_fraction` and `limit`. `layout` holds the other options of a
+    `Reading`.
     """
     reading = Reading(skip_bad, **layout)
     parts = read_source(source, reading, with_partner=True)
@@ -101,23 +114,48 @@ def load_splits(
         )
     if split:
         _note_rare_classes(train, reading)
+    if divide is None:
+        divide = partial(divided, val_fraction=val_fraction, limit=limit, split=split)
+    train, val = divide(Parts(train, val), reading)
+    train = _screen(train, reading)
+    val = train if val is None else _screen(val, reading)
+    return Splits(train, val, tuple(reading.notes))
+
+
+def divided(
+    source: Parts,
+    reading: Reading,
+    *,
+    val_fraction: float,
+    limit: int | None,
+    split: bool,
+    by: SplitRule = "content",
+    trained_on: Marks | None = None,
+) -> Parts:
+    """The source's parts, or with `split` its one part divided; each of at most `limit` samples."""
+    train, val = source
     if val is None and split:
-        total = len(train)
-        train, val = train.split(val_fraction)
+        train, val = split_apart(train, val_fraction, 0, by, trained_on)
         reading.notes.append(
-            f"There is no validation part, so {len(val):,} of the {total:,} samples are held out."
+            f"There is no validation part, so {len(val):,} of the {len(source.train):,} samples "
+            "are held out."
         )
     elif val is not None and val_fraction != VAL_FRACTION:
         reading.notes.append(
             f"The data has a validation part, so {val_fraction:g} is not held out."
         )
+    return Parts(train.limit(limit), val and val.limit(limit)) if limit else Parts(train, val)
 
-    def finish(dataset: Dataset) -> Dataset:
-        return _screen(dataset if limit is None else dataset.limit(limit), reading)
 
-    train = finish(train)
-    val = train if val is None else finish(val)
-    return Splits(train, val, tuple(reading.notes))
+def fault_of(dataset: Dataset, index: int) -> SessionError | None:
+    """Why that picture cannot be read, if it cannot."""
+    store, rows = storage_of(dataset)
+    try:
+        if not isinstance(store, ArrayStore):
+            store.image(rows[index], least_side=1)
+    except SessionError as error:
+        return error
+    return None
 
 
 def load_pictures(

@@ -1,12 +1,14 @@
 """Where the images of a data set are kept: in an array, in files or in records."""
 
+import io
 import math
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,6 +65,10 @@ class EncodedStore(ABC):
     @abstractmethod
     def _extent(self, row: int) -> int:
         """A number that follows from the lengths of pictures, found without reading one."""
+
+    def opened(self, row: int) -> AbstractContextManager[IO[bytes]]:
+        """The picture's bytes, for reading only some of them."""
+        return io.BytesIO(self.encoded(row))
 
     def checksum(self, rows: NDArray[np.int64]) -> int:
         """Of the length of every picture, and the bytes of some."""
@@ -121,6 +127,9 @@ class FileStore(EncodedStore):
     def _head(self, row: int) -> bytes:
         with open_binary(self._start / self._names[row]) as stream:
             return stream.read(HEAD_BYTES)
+
+    def opened(self, row: int) -> AbstractContextManager[IO[bytes]]:
+        return open_binary(self._start / self._names[row])
 
     def _extent(self, row: int) -> int:
         try:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +12,7 @@ from pathlib import Path
 from session.base.arrays import Batch
 from session.base.checks import require_path, whole_number
 from session.callbacks import Callback, Control, Progress, control_of, explain_divergence
-from session.errors import ConfigError, DataError, DivergenceError
+from session.errors import ConfigError, DataError, DivergenceError, FormatError
 from session.metrics import Metric
 from session.metrics.meter import Results, Totals
 from session.models.model import Model, core_of
@@ -43,6 +43,7 @@ def fit(
     begin_epoch: int = 0,
     accumulate: int = 1,
     cache_bytes: int = 1 << 30,
+    mended: bool = False,
 ) -> list[Results]:
     """Trains `model` until `epochs` epochs are done in all, and validates after each.
 
@@ -51,7 +52,8 @@ def fit(
         train: A `Loader`, or any batches that can be gone through more than once.
         val: The same, for validation.
         optimizer: For a chain, that of the stages that have none of their own.
-        checkpoint: A file to write after each epoch, and when a callback stops the run.
+        checkpoint: A file to write after each epoch, when a callback stops the run, and when a
+            batch cannot be read.
         checkpoint_seconds: Inside an epoch it is also written after the first update that ends
             this long after the last time. None turns that off.
         resume: Go on from `checkpoint`, at the batch after the last one that it counted. If that
@@ -60,6 +62,8 @@ def fit(
             model has done no update yet, its step moves there too, so that schedules go on.
         accumulate: How many batches make one update. An epoch's last update takes what is left.
         cache_bytes: The memory for keeping the outputs of frozen layers; 0 turns that off.
+        mended: With `resume`, samples may have been replaced or removed. If they are fewer, the
+            rest of an unfinished epoch is in another order.
 
     Returns:
         A row for each whole epoch, those before a resume too: `epoch` (from 1), the metrics with
@@ -99,7 +103,7 @@ def fit(
         order = feed.order | {"accumulate": accumulate}
         file = RunFile(Path(checkpoint), interval, progress, order, totals, hooks, optimizer)
     if file and resume:
-        file.resume()
+        file.resume(mended=mended)
     if control.begin_epoch and not core.step and feed.length:
         core.move_to(control.begin_epoch * math.ceil(feed.length / accumulate))
     loop = _Loop(core, progress, control, optimizer, accumulate, hooks, metric, totals, file)
@@ -151,7 +155,7 @@ class _Loop:
         if self.control.is_stopping:
             return False
         with closing(feed.epoch(progress.epoch - 1, progress.batch)) as batches:
-            for batch in batches:
+            for batch in self._read(batches):
                 if not self._train_on(batch, feed):
                     return False
         if not progress.batch:
@@ -159,6 +163,20 @@ class _Loop:
         if self.core.is_waiting and progress.batch % self.accumulate:
             self.core.update(self.optimizer)
         return True
+
+    def _read(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        try:
+            yield from batches
+        except (DataError, FormatError):
+            self.progress.batch -= self.progress.batch % self.accumulate
+            self._keep_work()
+            raise
+
+    def _keep_work(self) -> None:
+        """Saves before bad data ends the run. One rank of several cannot: all must take part."""
+        if self.file and self.core.ranks.size == 1:
+            self.core.check_finite()
+            self.file.save()
 
     def _train_on(self, batch: Batch, feed: Feed) -> bool:
         """Tells whether to go on. A stop waits for an update, so a checkpoint loses no gradient."""
@@ -193,7 +211,11 @@ class _Loop:
         if val is not None:
             val_totals = Totals(self.metric, "val")
             with closing(val.epoch(progress.epoch - 1, 0)) as batches:
-                is_sound = self.core.score(batches, val_totals)
+                try:
+                    is_sound = self.core.score(batches, val_totals)
+                except (DataError, FormatError):
+                    self._keep_work()
+                    raise
             row |= val_totals.results()
         progress.results = row | {"lr": progress.model.last_lr}
         if not is_sound:

@@ -16,7 +16,7 @@ from session.base.arrays import Array
 from session.base.values import changes
 from session.callbacks import Callback, Progress, control_of
 from session.errors import ConfigError, FormatError
-from session.formats.container import StoredFile
+from session.formats.container import StoredFile, read_file
 from session.metrics.meter import Totals
 from session.models.model import core_of
 from session.optim import Optimizer
@@ -26,6 +26,7 @@ from session.weights.stored import Count, checking_trailer, parse_record, read_s
 logger = logging.getLogger(__name__)
 
 _CHANGE = "{name}={old}, and now has {name}={new}"
+_OF_SAMPLES = ("samples", "labels_checksum", "images_checksum")
 
 
 class _LoopState(BaseModel):
@@ -86,7 +87,7 @@ class RunFile:
         write_shared(self.path, StoredFile(stored.arrays, trailer), self._core.ranks)
         self._saved_at = time.monotonic()
 
-    def resume(self) -> None:
+    def resume(self, *, mended: bool) -> None:
         source, progress, ranks = str(self.path), self.progress, self._core.ranks
         if not ranks.on_first(self.path.exists, "resuming"):
             logger.warning("%s does not exist yet, so the run starts from the beginning.", source)
@@ -98,7 +99,7 @@ class RunFile:
                 "with load_checkpoint or load_state, and call fit without resume."
             )
         state = parse_record(_LoopState, unpack(loop, stored.arrays, source), source)
-        ranks.on_first(lambda: self._name_changes(state), "resuming")
+        ranks.on_first(lambda: self._name_changes(state, mended), "resuming")
         self.totals.restore(state.meter)
 
         # A session set up as the run began takes over what the run's callbacks fixed or freed.
@@ -121,16 +122,26 @@ class RunFile:
             prefix + rule for prefix, its in engines for rule in its.binding.config.fixed_params
         ]
 
-    def _name_changes(self, state: _LoopState) -> None:
+    def _name_changes(self, state: _LoopState, mended: bool) -> None:
         """Half an epoch cannot go on in another order. Any other change may well be meant."""
-        reordered = changes(state.order, self.order, _CHANGE)
+        order = {key: x for key, x in self.order.items() if not (mended and key in _OF_SAMPLES)}
+        reordered = changes(state.order, order, _CHANGE)
         if reordered and state.batch:
             raise ConfigError(
                 f"{self.path}: the run stopped in mid-epoch with {'; '.join(reordered)}. Resume "
-                "it with the same data."
+                "it with the same data, or with mended=True if only bad pictures have changed."
             )
         if changed := reordered + changes(state.optimizer, _described(self.optimizer), _CHANGE):
             logger.warning("%s: the run had %s.", self.path, "; ".join(changed))
+
+
+def callback_state(path: Path, kind: str) -> dict[str, Any]:
+    """What a checkpoint holds for its first callback of that class; empty if there was none."""
+    stored = read_file(path)
+    if (loop := (stored.metadata or {}).get("loop")) is None:
+        return {}
+    state = parse_record(_LoopState, unpack(loop, stored.arrays, str(path)), str(path))
+    return state.callbacks.get(f"{kind}.0", {})
 
 
 def _described(optimizer: Optimizer | None) -> dict[str, Any]:

@@ -43,12 +43,14 @@ class ModelInfo(Value):
         input_shape: The shape of one sample, without the batch axis.
         preprocessing: How a picture becomes a sample.
         classes: The name of each class, in the order of the outputs.
+        trained_on: Marks of the training pictures' bytes, which the commands write and read.
     """
 
     name: str | None = Field(default=None, kw_only=False)
     input_shape: tuple[PositiveInt, ...] | None = None
     preprocessing: Preprocessing | None = None
     classes: tuple[str, ...] = ()
+    trained_on: str | None = Field(default=None, repr=False, pattern=r"^([A-Za-z0-9+/]{8})*$")
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from tests.experiments.helpers import refusal, succeeds
 ROOT = Path(__file__).parents[2]
 MODEL = "-h --help -m --model --image-size --mean --std --raw-pixels --no-raw-pixels --bgr --no-bgr"
 TRAINING = f"""{MODEL} -p --pretrained --freeze --data --limit --val-fraction --skip-bad --recipe
+    --split-by
     --epochs --head-epochs --batch-size --accumulate --optimizer --lr --lr-scale --schedule
     --task --label --images --val --group
     --task --label --images --val --group
