@@ -12,6 +12,7 @@ import zoo
 from session import Config, ModelInfo, Session, layers
 from session.data import Preprocessing
 from tests.experiments.helpers import COLOURS, command, refusal, succeeds
+from zoo.weights.opening import open_weights
 
 
 def predicted(weights, picture, *flags):
@@ -106,6 +107,14 @@ def test_safetensors_has_timms_names_and_a_config_that_reads_back(pictures):
     )
     picture = pictures / "green" / "0.png"
     assert predicted("hub", picture) == pytest.approx(predicted("r.params", picture), abs=1e-4)
+
+    flags = "--fit", "pad", "--levels", 0, 1023
+    succeeds("export", "r.params", "--out", "hub/model.safetensors", *flags)
+    assert (
+        json.loads(Path("hub/config.json").read_text())["pretrained_cfg"]["crop_mode"] == "border"
+    )
+    read_back = open_weights("hub").preprocessing
+    assert (read_back.fit, read_back.levels) == ("pad", (0, 1023))
 
     assert "BGR" in succeeds("export", "r.params", "--out", "hub/model.safetensors", "--bgr").out
     assert not Path("hub/config.json").exists()  # it described the weights that were replaced
