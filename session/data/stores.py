@@ -101,7 +101,8 @@ class EncodedStore(ABC):
         return levels_for(spans) if spans else None
 
     def _head(self, row: int) -> bytes:
-        return self.encoded(row)[:HEAD_BYTES]
+        with self.opened(row) as stream:
+            return stream.read(HEAD_BYTES)
 
 
 class FileStore(EncodedStore):
@@ -123,10 +124,6 @@ class FileStore(EncodedStore):
                     f"{_MOST_FILE_BYTES:,}. Replace it or remove it."
                 )
             return stream.read(size)
-
-    def _head(self, row: int) -> bytes:
-        with open_binary(self._start / self._names[row]) as stream:
-            return stream.read(HEAD_BYTES)
 
     def opened(self, row: int) -> AbstractContextManager[IO[bytes]]:
         return open_binary(self._start / self._names[row])
