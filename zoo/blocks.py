@@ -6,6 +6,7 @@ from itertools import count
 from typing import Literal
 
 from session.graph.ops.indexing import Pad, SamePad
+from session.graph.ops.linear import Conv
 from session.graph.symbol import Symbol, layer
 from session.layers import batch_norm, conv2d, global_avg_pool, relu
 
@@ -91,3 +92,7 @@ def squeeze_and_excite(
     """Scales each channel by a gate that two layers compute from the means of all channels."""
     summary = activation(conv2d(global_avg_pool(x), squeezed, 1, name="squeeze"))
     return x * gate(conv2d(summary, channels, 1, name="excite"))
+
+
+def is_depthwise(node: Symbol) -> bool:
+    return isinstance(node.op, Conv) and node.op.groups == node.op.filters > 1

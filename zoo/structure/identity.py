@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from session.graph.ops.indexing import Pad, SamePad
 from session.graph.ops.linear import Dense
 from session.graph.symbol import Graph, Symbol
 from zoo import catalog
@@ -39,6 +40,11 @@ def networks_like(output: Symbol, networks: Mapping[str, Network]) -> dict[str, 
 def zoo_names(output: Symbol) -> tuple[str, ...]:
     """Every name under which the zoo has this network. Two libraries may have built the same."""
     return tuple(networks_like(output, catalog.members()))
+
+
+def pads_apart(graph: Graph) -> bool:
+    """Whether it pads in layers of their own, as ports from TensorFlow do for an uneven border."""
+    return any(isinstance(node.op, Pad | SamePad) for node in graph.nodes)
 
 
 def eps_values(graph: Graph) -> set[float]:

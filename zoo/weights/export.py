@@ -8,7 +8,7 @@ from session.graph.symbol import Graph, Symbol
 from zoo import catalog
 from zoo.family import Arrays
 from zoo.structure.heads import find_head, main_output
-from zoo.structure.identity import eps_values, family_of, networks_like, zoo_names
+from zoo.structure.identity import eps_values, family_of, networks_like, pads_apart, zoo_names
 
 
 def to_timm(graph: Graph | Symbol, arrays: Arrays) -> tuple[str, Arrays, dict[str, str]]:
@@ -17,6 +17,7 @@ def to_timm(graph: Graph | Symbol, arrays: Arrays) -> tuple[str, Arrays, dict[st
     output, family = main_output(graph, "The export"), family_of(graph)
     if not (family and (found := networks_like(output, family.timm))):
         name = next(iter(zoo_names(output)), "this network")
+        name += " with this padding" if pads_apart(graph) else ""
         raise WeightsError(
             f"timm has no architecture that computes what {name} does; it has "
             f"{', '.join(catalog.timm_names())}. Export to ONNX or to an MXNet checkpoint instead."

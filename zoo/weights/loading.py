@@ -8,7 +8,7 @@ from session.errors import WeightsError
 from session.models.session import Session, engine_of, load_arrays
 from session.weights.matching import LoadReport
 from session.weights.stored import PathLike
-from zoo.structure.identity import eps_values
+from zoo.structure.identity import eps_values, pads_apart
 from zoo.structure.matching import shared_parameters
 from zoo.weights.opening import open_weights
 
@@ -32,6 +32,12 @@ def load_weights(session: Session, source: PathLike, skip: Iterable[str] = ()) -
     arrays = weights.rekeyed(keys, graph)
     left_out = match_rules("skip", rules, dict.fromkeys([*graph.parameters, *arrays]))
     if unmatched := [n for n in graph.parameters if n not in keys and n not in left_out]:
+        if weights.name and pads_apart(theirs) and not pads_apart(graph):
+            raise WeightsError(
+                f"{weights.source}: holds {weights.title} with TensorFlow's uneven padding, which "
+                "the session's network lacks. Convert it with `fei export --out NAME.params`, and "
+                "build on that symbol."
+            )
         raise WeightsError(
             f"{weights.source}: holds {weights.title}, which has no layers wired like those of "
             f"{some_of(unmatched)}. Build that network, or name these parameters in skip."

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from itertools import count
 
-from session.graph.symbol import Symbol
+from session.graph.ops.indexing import Pad, SamePad
+from session.graph.symbol import Graph, Symbol
 from session.layers import (
     dense,
     flatten,
@@ -17,7 +18,15 @@ from session.layers import (
     sigmoid,
     silu,
 )
-from zoo.blocks import Filters, Nonlinearity, Padding, normalised, numbered, squeeze_and_excite
+from zoo.blocks import (
+    Filters,
+    Nonlinearity,
+    Padding,
+    is_depthwise,
+    normalised,
+    numbered,
+    squeeze_and_excite,
+)
 from zoo.family import Network
 
 TENSORFLOW_EPS = 1e-3
@@ -64,6 +73,18 @@ class MobileNet:
 
     def network(self, channels: int = 3) -> Network:
         return Network(self.features, (channels, self.side, self.side), sum(map(len, self.stages)))
+
+    def member(self) -> Network:
+        """The network under the zoo's name for it, which it keeps however a publisher pads it."""
+        return replace(self.network(), variant=lambda graph: self._padded_as(graph).network())
+
+    def _padded_as(self, graph: Graph) -> "MobileNet":
+        kinds = {type(node.op) for node in graph.nodes}
+        if Pad not in kinds:
+            return replace(self, padding="same" if SamePad in kinds else "even")
+        sources = [node.inputs[0].op for node in graph.nodes if is_depthwise(node)]
+        even = tuple(number for number, op in enumerate(sources) if not isinstance(op, Pad))
+        return replace(self, padding="late", evenly_padded=even)
 
     def as_in_tensorflow(self) -> "MobileNet":
         return replace(self, eps=TENSORFLOW_EPS, padding="same")
@@ -165,3 +186,15 @@ MOBILENETS = {
         "efficientnet_b3": _efficientnet(1.2, 1.4, 300),
     },
 }
+_TIMM_NAMES = {
+    "mobilenet_v2": "mobilenetv2_100",
+    "mobilenet_v3_small": "mobilenetv3_small_100",
+    "mobilenet_v3_large": "mobilenetv3_large_100",
+}
+
+
+def timm_variants(name: str, net: MobileNet) -> dict[str, MobileNet]:
+    """A member under timm's name for it, and timm's port of it from TensorFlow if there is one."""
+    theirs = _TIMM_NAMES.get(name, name)
+    ported = {} if name == "mobilenet_v2" else {f"tf_{theirs}": net.as_in_tensorflow()}
+    return {theirs: net, **ported}
