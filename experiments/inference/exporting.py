@@ -22,7 +22,7 @@ from session.formats.symbol_json import encode_symbol
 from session.formats.text import read_text
 from session.graph.ops.activation import Softmax
 from session.graph.symbol import Graph, Symbol
-from zoo.weights.export import to_timm
+from zoo.weights.export import timm_arguments, to_timm
 from zoo.weights.sources import own_synset
 
 _MXNET_INPUT = "data"
@@ -67,8 +67,12 @@ def _to_onnx(trained: Trained, out: Path, screen: Screen) -> None:
 
 def _to_timm(trained: Trained, out: Path, screen: Screen) -> None:
     _spare_source(trained, out)
-    architecture, state, ends = to_timm(trained.network.logits, trained.network.arrays)
+    net, sample = trained.network.logits, trained.input_shape
+    architecture, state, ends = to_timm(net, trained.network.arrays, sample)
     card = _timm_card(trained, architecture, ends)
+    if arguments := timm_arguments(net, sample):
+        card["model_args"] = arguments
+        architecture += f" ({', '.join(f'{key}={value}' for key, value in arguments.items())})"
     write_safetensors(out, state, {"format": "pt", "config": json.dumps(card)})
     screen.say("Wrote", f"{out}, for timm's {architecture} with {card['num_classes']} classes")
     screen.say("Input", input_text(trained.preprocessing))

@@ -77,9 +77,9 @@ def attention(q, k, v, heads):
     return np.concatenate(parts, -1)
 
 
-def positioned_tokens(x, table, antialias):
+def positioned_tokens(x, table, setting):
     """PyTorch's `interpolate` gave these weights, from the rows of an identity matrix."""
     side = math.isqrt(table.shape[1])
-    down, across = (np.array(BICUBIC[f"{side} to {n}, antialias={antialias}"]) for n in x.shape[2:])
+    down, across = (np.array(BICUBIC[f"{side} to {n}, {setting}"]) for n in x.shape[2:])
     grid = np.einsum("yi,xj,ijc->cyx", down, across, table.reshape(side, side, -1))
     return (x + grid).reshape(*x.shape[:2], -1).swapaxes(1, 2)

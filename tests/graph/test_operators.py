@@ -140,11 +140,16 @@ CASES = [
     Case(Attention(1), partial(answers.attention, heads=1), ((3, 1, 20), TOKENS, TOKENS)),
     *(
         Case(
-            PositionedTokens(smooth),
-            partial(answers.positioned_tokens, antialias=smooth),
+            PositionedTokens(**{flag: value}),
+            partial(answers.positioned_tokens, setting=f"{flag}={value}"),
             ((2, 4, *grid), (1, 25, 4)),
         )
-        for smooth, grid in ((False, (5, 5)), (False, (3, 8)), (True, (8, 3)))
+        for flag, value, grid in (
+            ("antialias", False, (5, 5)),
+            ("antialias", False, (3, 8)),
+            ("antialias", True, (8, 3)),
+            ("align_corners", True, (3, 8)),
+        )
     ),
     Case(Transpose((0, 2, 3, 1)), lambda x: np.moveaxis(x, 1, 3)),
     Case(Transpose((0, -1, 1)), lambda x: x.swapaxes(1, 2), (TOKENS,)),

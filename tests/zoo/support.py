@@ -22,6 +22,7 @@ def _recorded(library):
 
 
 TORCH, GLUON = _recorded("torch"), _recorded("gluon")
+TRANSFORMERS = _recorded("transformers")
 CASES = TORCH["cases"] | GLUON["cases"]
 
 

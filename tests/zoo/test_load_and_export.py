@@ -77,7 +77,7 @@ def test_another_eps_is_warned_of(tmp_path, caplog):
     zoo.load_weights(
         session_for(build("resnet20", eps=0.1), IMAGES), write_case(tmp_path, RESNET20)
     )
-    assert "its batch norms have eps 1e-05" in caplog.text
+    assert "its norms have eps 1e-05" in caplog.text
 
 
 def test_a_gluon_sequential_loads_into_layers_of_the_same_names(external):

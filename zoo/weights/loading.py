@@ -8,6 +8,7 @@ from session.errors import WeightsError
 from session.models.session import Session, engine_of, load_arrays
 from session.weights.matching import LoadReport
 from session.weights.stored import PathLike
+from zoo.positions import position_table
 from zoo.structure.identity import eps_values, pads_apart
 from zoo.structure.matching import shared_parameters
 from zoo.weights.opening import open_weights
@@ -42,12 +43,22 @@ def load_weights(session: Session, source: PathLike, skip: Iterable[str] = ()) -
             f"{weights.source}: holds {weights.title}, which has no layers wired like those of "
             f"{some_of(unmatched)}. Build that network, or name these parameters in skip."
         )
+    ours, table = position_table(graph), position_table(theirs)
+    if ours and table and keys.get(ours.name) == table.name:
+        grid = ours.grid(session.config.data)
+        arrays[ours.name] = table.converted(arrays[ours.name], ours, grid)
+        if min(table.side, max(grid)) > ours.side:
+            logger.warning(
+                "%s: its table of positions loses detail, as the session's has a side of only %d.",
+                weights.source,
+                ours.side,
+            )
     report = load_arrays(session, arrays, skip=rules, source=weights.source)
     for note in weights.notes:
         logger.info("%s", note)
     if lost := eps_values(theirs) - eps_values(graph):
         logger.warning(
-            "%s: its batch norms have eps %g, and the session's do not. Give zoo.build that eps.",
+            "%s: its norms have eps %g, and the session's do not. Give zoo.build that eps.",
             weights.source,
             max(lost),
         )

@@ -3,7 +3,7 @@
 from functools import partial
 
 from zoo.families.transformers.namings import TIMM
-from zoo.families.transformers.networks import MEMBERS, TIMM_TRANSFORMERS, block_sums
+from zoo.families.transformers.networks import MEMBERS, TIMM_TRANSFORMERS, USUAL_SIDE, block_sums
 from zoo.families.transformers.recognition import readings
 from zoo.family import Family, Settings
 
@@ -12,11 +12,12 @@ _BILINEAR = 2
 
 def _processor(stored: Settings) -> Settings:
     """ViT's processor resizes to the whole input. DINOv2's resizes, and then crops the centre."""
-    size, crop = stored.get("size", 224), stored.get("crop_size")
-    if not (crop and stored.get("do_center_crop", True)):
-        sides = size if isinstance(size, dict) else {"height": size, "width": size}
-        return {"resample": _BILINEAR, **stored, "size": sides, "crop_pct": 1.0}
-    return {**stored, "size": size}
+    size = stored.get("size", USUAL_SIDE)
+    if stored.get("crop_size") and stored.get("do_center_crop", True):
+        return {**stored, "size": size}
+    if not isinstance(size, dict):
+        size = {"height": size, "width": size}
+    return {"resample": _BILINEAR, **stored, "size": size, "crop_pct": 1.0}
 
 
 FAMILIES = [
