@@ -8,7 +8,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import zoo
 from experiments.report.page import write_report
 from experiments.report.progress import ProgressDisplay
 from experiments.report.summary import show_job, show_outcome, show_plan
@@ -28,6 +27,7 @@ from session.base.signals import catching_stops
 from session.callbacks import Callback, EarlyStopping
 from session.errors import ConfigError, DivergenceError, SessionError
 from session.parallel import ranks
+from zoo.structure.freezing import by_preset
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ def _train(job: Job, recorder: Recorder, display: ProgressDisplay, screen: Scree
     experiment, folder, interruption = job.experiment, recorder.folder, Interruption()
     callbacks: list[Callback] = [recorder, display, interruption]
     if experiment.head_epochs:
-        body, fixed = zoo.freeze(job.graph, "body"), job.session.config.fixed_params
+        body, fixed = by_preset(job.graph, "body", job.head), job.session.config.fixed_params
         callbacks.append(HeadFirst(experiment.head_epochs, body, fixed))
     if experiment.model_prefix:
         callbacks.append(MxnetCheckpoints(experiment.model_prefix, job.graph, job.network.name))

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+
 from session.base.arrays import Array
 from session.base.patterns import some_of
 from session.data.labels import numbered
@@ -12,8 +14,9 @@ from session.data.preprocessing import Preprocessing
 from session.errors import ConfigError, WeightsError
 from session.formats.symbol_json import read_graph
 from session.graph.op import Shape
+from session.graph.ops.arithmetic import ScalarAffine
 from session.graph.symbol import Graph, Symbol
-from session.layers import dense, flatten, global_avg_pool, variable
+from session.layers import dense, flatten, global_avg_pool, softmax, variable
 from zoo import catalog
 from zoo.family import HEAD, INPUT
 from zoo.structure.heads import Ending, add_head, ending_of, find_head, logits_of
@@ -32,7 +35,8 @@ class Assembly:
         title: What to call it on the screen.
         logits: (N, classes); or the embedding, for a network that has no head and was given none.
         arrays: By the graph's names. A replaced head is still among them, to be skipped.
-        head: The names of the head's parameters.
+        head: The parameters of the head's last layer, which has an output for each class.
+        unknown_head: Why the weights' own head cannot be run, if they have such a one.
         classes: The name of each output.
         ending: What the weights' own network makes of its logits.
         embedding: The node that the head reads. It may be a map, (N, C, H, W).
@@ -50,6 +54,7 @@ class Assembly:
     arrays: dict[str, Array] = field(repr=False)
     head: tuple[str, ...]
     head_kept: bool
+    unknown_head: str | None
     classes: tuple[str, ...]
     ending: Ending
     embedding: str
@@ -89,6 +94,11 @@ def assemble(
     `new_head` replaces even a head that fits.
     """
     weights = _untrained(model, classes) if pretrained is None else _fitted(model, pretrained)
+    # A zoo name in `model` gives a graph that stops at the logits, wherever the weights' own did.
+    source = pretrained.graph if pretrained and pretrained.graph else weights.known_graph()
+    ending = ending_of(weights.known_graph().outputs[0]) or ending_of(source.outputs[0])
+    if weights.one_logit:
+        weights, ending = _with_two_logits(weights), "softmax"
     graph, sample = weights.known_graph(), weights.input_shape
     assert sample is not None
     logits, head = logits_of(graph.outputs[0]), find_head(graph.outputs[0])
@@ -99,9 +109,18 @@ def assemble(
     kept = pretrained is not None and fits and not new_head
 
     arrays, notes = weights.arrays, list(weights.notes)
+    unknown_head = _why_unknown(weights.unwired) if weights.unwired else None
+    if weights.one_logit and kept:
+        notes.append(
+            "The head's one logit is taken for two classes: its sigmoid is the probability of "
+            f"the second, {(weights.classes or wanted)[1]!r}."
+        )
+    if unknown_head:
+        outcome = f"replaced by one for {len(wanted)} classes" if wanted else "left out"
+        notes.append(f"{unknown_head} It is {outcome}.")
     if not kept and wanted:
         logits = head.resized(len(wanted)) if head else _headed(logits, sample, len(wanted))
-        if pretrained:
+        if pretrained and not unknown_head:
             notes.append("The head is replaced, as asked." if fits else _why_replaced(own, wanted))
     elif head and by_name and own != wanted:
         order = [own.index(name) for name in wanted]
@@ -121,8 +140,6 @@ def assemble(
     (logits,) = Graph.of(logits).outputs
     # A norm on the logits counts as part of the head only under a softmax, which is gone by now.
     head = head or (find_head(logits) if wanted else None)
-    # A zoo name in `model` gives a graph that stops at the logits, wherever the weights' own did.
-    source = pretrained.graph if pretrained and pretrained.graph else graph
     return Assembly(
         name=weights.name,
         title=weights.name or model or weights.title,
@@ -131,8 +148,9 @@ def assemble(
         arrays=arrays,
         head=head.parameters if head else (),
         head_kept=kept,
+        unknown_head=unknown_head,
         classes=wanted,
-        ending=ending_of(graph.outputs[0]) or ending_of(source.outputs[0]) or "softmax",
+        ending=ending or "softmax",
         embedding=(head.features if head else logits).name,
         input_shape=sample,
         any_size=inputs.takes_any_size(graph, weights.arrays, sample),
@@ -189,7 +207,7 @@ def _in_graph(weights: Pretrained, graph: Graph, graph_source: str) -> Pretraine
     try:
         return with_graph(by_name, graph, graph_source)
     except WeightsError:
-        keys = shared_parameters(graph, weights.graph) if weights.graph else {}
+        keys = weights.keys_for(graph) if weights.graph else {}
         if keys.keys() != graph.parameters.keys():
             raise
     arrays = {name: weights.arrays[key] for name, key in keys.items()}
@@ -207,6 +225,34 @@ def _in_zoo(weights: Pretrained, name: str) -> Pretrained:
     ours = Graph.of(net)
     arrays = weights.rekeyed(shared_parameters(ours, graph), ours)
     return replace(weights, graph=ours, arrays=arrays, names=(name,))
+
+
+def _with_two_logits(weights: Pretrained) -> Pretrained:
+    """Puts a logit of 0 before the head's one, z. The softmax of the two is 1 - s(z) and s(z)."""
+    output = weights.known_graph().outputs[0]
+    head = find_head(output)
+    assert head is not None
+    if any(isinstance(node.op, ScalarAffine) and node.op.shift for node in head.nodes):
+        raise WeightsError(
+            f"{weights.source}: adds a number to its one logit. Put that into the head's bias."
+        )
+    arrays = dict(weights.arrays)
+    for node in head.nodes:
+        for slot, source in zip(node.op.slots, node.inputs[1:], strict=True):
+            own = arrays[source.name]
+            first = own if slot in ("gamma", "running_var") else np.zeros_like(own)
+            arrays[source.name] = np.concatenate([first, own])
+    logits = head.resized(2)
+    # Only under a softmax does a norm on the logits count as part of the head.
+    graph = Graph.of(softmax(logits) if ending_of(output) else logits)
+    return replace(weights, graph=graph, arrays=arrays)
+
+
+def _why_unknown(keys: Sequence[str]) -> str:
+    return (
+        f"The head ({some_of(keys, 3)}) is not just a linear layer on the features, and the "
+        "file does not say what stood between the layers."
+    )
 
 
 def _shape_of(node: Symbol, sample: Shape) -> Shape:

@@ -39,9 +39,11 @@ def build(name: str, x: Symbol, *, num_classes: int, eps: float | None = None) -
     """The logits of the network `name`, in any letter case, for the images `x`.
 
     The body's layers are named `features.N...` and the head `output`. `eps` is that of every
-    norm; left out, it is the value that the network was published with.
+    norm; left out, it is the value that the network was published with. With
+    `num_classes=0` there is no head, and the result is the features that it would read.
     """
-    return dense(members()[member_named(name)].features(x, eps), num_classes, name=HEAD)
+    features = members()[member_named(name)].features(x, eps)
+    return features if num_classes == 0 else dense(features, num_classes, name=HEAD)
 
 
 def member_named(name: str) -> str:

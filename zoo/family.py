@@ -9,6 +9,7 @@ from session.data.preprocessing import Preprocessing
 from session.graph.op import Shape, Slot
 from session.graph.symbol import Graph, Symbol
 from session.layers import variable
+from zoo.defaults import RESNET, Defaults
 
 HEAD = "output"
 INPUT = "x"
@@ -127,6 +128,8 @@ class Family:
         config_values: The values that a setting of a config.json may have.
         free_arguments: Those of timm that may have any value. All others are refused.
         processor: Restates Transformers' preprocessor_config.json with `size` and `crop_pct`.
+        defaults: How it is trained, where the user does not say.
+        pooled_layers: How many dense layers after the pooling are the body's, and not the head's.
     """
 
     name: str
@@ -142,3 +145,5 @@ class Family:
     config_values: Mapping[str, Sequence[object]] = field(default_factory=dict)
     free_arguments: Collection[str] = ()
     processor: Callable[[Settings], Settings] = dict
+    defaults: Defaults = RESNET
+    pooled_layers: int = 0

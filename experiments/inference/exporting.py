@@ -35,6 +35,8 @@ def export(settings: Export) -> None:
         require_onnx()
     with screen.relaying_logs():
         trained = open_trained(settings, screen)
+        if trained.network.unknown_head:
+            screen.warn("The export has no head, and gives features. Fine-tune it to get classes.")
         write = {".onnx": _to_onnx, ".safetensors": _to_timm, ".params": _to_mxnet}[suffix]
         write(trained, out, screen)
 

@@ -39,7 +39,7 @@ def predict(settings: Prediction) -> None:
         screen.note(*notes)
         trained = open_trained(settings, screen)
         if not (settings.embeddings or trained.classes):
-            raise ConfigError(f"{trained.source}: the network gives no classes. Add --embeddings.")
+            raise _no_classes(trained)
         rows = _outputs(trained, pictures, settings, screen)
         if settings.embeddings and settings.out:
             _write_embeddings(settings.out, rows)
@@ -47,6 +47,21 @@ def predict(settings: Prediction) -> None:
             _give_classes(settings, trained, rows)
     if settings.out:
         screen.say("Wrote", f"{settings.out}, for {counted(len(pictures), 'picture')}")
+
+
+def _no_classes(trained: Trained) -> ConfigError:
+    network, source = trained.network, trained.source
+    if network.unknown_head:
+        return ConfigError(
+            f"{source}: {network.unknown_head} Give its symbol JSON as -m, fine-tune it with -p, "
+            "or add --embeddings."
+        )
+    if not network.head:
+        return ConfigError(
+            f"{source}: the network has no head, and so gives no classes. Fine-tune it with -p, "
+            "or add --embeddings."
+        )
+    return ConfigError(f"{source}: the network gives no classes. Add --embeddings.")
 
 
 def _outputs(trained: Trained, pictures: Dataset, settings: Prediction, screen: Screen) -> _Rows:

@@ -46,7 +46,10 @@ def show_job(screen: Screen, job: Job) -> None:
     if recipe.epochs:
         fixed = [name for name in job.session.config.fixed_params if name in sizes]
         share = f"{len(fixed)} of {len(sizes)} parameters, {sum(map(sizes.__getitem__, fixed)):,}"
-        screen.say("Fixed", f"{setting_text(recipe.freeze)}: {share} weights" if fixed else "none")
+        rules = (
+            f"stem and {counted(int(r), 'block')}" if r.isdecimal() else r for r in recipe.freeze
+        )
+        screen.say("Fixed", f"{' '.join(rules)}: {share} weights" if fixed else "none")
         screen.say("Training", ", ".join(_training(job)))
     screen.note(*job.notes)
     screen.warn(*_warnings(job, shapes))
@@ -78,8 +81,15 @@ def show_plan(screen: Screen, job: Job) -> None:
     layers = ([layer.name, layer.kind, by(layer.shape)] for layer in plan.layers)
     screen.table(["layer", "kind", "output"], layers, right={2})
     screen.console.print()
-    parameters = ([p.name, by(p.shape), *_origin_and_state(job, p)] for p in plan.parameters)
-    screen.table(["parameter", "shape", "from", "state"], parameters, right={1})
+    headings = ["parameter", "shape", "from", "state"]
+    parameters = [[p.name, by(p.shape), *_origin_and_state(job, p)] for p in plan.parameters]
+    groups = job.optimizer.groups
+    if any(group.lr_scale != 1 for group in groups.values()):
+        headings.append("rate")
+        for row, p in zip(parameters, plan.parameters, strict=True):
+            is_trained = p.name in groups and not p.fixed
+            row.append(f"{job.recipe.lr * groups[p.name].lr_scale:.2e}" if is_trained else "")
+    screen.table(headings, parameters, right={1})
     screen.console.print()
     show_job(screen, job)
     _show_costs(screen, job, plan)
@@ -106,6 +116,9 @@ def _show_costs(screen: Screen, job: Job, plan: Plan) -> None:
     estimate = (
         f"{duration(epoch)} an epoch, {duration(epochs * epoch)} for {counted(epochs, 'epoch')}"
     )
+    if "body" in job.recipe.freeze and job.recipe.augment == "none":
+        once = validation * (1 + len(job.train.dataset) / len(job.val.dataset))
+        estimate = f"{duration(once)} for the body's one pass over the images"
     basis = f"at this processor's {scaled(speed, 'FLOP')}/s"
     screen.say("Time", f"roughly {estimate if epochs else duration(validation)}, {basis}")
 
@@ -140,6 +153,10 @@ def _training(job: Job) -> Iterator[str]:
     if isinstance(rate := job.optimizer.lr, FallingRate):
         course = f"x {rate.schedule.factor:g} every {counted(rate.schedule.step, 'update')}"
     yield f"{recipe.optimizer} at {recipe.lr:g} ({course})"
+    if recipe.lr_scale:
+        yield f"rates x {setting_text(recipe.lr_scale)}"
+    if recipe.layer_decay != 1:
+        yield f"layer decay {recipe.layer_decay:g}"
     yield f"augment {recipe.augment}"
 
 

@@ -45,7 +45,8 @@ def _by_rule(value: Any) -> Any:
     return dict(item.rsplit("=", 1) for item in items)
 
 
-_Rules = Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)]
+_Rule = Annotated[str, BeforeValidator(lambda rule: str(rule) if type(rule) is int else rule)]
+_Rules = Annotated[tuple[_Rule, ...], OneOrMore, Field(min_length=1)]
 _Factors = Annotated[dict[str, NonNegativeFloat], BeforeValidator(_by_rule)]
 _BelowOne = Annotated[float, Field(ge=0, lt=1)]
 _Share = Annotated[float, Field(gt=0, lt=1)]
@@ -77,8 +78,9 @@ class Experiment(ModelSettings):
     new_head: bool = flag(False, "replace the head of -p even if it fits the data's classes")
     freeze: _Rules | None = flag(
         None,
-        "fei: the first convolution and stage, and every gamma and beta (the default with -p). "
-        "stem: all up to the end of the first stage. body: all but the head. none. Or name rules",
+        "fei: the first convolution and stage, and every gamma and beta. stem: all up to the end "
+        "of the first stage. body: all but the head. N: the stem and the first N blocks. none. Or "
+        "name rules (default with -p: what suits the network; fei for a ResNet)",
         "WHAT",
         nargs="+",
     )
@@ -107,6 +109,9 @@ class Experiment(ModelSettings):
     lr: PositiveFloat | None = _recipe_flag(None, "the peak learning rate", "RATE")
     lr_scale: _Factors | None = _recipe_flag(
         None, "rates by group: factors for name rules, or for head", "RULE=F", nargs="+"
+    )
+    layer_decay: Annotated[float, Field(gt=0, le=1)] | None = _recipe_flag(
+        None, "the rate falls by this factor with each block, from the head down; 1 for none", "F"
     )
     schedule: ScheduleName | None = _recipe_flag(
         None, "linear or cosine, each after a warm-up; constant; or fei", "NAME"

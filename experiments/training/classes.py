@@ -5,8 +5,9 @@ from dataclasses import replace
 from session.data.dataset import is_records
 from session.data.labels import is_number, numbered
 from session.data.splits import Splits
+from session.errors import WeightsError
 from zoo.assembly import Assembly, assemble
-from zoo.weights.opening import Pretrained
+from zoo.weights.opening import Pretrained, both_classes
 
 
 def match_classes(
@@ -19,12 +20,18 @@ def match_classes(
 ) -> tuple[Splits, Assembly]:
     """The data, and the network with a head for it."""
     first_class = splits.val.classes[splits.val.labels[0]]
+    if weights and weights.one_logit:
+        weights = _with_the_other_class(weights, splits.train.classes)
     if only_evaluates and weights and weights.class_count:
         splits = _in_the_weights_order(splits, weights.classes, weights.class_count)
     train = splits.train
     network = assemble(
         model, weights, classes=train.classes, named_classes=train.named_classes, new_head=new_head
     )
+    if only_evaluates and weights and network.unknown_head:
+        raise WeightsError(
+            f"{weights.source}: {network.unknown_head} To score it, give its symbol JSON as -m."
+        )
     # Records cannot name their classes, so they borrow names. Folders called 0 to 9 may be digits,
     # and training on those must not give a model that calls a zero an airplane.
     borrows = is_records(train) and not all(map(is_number, network.classes))
@@ -34,6 +41,14 @@ def match_classes(
         note = f"The data's numbers take the weights' names: class {first_class} is {name!r}."
         splits = replace(splits, notes=(*splits.notes, note))
     return splits, network
+
+
+def _with_the_other_class(weights: Pretrained, classes: tuple[str, ...]) -> Pretrained:
+    """Weights may name only the class that their one logit is for. Data of two names the other."""
+    named = weights.classes[1:]
+    others = tuple(name for name in classes if name not in named)
+    is_open = len(classes) == 2 and len(others) == 1 and weights.classes == both_classes(named)
+    return replace(weights, classes=others + named) if is_open else weights
 
 
 def _in_the_weights_order(splits: Splits, names: tuple[str, ...], count: int) -> Splits:

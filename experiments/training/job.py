@@ -7,11 +7,10 @@ import numpy as np
 
 from experiments.settings.experiment import Experiment
 from experiments.settings.resolving import check_size, contexts, input_shape, notes_that_hold
-from experiments.training import recipes
 from experiments.training.mxnet_checkpoints import restore_momentum
 from experiments.training.optimizers import make_optimizer
 from experiments.training.presets import method_of
-from experiments.training.recipes import Recipe, choose_preprocessing, choose_recipe
+from experiments.training.recipes import Recipe, choose_preprocessing, choose_recipe, choose_start
 from experiments.training.sources import Sources, fixed_by
 from session import Config, ModelInfo, Session, layers, optim
 from session.data import Dataset, Loader, Preprocessing
@@ -21,15 +20,25 @@ from session.models.session import load_arrays
 from session.parallel import ranks
 from session.weights.matching import LoadReport
 from zoo.assembly import Assembly
+from zoo.structure.freezing import head_parameters
+
+_HEAD_ALONE = (
+    "Only the head is trained, so each image passes through the body once. If that falls short, "
+    "--freeze N also trains the blocks after the first N, in several times as long."
+)
 
 
 @dataclass(frozen=True)
 class Job:
-    """`experiment` has every choice filled in. `loaded` is None from scratch and on a resume."""
+    """`experiment` has every choice filled in. `loaded` is None from scratch and on a resume.
+
+    `head` has the parameters of all the head's layers.
+    """
 
     experiment: Experiment
     recipe: Recipe
     network: Assembly
+    head: tuple[str, ...]
     preprocessing: Preprocessing
     session: Session
     graph: Graph
@@ -49,21 +58,23 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
     """Compiles nothing. A checkpoint is left for `fit` to load."""
     experiment, network, splits = sources.experiment, sources.network, sources.splits
     method = method_of(experiment)
-    start = recipes.SAME_CLASSES if network.head_kept else recipes.NEW_CLASSES
-    start = start if sources.weights else recipes.SCRATCH
+    start = choose_start(experiment, network, has_weights=bool(sources.weights))
     chosen = recipe = choose_recipe(experiment, start, splits.train)
     if (experiment.kv_store or "").startswith("dist_"):  # every rank has a batch of the size given
         recipe = replace(chosen, batch_size=chosen.batch_size * ranks().size)
-    preprocessing = choose_preprocessing(experiment, network, splits.train, start.least_side)
+    preprocessing = choose_preprocessing(experiment, network, splits.train, start)
     check_size(network, preprocessing)
 
     graph = Graph.of(_with_loss(network.logits, recipe, experiment, splits.train))
     (label,) = graph.labels
+    # A run that stores no layer decay began when a head was its last layer alone, and ends so.
+    is_early_run = experiment.resume and experiment.layer_decay is None
+    head = network.head if is_early_run else head_parameters(graph)
     config = Config(
         data={network.input_name: (recipe.batch_size, *input_shape(preprocessing))},
         labels=(label,),
-        initializers=method.initializers(graph, network.head),
-        fixed_params=fixed_by(recipe.freeze, graph),
+        initializers=method.initializers(graph, network.head, start.deviation),
+        fixed_params=fixed_by(recipe.freeze, graph, head),
         context=contexts(experiment.context),
         dtype=experiment.dtype,
         seed=experiment.seed,
@@ -96,14 +107,19 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
     val = Loader(val_set, recipe.batch_size, transforms=preprocessing.transforms(), names=names)
     inputs = preprocessing.model_dump(include={"mean", "std", "raw_pixels", "bgr"})
     choices = {**asdict(chosen), **inputs, "image_size": preprocessing.size}
+    if is_early_run:
+        del choices["layer_decay"]
+    if start.freeze == "body" and experiment.freeze is None and recipe.epochs:
+        notes += (_HEAD_ALONE,)
     return Job(
         experiment=experiment.model_copy(update=choices),
         recipe=recipe,
         network=network,
+        head=head,
         preprocessing=preprocessing,
         session=session,
         graph=graph,
-        optimizer=make_optimizer(experiment, recipe, graph, network.head, len(train_set)),
+        optimizer=make_optimizer(experiment, recipe, graph, head, len(train_set)),
         train=train,
         val=val,
         loaded=loaded,

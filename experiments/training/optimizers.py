@@ -12,6 +12,7 @@ from experiments.training.recipes import Recipe
 from session import optim, schedules
 from session.base.patterns import match_rules
 from session.graph.symbol import Graph
+from zoo.structure.blocks import parameters_by_block
 
 FEI_STEPS = (100, 200, 300)
 _FEI_FACTOR = 0.75
@@ -35,7 +36,7 @@ def make_optimizer(
     experiment: Experiment, recipe: Recipe, graph: Graph, head: Collection[str], samples: int
 ) -> optim.Optimizer:
     """For a training set of that many samples. Only parameters with the role of weight decay."""
-    scales = rate_scales(recipe.lr_scale, graph, head)
+    scales = rate_scales(recipe.lr_scale, recipe.layer_decay, graph, head)
     groups = {
         name: optim.Group(scales.get(name, 1), weight_decay=None if use.role == "weight" else 0)
         for name, use in graph.parameters.items()
@@ -55,14 +56,18 @@ def make_optimizer(
 
 
 def rate_scales(
-    factors: Mapping[str, float], graph: Graph, head: Collection[str]
+    factors: Mapping[str, float], layer_decay: float, graph: Graph, head: Collection[str]
 ) -> dict[str, float]:
-    """The factor of each parameter that a rule of `--lr-scale` picks."""
+    """The factor of each parameter that `--layer-decay` or a rule of `--lr-scale` reaches."""
     rules = {rule: factor for rule, factor in factors.items() if rule != "head"}
     if "head" in factors:
         rules = dict.fromkeys(head, factors["head"]) | rules
     chosen = match_rules("--lr-scale", rules, graph.parameters)
-    return {name: rules[rule] for name, rule in chosen.items()}
+    scales = {name: rules[rule] for name, rule in chosen.items()}
+    if layer_decay != 1:
+        for depth, block in enumerate(reversed(parameters_by_block(graph, "--layer-decay")), 1):
+            scales |= {name: scales.get(name, 1) * layer_decay**depth for name in block}
+    return scales
 
 
 def _schedule(experiment: Experiment, recipe: Recipe, samples: int) -> schedules.Schedule:

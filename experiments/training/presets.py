@@ -39,8 +39,13 @@ class Method:
     nesterov: bool = True
     shuffle: bool = True
 
-    def initializers(self, graph: Graph, head: Collection[str]) -> dict[str, init.Initializer]:
-        """For the parameters that no weights fill."""
+    def initializers(
+        self, graph: Graph, head: Collection[str], deviation: float | None
+    ) -> dict[str, init.Initializer]:
+        """For the parameters that no weights fill. `deviation` is the family's, if it has one."""
+        if self.weights is None and deviation:
+            weights = (name for name, use in graph.parameters.items() if use.role == "weight")
+            return dict.fromkeys(weights, init.Normal(deviation)) | _small(graph, head)
         if self.weights is None:
             return usual_initializers(graph, head)
         return {
@@ -113,8 +118,12 @@ def usual_initializers(graph: Graph, head: Collection[str]) -> dict[str, init.In
             rules[node.inputs[1].name] = init.Constant(1 / math.sqrt(len(ends)))
         elif isinstance(node.op, Conv):
             rules[node.inputs[1].name] = init.Xavier(2 / len(ends), distribution="normal", fan="in")
-    rules |= {name: _HEAD for name in head if graph.parameters[name].role == "weight"}
+    rules |= _small(graph, head)
     return {name: rule for name, rule in rules.items() if name in graph.parameters}
+
+
+def _small(graph: Graph, head: Collection[str]) -> dict[str, init.Initializer]:
+    return {name: _HEAD for name in head if graph.parameters[name].role == "weight"}
 
 
 def _branch_ends(graph: Graph) -> Iterator[Symbol]:

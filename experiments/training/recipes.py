@@ -6,10 +6,13 @@ from statistics import median_low
 
 from experiments.settings.experiment import Augmentation, Experiment, OptimizerName, ScheduleName
 from experiments.settings.resolving import with_overrides
-from experiments.training.presets import method_of
+from experiments.training.presets import USUAL, method_of
 from session.data import Dataset, Preprocessing
+from session.graph.symbol import Graph
 from zoo.assembly import Assembly
+from zoo.defaults import RESNET, Start
 from zoo.family import IMAGENET
+from zoo.structure.identity import family_of
 
 _THUMBNAIL_SIDE = 64
 _SIDE_STEP = 32  # ImageNet networks halve an image five times
@@ -18,30 +21,9 @@ _MEASURED_IMAGES = 9
 _GREY = (0.449,), (0.226,)
 
 
-@dataclass(frozen=True)
-class Start:
-    """The defaults that go with what a run starts from."""
-
-    optimizer: OptimizerName
-    sgd_rate: float  # at a batch of 128, and in proportion at others
-    adam_rate: float  # at a batch of 64, and as the square root at others
-    label_smoothing: float
-    clip_norm: float
-    largest_batch: int
-    epochs: int
-    least_side: int  # smaller images are enlarged to this, for a network made for larger ones
-
-
-# fmt: off
-#                  optimizer  sgd   adam  smooth  clip  batch  epochs  side
-SCRATCH      = Start("sgd",   0.4,  3e-3,  0.0,   2.0,  128,    10,    64)
-NEW_CLASSES  = Start("adamw", 0.08, 3e-3,  0.1,   0.0,   64,     3,    96)
-SAME_CLASSES = Start("adamw", 0.02, 5e-4,  0.0,   0.0,   64,     3,     0)
-# fmt: on
-
 _WEIGHT_DECAY = {"sgd": 5e-4, "adam": 0.0, "adamw": 0.05}
 _SMALLEST_BATCH = 32
-# A small set gets smaller batches, and then more epochs, so that the run makes this many updates.
+# A small set gets smaller batches, so that an epoch has this many updates.
 _LEAST_UPDATES = 120
 _MOST_EPOCHS = 20
 
@@ -56,12 +38,36 @@ class Recipe:
     optimizer: OptimizerName
     lr: float
     lr_scale: dict[str, float]
+    layer_decay: float
     schedule: ScheduleName
     momentum: float
     weight_decay: float
     clip_norm: float
     label_smoothing: float
     augment: Augmentation
+
+
+def choose_start(experiment: Experiment, network: Assembly, *, has_weights: bool) -> Start:
+    """The defaults of the network's family for this kind of run."""
+    graph = Graph.of(network.logits)
+    family = family_of(graph) if method_of(experiment) is USUAL else None
+    defaults = family.defaults if family else RESNET
+    if not has_weights:
+        return defaults.scratch
+    start = defaults.same_classes if network.head_kept else defaults.new_classes
+    if experiment.freeze:
+        is_head_alone = "body" in experiment.freeze
+    else:  # these flags mean nothing unless the body is trained
+        tunes = experiment.head_epochs or experiment.layer_decay not in (None, 1)
+        is_head_alone = not (network.head_kept or tunes)
+    if defaults.probe and is_head_alone:
+        if experiment.augment in (None, "none"):
+            return defaults.probe
+        # Augmented images pass through the body in every epoch.
+        return replace(defaults.probe, epochs=start.epochs, least_updates=start.least_updates)
+    if family and start.free_blocks is not None:
+        return replace(start, freeze=str(max(len(family.blocks(graph)) - start.free_blocks, 0)))
+    return start
 
 
 def choose_recipe(experiment: Experiment, start: Start, train: Dataset) -> Recipe:
@@ -86,7 +92,7 @@ def _is_thumbnails(images: Dataset) -> bool:
 
 
 def choose_preprocessing(
-    experiment: Experiment, network: Assembly, train: Dataset, least_side: int
+    experiment: Experiment, network: Assembly, train: Dataset, start: Start
 ) -> Preprocessing:
     """What the flags say, and for the rest what the weights expect and the images call for."""
     base, pixels = network.preprocessing, method_of(experiment).pixels
@@ -100,16 +106,18 @@ def choose_preprocessing(
     if pixels == "raw" and not (network.head_kept and network.preprocessing):
         base = Preprocessing(train.image_size or base.size, channels=base.channels, raw_pixels=True)
     elif not network.head_kept and (network.any_size or not experiment.pretrained):
-        changes: dict[str, object] = {"size": _suited_size(train, base.size, least_side)}
+        changes: dict[str, object] = {"size": _suited_size(train, base.size, start)}
         if _is_thumbnails(train):  # these have no margin to lose, and no detail for bicubic to keep
             changes |= {"crop_fraction": 1.0, "interpolation": "bilinear"}
         base = base.model_copy(update=changes)
     return with_overrides(base, experiment)
 
 
-def _suited_size(train: Dataset, native: tuple[int, int], least_side: int) -> tuple[int, int]:
+def _suited_size(train: Dataset, native: tuple[int, int], start: Start) -> tuple[int, int]:
     """The images' own size, within what suits the network. Enlarging adds little but time."""
-    own = train.image_size
+    if start.side:
+        return native if min(native) <= start.side else (start.side, start.side)
+    own, least_side = train.image_size, start.least_side
     if own is None or not _is_thumbnails(train):
         step = max(len(train) // _MEASURED_IMAGES, 1)
         side = median_low(min(train[index][0].shape[1:]) for index in range(0, len(train), step))
@@ -125,21 +133,22 @@ def _usual(experiment: Experiment, start: Start, train: Dataset) -> Recipe:
     optimizer = experiment.optimizer or start.optimizer
     batch_size = experiment.batch_size or _batch_size(len(train), start.largest_batch)
     samples_an_update = batch_size * experiment.accumulate
-    needed = math.ceil(_LEAST_UPDATES / math.ceil(len(train) / samples_an_update))
+    needed = math.ceil(start.least_updates / math.ceil(len(train) / samples_an_update))
     is_brief = experiment.pretrained is not None and experiment.epochs == 1
     return Recipe(
-        freeze=("fei",) if experiment.pretrained else ("none",),
+        freeze=(start.freeze if experiment.pretrained else "none",),
         epochs=max(start.epochs, min(needed, _MOST_EPOCHS)),
         batch_size=batch_size,
         optimizer=optimizer,
         lr=_rate(start, optimizer, samples_an_update),
-        lr_scale={},
+        lr_scale={} if start.head_factor == 1 else {"head": float(start.head_factor)},
+        layer_decay=start.layer_decay,
         schedule="linear",
         momentum=0.9,
         weight_decay=_WEIGHT_DECAY[optimizer],
         clip_norm=start.clip_norm,
         label_smoothing=start.label_smoothing,
-        augment=_augmentation(train, is_brief),
+        augment="none" if start.freeze == "body" else _augmentation(train, is_brief),
     )
 
 

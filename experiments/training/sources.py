@@ -1,5 +1,7 @@
 """Finding a run's data and weights. Whatever can be checked comes before any download."""
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +23,7 @@ from session.formats.cifar import CIFAR10_CLASSES
 from session.graph.symbol import Graph
 from zoo import catalog
 from zoo.assembly import Assembly, assemble, check_model
-from zoo.structure.freezing import POLICIES
+from zoo.structure.freezing import POLICIES, by_preset, first_blocks
 from zoo.weights.opening import Pretrained, open_weights
 from zoo.weights.sources import MissingWeightsError, check_source
 
@@ -102,14 +104,22 @@ def located(source: str) -> str:
     return str(Path(source).absolute()) if "://" not in source and Path(source).exists() else source
 
 
-def fixed_by(rules: tuple[str, ...], graph: Graph) -> tuple[str, ...]:
-    """The parameters that the presets and name rules of `--freeze` pick."""
-    presets = (name for rule in rules if rule in POLICIES for name in zoo.freeze(graph, rule))
+def fixed_by(rules: tuple[str, ...], graph: Graph, head: Collection[str]) -> tuple[str, ...]:
+    """The parameters that the presets, numbers of blocks and name rules of `--freeze` pick."""
+    picked: list[str] = []
+    patterns = []
+    for rule in rules:
+        if rule in POLICIES:
+            picked += by_preset(graph, rule, head)
+        elif re.fullmatch(r"-?\d{1,9}", rule) and rule not in graph.parameters:
+            picked += first_blocks(graph, int(rule), "--freeze")
+        else:
+            patterns.append(rule)
     try:
-        named = match_rules("--freeze", [r for r in rules if r not in POLICIES], graph.parameters)
+        picked += match_rules("--freeze", patterns, graph.parameters)
     except ConfigError as error:
         raise ConfigError(f"{error} The presets are {', '.join(POLICIES)}.") from None
-    fixed = tuple(dict.fromkeys([*presets, *named]))
+    fixed = tuple(dict.fromkeys(picked))
     if all(use.is_statistic or name in fixed for name, use in graph.parameters.items()):
         raise ConfigError(f"--freeze {' '.join(rules)} leaves nothing to train.")
     return fixed
@@ -187,8 +197,8 @@ def _rehearse(experiment: Experiment, model: str | None, weights: Pretrained | N
         return  # the weights will pick the member
     network = assemble(model, weights, classes=CIFAR10_CLASSES, named_classes=True)
     graph = Graph.of(network.logits)
-    fixed_by(experiment.freeze or (), graph)
-    rate_scales(experiment.lr_scale or {}, graph, network.head)
+    fixed_by(experiment.freeze or (), graph, network.head)
+    rate_scales(experiment.lr_scale or {}, experiment.layer_decay or 1, graph, network.head)
     preprocessing = with_overrides(network.preprocessing or Preprocessing((1, 1)), experiment)
     if experiment.image_size:
         check_size(network, preprocessing)

@@ -22,7 +22,7 @@ TRAINING = f"""{MODEL} -p --pretrained --freeze --data --limit --val-fraction --
     --epochs --head-epochs --batch-size --accumulate --optimizer --lr --lr-scale --schedule
     --momentum --weight-decay --clip-norm --label-smoothing --class-weights --augment --best-by
     --patience --seed --context --dtype --processes --out --save --tensorboard --resume --dry-run
-    --checkpoint-seconds --config --new-head"""
+    --checkpoint-seconds --config --new-head --layer-decay"""
 FLAGS = {
     "cifar10": TRAINING,
     "finetune": TRAINING,

@@ -13,19 +13,16 @@ from experiments import Experiment
 from experiments.terminal.screen import Screen
 from experiments.training.optimizers import make_optimizer
 from experiments.training.presets import usual_initializers
-from experiments.training.recipes import (
-    NEW_CLASSES,
-    SAME_CLASSES,
-    SCRATCH,
-    choose_preprocessing,
-    choose_recipe,
-)
+from experiments.training.recipes import choose_preprocessing, choose_recipe
 from session import Config, Session, layers
 from session.data import from_arrays
 from session.graph.symbol import Graph
 from session.models.session import load_arrays
 from tests.experiments.helpers import succeeds
 from zoo.assembly import assemble
+from zoo.defaults import RESNET
+
+SCRATCH, NEW_CLASSES, SAME_CLASSES = RESNET.scratch, RESNET.new_classes, RESNET.same_classes
 
 
 def images(count, side, channels=3):
@@ -48,7 +45,7 @@ def images(count, side, channels=3):
 def test_images_are_enlarged_only_as_far_as_the_network_needs(model, start, side, expected):
     network = assemble(model, None, classes=("a", "b"))
     network = replace(network, head_kept=start is SAME_CLASSES)
-    chosen = choose_preprocessing(Experiment(), network, images(4, side), start.least_side)
+    chosen = choose_preprocessing(Experiment(), network, images(4, side), start)
     assert chosen.size == (expected, expected)
 
 

@@ -107,3 +107,31 @@ def test_fei_goes_by_a_parameters_role_and_not_by_its_name():
     x = layers.dense(layers.variable("x"), 4, name="hidden")
     x = x * layers.parameter("scale", (1, 4), role="norm") + layers.parameter("last.beta", (1, 4))
     assert zoo.freeze(layers.dense(x, 2), "fei") == ("scale",)
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "prefixes"),
+    [
+        ("resnet18", 0, ["0", "1"]),
+        ("resnet18", 3, ["0", "1", "4", "5.0"]),
+        ("resnet50", 0, ["0", "1"]),
+        ("resnet20_v2", 9, ["0", "1", "2", "3", "4"]),
+    ],
+)
+def test_a_number_fixes_the_stem_and_as_many_blocks(name, count, prefixes):
+    net = build(name)
+    assert set(zoo.freeze(net, count)) == under(net, *(f"features.{p}." for p in prefixes))
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "message"),
+    [
+        ("resnet18", 9, "freeze 9: the network has 8 blocks"),
+        ("resnet18", -1, "from 0, for the stem alone, to 8"),
+        ("resnet18", True, "True is not a preset"),
+        ("lenet", 1, "no family whose blocks the zoo knows"),
+    ],
+)
+def test_a_number_of_blocks_that_the_network_lacks_is_refused(name, count, message):
+    with pytest.raises(ConfigError, match=message):
+        zoo.freeze(build(name), count)

@@ -11,6 +11,7 @@ from session.graph.ops.norm import LayerNorm
 from session.graph.symbol import Graph, Symbol
 from session.layers import conv2d, flatten, gelu, global_avg_pool, layer_norm, parameter, scope
 from zoo.blocks import Filters, is_depthwise, numbered
+from zoo.defaults import CONVNEXT
 from zoo.families.publishers import checked, imagenet_input, stems_in
 from zoo.family import OWN_NAMES, Arrays, Clues, Family, Naming, Network, Reading
 
@@ -197,4 +198,5 @@ FAMILY = Family(
         "depths": [list(net.depths) for net in CONVNEXTS.values()],
     },
     free_arguments=["ls_init_value", "head_init_scale", "conv_mlp"],
+    defaults=CONVNEXT,
 )

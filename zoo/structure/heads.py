@@ -6,19 +6,24 @@ from typing import Literal
 
 from session.errors import GraphError
 from session.graph.op import Op
-from session.graph.ops.activation import Activation, Relu, Softmax
+from session.graph.ops.activation import Activation, Clip, Prelu, Relu, Softmax
 from session.graph.ops.arithmetic import Identity, ScalarAffine
 from session.graph.ops.dropout import Dropout
+from session.graph.ops.indexing import Slice
 from session.graph.ops.linear import Conv, Dense
 from session.graph.ops.loss import Loss, SigmoidOutput, SquaredError
-from session.graph.ops.norm import BatchNorm
+from session.graph.ops.norm import BatchNorm, LayerNorm
 from session.graph.ops.pool import GlobalPool, Pool
+from session.graph.ops.reduce import Reduce
 from session.graph.ops.shape import Flatten, Reshape
 from session.graph.symbol import Graph, Symbol
 from session.layers import dense
 from zoo.family import HEAD
 
 _RESHAPING = (Flatten, Reshape, Identity)
+_NORMS = (BatchNorm, LayerNorm)
+_POOLING = (GlobalPool, Reduce, Slice)  # A slice picks the class token.
+_NONLINEAR = (Relu, Prelu, Activation, Clip, Dropout)
 
 Ending = Literal["softmax", "sigmoid", "values"]
 
@@ -109,6 +114,27 @@ def find_head(output: Symbol) -> Head | None:
         case _:
             is_head = False
     return Head((node, *tail)) if is_head else None
+
+
+def hidden_layers(head: Head) -> list[list[Symbol]]:
+    """The hidden layers between the pooled features and `head`: each a dense node and its sequel.
+
+    A dense layer that reads a whole map or image is the body's, as in LeNet and VGG. So is one
+    with no activation or dropout after it, which projects to an embedding.
+    """
+    layers: list[list[Symbol]] = []
+    nodes: list[Symbol] = []
+    node = head.features
+    while isinstance(node.op, (Dense, *_NORMS, *_NONLINEAR, *_RESHAPING)):
+        nodes.insert(0, node)
+        if isinstance(node.op, Dense):
+            if not any(isinstance(step.op, _NONLINEAR) for step in nodes):
+                return layers
+            layers.insert(0, nodes)
+            nodes = []
+        node = node.inputs[0]
+    is_pooled = any(isinstance(step.op, _POOLING) for step in Graph.of(node).nodes)
+    return layers if is_pooled else []
 
 
 def main_output(graph: Graph, source: str) -> Symbol:

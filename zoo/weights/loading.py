@@ -10,7 +10,6 @@ from session.weights.matching import LoadReport
 from session.weights.stored import PathLike
 from zoo.positions import position_table
 from zoo.structure.identity import eps_values, pads_apart
-from zoo.structure.matching import shared_parameters
 from zoo.weights.opening import open_weights
 
 logger = logging.getLogger(__name__)
@@ -29,7 +28,7 @@ def load_weights(session: Session, source: PathLike, skip: Iterable[str] = ()) -
     if weights.graph is None and weights.stored.keys() <= graph.parameters.keys():
         return load_arrays(session, weights.stored, skip=rules, source=weights.source)
     theirs = weights.known_graph()
-    keys = shared_parameters(graph, theirs)
+    keys = weights.keys_for(graph)
     arrays = weights.rekeyed(keys, graph)
     left_out = match_rules("skip", rules, dict.fromkeys([*graph.parameters, *arrays]))
     if unmatched := [n for n in graph.parameters if n not in keys and n not in left_out]:

@@ -18,8 +18,9 @@ from session.graph.symbol import Graph
 from session.weights.stored import ModelInfo, PathLike, weights_of
 from zoo import catalog
 from zoo.family import Library
-from zoo.structure.heads import find_head, main_output
+from zoo.structure.heads import ending_of, find_head, main_output
 from zoo.structure.identity import family_of, zoo_names
+from zoo.structure.matching import shared_parameters
 from zoo.weights import inputs
 from zoo.weights.configs import HubConfig, read_config, read_preprocessing
 from zoo.weights.recognition import recognise
@@ -39,6 +40,8 @@ class Pretrained:
         names: The zoo's names for this network, if it has any.
         classes: Empty unless the source names its classes.
         class_count: None for a network that gives an embedding.
+        one_logit: Its head has one output, whose sigmoid is the chance of the second of 2 classes.
+        unwired: The keys, in order, of a head that the graph lacks because its wiring is unknown.
         input_shape: That of one sample in training.
         notes: What was found out or assumed, as sentences to show to the user.
         size_note: The one of them on the input's size, if there is one.
@@ -54,6 +57,8 @@ class Pretrained:
     names: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
     class_count: int | None = None
+    one_logit: bool = False
+    unwired: tuple[str, ...] = ()
     input_shape: Shape | None = None
     preprocessing: Preprocessing | None = None
     notes: tuple[str, ...] = ()
@@ -76,6 +81,16 @@ class Pretrained:
         if self.graph is None:
             raise self.problem or WeightsError(f"{self.source}: its network is unknown.")
         return self.graph
+
+    def keys_for(self, graph: Graph) -> dict[str, str]:
+        """The key in `arrays` for each parameter of `graph` that has the same place in it."""
+        own = self.known_graph()
+        keys = shared_parameters(graph, own)
+        # The other graph tells how the head is wired, if it has just as many arrays after the body.
+        rest = [name for name in graph.parameters if name not in keys]
+        if len(keys) == len(own.parameters) and len(rest) == len(self.unwired):
+            keys |= zip(rest, self.unwired, strict=True)
+        return keys
 
     def rekeyed(self, keys: Mapping[str, str], graph: Graph) -> dict[str, Array]:
         """The array for each of `graph`'s names in `keys`, then those that it has no use for."""
@@ -125,7 +140,10 @@ def open_weights(source: PathLike) -> Pretrained:
     except SessionError as problem:
         return replace(opened, problem=problem, notes=())
     if opened.class_count and not opened.classes and weights.graph is None:
-        opened = replace(opened, classes=synset_beside(path, opened.class_count))
+        names = synset_beside(path, opened.class_count)
+        if opened.one_logit:
+            names = names or both_classes(synset_beside(path, 1))
+        opened = replace(opened, classes=names)
     return opened
 
 
@@ -150,7 +168,9 @@ def with_graph(
 
     head = find_head(graph.outputs[0])
     count = head.class_count if head else None
-    are_numbers = weights.classes == numbered(len(weights.classes))
+    classes = () if weights.classes == numbered(len(weights.classes)) else weights.classes
+    if one_logit := count == 1 and _means_two_classes(graph, weights.info):
+        count, classes = 2, both_classes(classes)
     stated = weights.info.name if weights.info else None
     names = sorted(
         zoo_names(graph.outputs[0]),
@@ -162,13 +182,26 @@ def with_graph(
         graph=graph,
         problem=None,
         names=tuple(names),
-        classes=weights.classes if len(weights.classes) == count and not are_numbers else (),
+        classes=classes if len(classes) == count else (),
         class_count=count,
+        one_logit=one_logit,
+        unwired=tuple(key for key in weights.unwired if head is None and key in arrays),
         input_shape=sample,
         preprocessing=preprocessing,
         size_note=size_note,
         pixel_note=pixel_note,
     )
+
+
+def both_classes(names: tuple[str, ...]) -> tuple[str, ...]:
+    """The classes of one logit, where only that of a large logit may be named."""
+    return (f"not {names[0]}", *names) if len(names) == 1 else names
+
+
+def _means_two_classes(graph: Graph, info: ModelInfo | None) -> bool:
+    """Whether a lone output is neither a regression's value nor a softmax over one known class."""
+    ending = ending_of(graph.outputs[0])
+    return ending != "values" and not (ending == "softmax" and info and len(info.classes) == 1)
 
 
 def single_output(graph: Graph, source: str) -> Graph:
@@ -205,7 +238,7 @@ def _renamed_for(
     notes = []
     if keys[wanted[0]] != wanted[0]:
         notes.append(f"The names differ by a prefix: {keys[wanted[0]]} is read as {wanted[0]}.")
-    if spare := [key for key in arrays if key not in keys]:
+    if spare := [key for key in arrays if key not in keys and key not in weights.unwired]:
         notes.append(f"The network has no use for {some_of(spare)}.")
     return arrays, notes
 
@@ -219,6 +252,7 @@ def _recognised(weights: Pretrained, path: Path, *, has_gradients: bool) -> Pret
     if reading.prefix:
         notes.append(f"The prefix {reading.prefix!r} is taken off them.")
     weights = replace(weights.noting(*notes, *reading.notes), arrays=fit.unused | fit.arrays)
+    weights = replace(weights, unwired=fit.unwired)
     if reading.follows_config:
         stated = read_preprocessing(config, fit.family, path.parent, reading.network.input_shape[0])
         weights = replace(weights, classes=config.classes, preprocessing=stated)

@@ -1,8 +1,9 @@
 """Working out which network a bare set of arrays belongs to, from their names and shapes."""
 
+import math
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from session.base.arrays import Array
 from session.base.patterns import some_of
@@ -12,6 +13,7 @@ from session.layers import dense
 from zoo import catalog
 from zoo.family import HEAD, INPUT, Arrays, Clues, Family, Reading
 from zoo.weights.configs import HubConfig
+from zoo.weights.stored_heads import stored_head
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Fit:
         arrays: Those of the graph's parameters that the file has, by the graph's names.
         faults: What speaks against this reading, by the file's names.
         unused: Arrays that are left over and cannot be part of the network's body.
+        unwired: The keys of a head that cannot be rebuilt from its arrays alone.
     """
 
     family: Family
@@ -30,6 +33,7 @@ class Fit:
     arrays: dict[str, Array]
     faults: dict[str, str]
     unused: dict[str, Array]
+    unwired: tuple[str, ...]
 
 
 def recognise(arrays: Arrays, config: HubConfig, source: str, *, has_gradients: bool) -> Fit:
@@ -67,10 +71,15 @@ def recognise(arrays: Arrays, config: HubConfig, source: str, *, has_gradients: 
 
 def _fit(family: Family, reading: Reading, arrays: Arrays) -> Fit:
     naming, prefix, net = reading.naming, reading.prefix, reading.network.body()
-    head = prefix + naming.head + naming.separator
-    # Without a head in the file, the network gives an embedding.
-    if (weight := arrays.get(f"{head}weight")) is not None and weight.ndim == 2:
-        net = dense(net, len(weight), bias=f"{head}bias" in arrays, name=HEAD)
+    body = Graph.of(net)
+    features = body.infer_shapes({INPUT: (1, *reading.network.input_shape)})[body.outputs[0].name]
+    body_keys = {prefix + key for key in naming.table(body).values()}
+    head = stored_head(arrays, body_keys, naming, prefix, math.prod(features))
+    # Without a head that can be rebuilt, the network gives an embedding.
+    if head.layer:
+        weight, bias = (f"{head.layer}{naming.separator}{slot}" for slot in ("weight", "bias"))
+        net = dense(net, len(arrays[weight]), bias=bias in arrays, name=HEAD)
+        naming = replace(naming, head=head.layer.removeprefix(prefix))
     graph = Graph.of(net)
     shapes = graph.infer_shapes({INPUT: (1, *reading.network.input_shape)})
 
@@ -86,6 +95,6 @@ def _fit(family: Family, reading: Reading, arrays: Arrays) -> Fit:
         # Leaving out what takes part in the features would change those.
         in_a_block = re.search(family.block_keys, key.removeprefix(prefix))
         is_a_layer = in_a_block or array.ndim > 2 or key.endswith("_var")
-        if is_a_layer and key.startswith(prefix) and not key.startswith(head):
+        if is_a_layer and key.startswith(prefix) and key not in head.keys:
             faults[key] = "has no place in it"
-    return Fit(family, reading, graph, found, faults, spare)
+    return Fit(family, reading, graph, found, faults, spare, () if head.layer else head.keys)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from zoo.defaults import MOBILENET
 from zoo.families.mobilenets import processors
 from zoo.families.mobilenets.namings import TIMM
 from zoo.families.mobilenets.networks import MOBILENETS, timm_variants
@@ -27,6 +28,7 @@ def _family(name: str, config_values: Mapping[str, Sequence[object]]) -> Family:
         timm_naming=TIMM[name],
         config_values={"global_pool": ["avg"], "output_stride": [32], **config_values},
         free_arguments=["bn_momentum"],
+        defaults=MOBILENET,
     )
 
 
@@ -50,7 +52,7 @@ FAMILIES = [
         model_types=["mobilenet_v2"],
         processor=processors.mobilenet_v2,
     ),
-    replace(_family("mobilenet_v3", {}), default="mobilenet_v3_large"),
+    replace(_family("mobilenet_v3", {}), default="mobilenet_v3_large", pooled_layers=1),
     replace(
         _family("efficientnet", _EFFICIENTNET_VALUES),
         default="efficientnet_b0",

@@ -61,7 +61,7 @@ def readings(family: str, clues: Clues) -> Iterator[Reading]:
             stated = _as_stated(family, name, naming, clues)
             net, notes = (stated, ()) if stated else _as_usual(family, plain, naming)
             usual = _usual_input(family, name, naming) if channels == 3 else None
-            yield Reading(
+            reading = Reading(
                 net.network(channels),
                 naming,
                 prefix,
@@ -69,6 +69,11 @@ def readings(family: str, clues: Clues) -> Iterator[Reading]:
                 follows_config=stated is not None,
                 preprocessing=usual,
             )
+            yield reading
+            if net.hidden_width and naming is TORCHVISION[family]:
+                # Its hidden layer is part of the `classifier`, which people replace as a whole.
+                bare = replace(net, hidden_width=0).network(channels)
+                yield replace(reading, network=bare, is_fallback=True)
 
 
 def _as_stated(family: str, name: str, naming: Naming, clues: Clues) -> MobileNet | None:

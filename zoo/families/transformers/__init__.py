@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from zoo.defaults import TRANSFORMER
 from zoo.families.transformers.namings import TIMM
 from zoo.families.transformers.networks import MEMBERS, TIMM_TRANSFORMERS, USUAL_SIDE, block_sums
 from zoo.families.transformers.recognition import readings
@@ -49,6 +50,7 @@ FAMILIES = [
             *("pos_drop_rate", "patch_drop_rate", "proj_drop_rate", "attn_drop_rate"),
         ],
         processor=_processor,
+        defaults=TRANSFORMER,
     )
     for name, default in (("dinov2", "dinov2_small"), ("vit", "vit_base"))
 ]
