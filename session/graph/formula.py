@@ -107,7 +107,13 @@ class Formula:
         return tangents.get(self)
 
 
-_formula = functools.cache(Formula)
+_made: dict[tuple[str, tuple[Formula, ...], float], Formula] = {}
+
+
+def _formula(function: str, arguments: tuple[Formula, ...], value: float) -> Formula:
+    # Unlike `functools.cache`, this gives two threads that ask at once the same object.
+    key = (function, arguments, value)
+    return _made.get(key) or _made.setdefault(key, Formula(*key))
 
 
 def variables(count: int) -> tuple[Formula, ...]:

@@ -152,7 +152,8 @@ def test_narrow_groups_match(check, draw):
     geometry = {"stride": draw.pair(1, 2), "padding": draw.pair(0, 2), "groups": groups}
     net = layers.conv2d(x, channels, draw.choice([1, 3, 3, 5]), bias=False, **geometry)
     shape = (draw.randint(1, 5), channels, *draw.pair(1, 18))
-    assert algorithms(check(net, shape, **draw.machine())) == {"lanewise"}
+    algorithm = "depthwise" if channels == groups else "lanewise"
+    assert algorithms(check(net, shape, **draw.machine())) == {algorithm}
 
 
 @seeded(30)

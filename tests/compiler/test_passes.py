@@ -5,6 +5,7 @@ import pytest
 import zoo
 from session import layers
 from session.backends.cpu.backend import CpuBackend
+from session.backends.cpu.native.compilation import Kernel
 from session.backends.reference.backend import ReferenceBackend
 from session.compiler.compile import compile_program
 from session.compiler.layout import CHANNELS_LAST
@@ -92,3 +93,33 @@ class FusingReference(ReferenceBackend):
 def test_fusion_and_memory_reuse_change_no_result(backend):
     trial = Trial(branching(), {"x": (4, 3, 12, 12)})
     assert_close(trial.run(backend()), trial.expected())
+
+
+def test_a_resnet_needs_no_kernel_of_the_transformers():
+    backend = CpuBackend()
+    plans = backend.prepare(compiled(classifier("resnet18"), backend))._plans
+    needed = {launch.kernel.name for plan in plans for launch in plan.launches}
+    others = {"attention", "attention_gradient", "matmul", "reduce_rows", "copy_block"}
+    assert others <= {kernel.name for kernel in Kernel.defined} - needed
+
+
+def test_a_transformers_block_stores_no_norm_and_no_activation():
+    normal = layers.layer_norm(x)
+    net = x + layers.linear(layers.gelu(layers.linear(normal, 128)), 32) * layers.parameter(
+        "s", (32,)
+    )
+    program = compiled(net, CpuBackend(), training=False, shape=(4, 9, 32))
+    assert [each.op.kind for each in program.instructions] == [
+        "row_moments",
+        "convolve",
+        "convolve",
+    ]
+
+
+def test_a_transposed_map_is_the_same_memory():
+    maps = layers.conv2d(x, 16, 3, bias=False)
+    net = layers.transpose(
+        layers.linear(layers.transpose(maps, (0, 2, 3, 1)), 8, bias=False), (0, 3, 1, 2)
+    )
+    program = compiled(layers.max_pool(net, 2), CpuBackend(), training=False)
+    assert [each.op.kind for each in program.instructions] == ["convolve", "convolve", "max_pool"]

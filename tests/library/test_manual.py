@@ -20,3 +20,7 @@ def test_the_examples_of_a_page_run(page, printed, tmp_path, monkeypatch, capsys
 def test_the_example_of_weights_runs(hub, capsys):
     run_examples("weights.md")
     assert "100 loaded" in capsys.readouterr().out
+
+
+def test_the_example_of_layers_runs():
+    assert run_examples("layers.md")["scores"].shape == (8, 10)

@@ -9,6 +9,7 @@ Where there are registers enough, it spans `WIDE` panels, which share each load 
 
 Narrow groups are *lanewise*: a[...] is a vector too, and lane i of copy m of a pixel is its channel
 i ^ m. A group of `spread` channels is then `spread` depthwise products, and no lane is wasted.
+A depthwise convolution is one such product, straight from the staged band.
 """
 
 from collections.abc import Callable
@@ -172,9 +173,10 @@ def multiply(
         offsets, width = product.panels + 4 * panel, 1
         a_at, b_at, c_at = a + offsets[0], b + offsets[1], c + offsets[2]
         if product.spread:
-            copies = scratch + product.spread_scratch
-            _spread(product, a_at, copies)
-            _lanewise_panel(product, copies, b_at, c_at, (0, 0), adds, wanted)
+            if product.spread > 1:
+                _spread(product, a_at, scratch + product.spread_scratch)
+                a_at = scratch + product.spread_scratch
+            _lanewise_panel(product, a_at, b_at, c_at, (0, 0), adds, wanted)
         # Only the panels of one group read the same a, and so can share a tile.
         elif WIDE > 1 and panel + WIDE <= stop and offsets[4 * (WIDE - 1)] == offsets[0]:
             gaps, width = (offsets[5] - offsets[1], offsets[6] - offsets[2]), WIDE

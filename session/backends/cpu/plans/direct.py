@@ -159,7 +159,9 @@ def direct_scheme(geometry: Geometry) -> Scheme:
     )
 
     build = _weight_gradient_product if geometry.direction == "weight gradient" else _result_product
-    if geometry.is_lanewise:
+    if geometry.is_lanewise and geometry.inputs == 1:
+        product = replace(build(geometry, cut, pitch, pitch, result_pitch), spread=1)
+    elif geometry.is_lanewise:
         spread_pitch = geometry.inputs * LANES
         product = replace(
             build(geometry, cut, spread_pitch, LANES, result_pitch),
@@ -171,7 +173,7 @@ def direct_scheme(geometry: Geometry) -> Scheme:
     else:
         product = build(geometry, cut, pitch, 1, result_pitch)
     return Scheme(
-        name="lanewise" if geometry.is_lanewise else "direct",
+        name={0: "direct", 1: "depthwise"}.get(product.spread, "lanewise"),
         banding=banding,
         source=as_one_run(source_window),
         result=as_one_run(result_window),
