@@ -25,7 +25,7 @@ TRAINING = f"""{MODEL} -p --pretrained --freeze --data --limit --val-fraction --
     --task --label --images --val --group
     --momentum --weight-decay --clip-norm --label-smoothing --class-weights --augment --best-by
     --patience --seed --context --dtype --processes --out --save --tensorboard --resume --dry-run
-    --checkpoint-seconds --config --new-head"""
+    --checkpoint-seconds --config --new-head --layer-decay"""
 FLAGS = {
     "cifar10": TRAINING,
     "finetune": TRAINING,

@@ -8,8 +8,8 @@ from session.errors import WeightsError
 from session.models.session import Session, engine_of, load_arrays
 from session.weights.matching import LoadReport
 from session.weights.stored import PathLike
-from zoo.structure.identity import eps_values
-from zoo.structure.matching import shared_parameters
+from zoo.positions import position_table
+from zoo.structure.identity import eps_values, pads_apart
 from zoo.weights.opening import open_weights
 
 logger = logging.getLogger(__name__)
@@ -28,20 +28,36 @@ def load_weights(session: Session, source: PathLike, skip: Iterable[str] = ()) -
     if weights.graph is None and weights.stored.keys() <= graph.parameters.keys():
         return load_arrays(session, weights.stored, skip=rules, source=weights.source)
     theirs = weights.known_graph()
-    keys = shared_parameters(graph, theirs)
+    keys = weights.keys_for(graph)
     arrays = weights.rekeyed(keys, graph)
     left_out = match_rules("skip", rules, dict.fromkeys([*graph.parameters, *arrays]))
     if unmatched := [n for n in graph.parameters if n not in keys and n not in left_out]:
+        if weights.name and pads_apart(theirs) and not pads_apart(graph):
+            raise WeightsError(
+                f"{weights.source}: holds {weights.title} with TensorFlow's uneven padding, which "
+                "the session's network lacks. Convert it with `fei export --out NAME.params`, and "
+                "build on that symbol."
+            )
         raise WeightsError(
             f"{weights.source}: holds {weights.title}, which has no layers wired like those of "
             f"{some_of(unmatched)}. Build that network, or name these parameters in skip."
         )
+    ours, table = position_table(graph), position_table(theirs)
+    if ours and table and keys.get(ours.name) == table.name:
+        grid = ours.grid(session.config.data)
+        arrays[ours.name] = table.converted(arrays[ours.name], ours, grid)
+        if min(table.side, max(grid)) > ours.side:
+            logger.warning(
+                "%s: its table of positions loses detail, as the session's has a side of only %d.",
+                weights.source,
+                ours.side,
+            )
     report = load_arrays(session, arrays, skip=rules, source=weights.source)
     for note in weights.notes:
         logger.info("%s", note)
     if lost := eps_values(theirs) - eps_values(graph):
         logger.warning(
-            "%s: its batch norms have eps %g, and the session's do not. Give zoo.build that eps.",
+            "%s: its norms have eps %g, and the session's do not. Give zoo.build that eps.",
             weights.source,
             max(lost),
         )
