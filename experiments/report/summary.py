@@ -71,7 +71,11 @@ def show_outcome(screen: Screen, experiment: Experiment, recorder: Recorder) -> 
         screen.say("Score", figure)
     screen.say("Weights", str(folder.best))
     if experiment.save:
-        screen.say("Saved", f"{experiment.save}, the weights of the last epoch")
+        last = recorder.history[-1]
+        saved = f"{experiment.save}, the weights of the last epoch"
+        if last["epoch"] != best.epoch:
+            saved += f" ({score} {result_text(score, last[score])}), not those of the best"
+        screen.say("Saved", saved)
     screen.say("Report", str(folder.report))
 
 

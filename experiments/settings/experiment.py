@@ -27,13 +27,18 @@ KvStore = Literal["local", "device", "nccl", "dist_sync", "dist_device_sync"]
 
 
 def _in_step(store: Any) -> Any:
-    if isinstance(store, str) and "async" in store:
+    if isinstance(store, str) and "async" in store.lower():
         raise ValueError("updates that do not wait for every rank are not offered. Use dist_sync")
     return store
 
 
 def _from_root(prefix: str) -> str:
     return os.path.join(os.getcwd(), prefix)  # noqa: PTH109, PTH118 (Path drops a last slash)
+
+
+def _keyword(rule: str) -> str:
+    """A name rule keeps its case, as the parameters' names do."""
+    return rule.lower() if rule.lower() in ("fei", "stem", "body", "none", "head") else rule
 
 
 def _by_rule(value: Any) -> Any:
@@ -45,9 +50,13 @@ def _by_rule(value: Any) -> Any:
     return dict(item.rsplit("=", 1) for item in items)
 
 
-_Rule = Annotated[str, BeforeValidator(lambda rule: str(rule) if type(rule) is int else rule)]
+_Rule = Annotated[
+    str,
+    BeforeValidator(lambda rule: str(rule) if type(rule) is int else rule),
+    AfterValidator(_keyword),
+]
 _Rules = Annotated[tuple[_Rule, ...], OneOrMore, Field(min_length=1)]
-_Factors = Annotated[dict[str, NonNegativeFloat], BeforeValidator(_by_rule)]
+_Factors = Annotated[dict[_Rule, NonNegativeFloat], BeforeValidator(_by_rule)]
 _BelowOne = Annotated[float, Field(ge=0, lt=1)]
 _Share = Annotated[float, Field(gt=0, lt=1)]
 CoreCount = Annotated[int, Field(ge=1, le=1024)]  # of processes, or of threads
@@ -166,7 +175,9 @@ class Experiment(ModelSettings):
     dtype: Dtype = run_flag("float32", "or bfloat16 feature maps, on a GPU", "TYPE")
     processes: CoreCount = run_flag(1, "MPI ranks to start, which share each batch", "N")
     out: Location | None = run_flag(None, "the run folder (default: a new one under runs/)", "DIR")
-    save: Location | None = run_flag(None, "a copy of the final weights", "FILE")
+    save: Location | None = run_flag(
+        None, "a copy of the last epoch's weights, which may not be the best", "FILE"
+    )
     tensorboard: bool = run_flag(False, "write TensorBoard events in the run folder")
     checkpoint_seconds: NonNegativeFloat = run_flag(
         300, "the time between checkpoints inside an epoch", "S"

@@ -2,9 +2,9 @@
 
 import argparse
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, CliSettingsSource
 
 from experiments.terminal.text import as_typed, printable
@@ -15,9 +15,28 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _in_any_case(cls, value: Any, info: ValidationInfo) -> Any:
+        """A choice is taken in any letter case. Other text, such as a path, stays as it is."""
+        choices = _choices(cls.model_fields[str(info.field_name)].annotation)
+
+        def spelt(item: Any) -> Any:
+            return choices.get(item.lower(), item) if isinstance(item, str) else item
+
+        return [*map(spelt, value)] if choices and isinstance(value, list | tuple) else spelt(value)
+
     @classmethod
     def from_flags(cls, command: str, given: dict[str, Any]) -> "Settings":
         return validated(cls, given)
+
+
+def _choices(annotation: Any) -> dict[str, str]:
+    """The words of every `Literal` in a type, by their lower case."""
+    arguments = get_args(annotation)
+    if get_origin(annotation) is Literal:
+        return {word.lower(): word for word in arguments if isinstance(word, str)}
+    return {lower: word for inner in arguments for lower, word in _choices(inner).items()}
 
 
 _MOST_FLAGS_IN_USAGE = 20

@@ -45,9 +45,9 @@ def _located(value: Any) -> Any:
 
 
 def _check_context(context: str) -> str:
-    if not re.fullmatch(r"auto|(cpu|gpu)(:\d+)?(,(cpu|gpu)(:\d+)?)*", context):
+    if not re.fullmatch(r"auto|(cpu|gpu)(:\d+)?(,(cpu|gpu)(:\d+)?)*", context.lower()):
         raise ValueError("should be auto, cpu, cpu:N, gpu or gpu:N")
-    return context
+    return context.lower()
 
 
 OneOrMore = BeforeValidator(_listed)

@@ -33,6 +33,7 @@ from session.errors import ConfigError, DataError, SessionError
 logger = logging.getLogger(__name__)
 
 VAL_FRACTION = 0.2
+_SHORT_SHARE = 0.8  # of the size asked for, below which a held-out part gets a note
 # About a second of decoding. A bad picture beyond these is reported when the loader reaches it.
 _SPOT_CHECK_PICTURES = 2000
 _SPOT_CHECK_BYTES = 32 << 20
@@ -140,6 +141,11 @@ def divided(
             f"There is no validation part, so {len(val):,} of the {len(source.train):,} samples "
             "are held out."
         )
+        is_short = len(val) + 1 < _SHORT_SHARE * val_fraction * len(source.train)
+        if is_short and by == "content" and trained_on is not None and len(trained_on):
+            reading.notes.append(
+                "That is fewer than asked for, as only pictures that are new to the weights count."
+            )
     elif val is not None and val_fraction != VAL_FRACTION:
         reading.notes.append(
             f"The data has a validation part, so {val_fraction:g} is not held out."

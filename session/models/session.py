@@ -4,8 +4,12 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, cast
 
-from session.base.arrays import Array, Batch
+import numpy as np
+
+from session.base.arrays import Array, Batch, as_array
 from session.config import Config
+from session.data import Preprocessing
+from session.errors import DataError
 from session.graph.symbol import Graph, Symbol
 from session.metrics.meter import Meter, totals_of
 from session.models.model import Model, locked
@@ -24,6 +28,7 @@ from session.weights.stored import (
     graph_of,
     read_weights,
     save_weights,
+    weights_file,
 )
 
 logger = logging.getLogger(__name__)
@@ -54,6 +59,17 @@ class Session(Model):
     @info.setter
     def info(self, info: ModelInfo | None) -> None:
         self._engine.info = info
+
+    def forward_only(self, batch: Batch, outputs: Sequence[str] | None = None) -> list[Array]:
+        """The network's outputs in inference mode, or those of the nodes named. Needs no label.
+
+        Images of uint8 are refused where `info` says that the model takes normalised ones.
+        """
+        if self.info and self.info.preprocessing and isinstance(batch, Mapping):
+            for name in self._engine.binding.graph.inputs:
+                if name in batch:
+                    _refuse_raw_pixels(name, batch[name], self.info.preprocessing)
+        return super().forward_only(batch, outputs)
 
     def fit_and_eval(self, optimizer: Optimizer, batch: Batch, meter: Meter | None = None) -> None:
         """One update. `meter` sees the outputs from before it."""
@@ -112,8 +128,10 @@ class Session(Model):
     def load(cls, path: PathLike, **config: Any) -> Self:
         """A session from a file of `save_state`, or from MXNet's with its symbol JSON beside it.
 
+        Of a run folder it takes the best epoch's weights, as the commands do.
         Keywords are fields of `Config`. MXNet's files need `data`, as they hold no input shape.
         """
+        path = ranks().on_first(lambda: weights_file(path), "looking for a file")
         weights = read_weights(path, ranks())
         graph = graph_of(weights, path)
         session = cls(graph.outputs, config_of(weights, graph, path, config))
@@ -134,6 +152,19 @@ class Session(Model):
     def plan(self, optimizer: Optimizer | None = None) -> Plan:
         """Describes a step without running or compiling it. `optimizer` adds its state's memory."""
         return make_plan(self._engine, optimizer)
+
+
+def _refuse_raw_pixels(name: str, value: object, expected: Preprocessing) -> None:
+    if expected.raw_pixels and not any(expected.mean) and set(expected.std) == {1}:
+        return
+    images = as_array(value, f"input {name!r}")
+    if images.dtype == np.uint8 and images.shape[1:] == (expected.channels, *expected.size):
+        pixels = "pixels" if expected.raw_pixels else "pixels / 255"
+        raise DataError(
+            f"input {name!r} is raw uint8 pixels, and this model takes ({pixels} - mean) / std, "
+            f"with mean {expected.mean} and std {expected.std}. Take the batch from a Loader with "
+            "transforms=session.info.preprocessing.transforms(), or use zoo.Predictor."
+        )
 
 
 def engine_of(session: Session) -> Engine:

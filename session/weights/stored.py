@@ -32,6 +32,9 @@ PathLike: TypeAlias = str | os.PathLike[str]
 #: A count in a trailer. JSON's integers have no limit, and those of NumPy and floats have.
 Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**53)]
 
+#: The weights in a run folder, in order of preference.
+RUN_WEIGHTS = ("best.params", "last.params")
+
 _Record = TypeVar("_Record", bound=BaseModel)
 
 
@@ -72,6 +75,19 @@ class _Trailer(BaseModel):
 def read_weights(path: PathLike, ranks: Ranks | None = None) -> Weights:
     """Reads the weights of any file that `read_file` knows, a checkpoint too."""
     return weights_of(read_shared(path, ranks) if ranks else read_file(path), str(path))
+
+
+def weights_file(path: PathLike) -> PathLike:
+    """`path` itself, or the weights that it holds if it is a run folder."""
+    require_path(path)
+    if not Path(path).is_dir():
+        return path
+    for name in RUN_WEIGHTS:
+        if Path(path, name).is_file():
+            return Path(path, name)
+    raise WeightsError(
+        f"{path}: is a folder without a run's {' or '.join(RUN_WEIGHTS)}. Give the name of a file."
+    )
 
 
 def read_shared(path: PathLike, ranks: Ranks) -> StoredFile:

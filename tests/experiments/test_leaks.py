@@ -35,6 +35,17 @@ def test_scoring_on_training_pictures_says_how_many(trained, pictures):
     assert "trained on" not in said(*flags, "--val-fraction", 0.2, "--dry-run")
 
 
+def test_a_larger_share_than_in_training_is_cut_to_the_pictures_that_are_new(trained, pictures):
+    text = said("-p", trained, "--data", pictures, "--epochs", 0, "--val-fraction", 0.5)
+    assert "6 to validate" in text
+    assert "fewer than asked for" in text
+
+
+def test_the_seed_of_a_run_does_not_change_its_parts(pictures, network):
+    first, second = (Experiment(data=pictures, model=network, seed=seed) for seed in (1, 2))
+    assert parts(first) == parts(second)
+
+
 @pytest.mark.parametrize("count", [11, 30])
 @pytest.mark.parametrize("epochs", [0, 1])
 def test_a_held_out_part_has_nothing_that_the_weights_trained_on(trained, pictures, count, epochs):

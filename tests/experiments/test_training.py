@@ -163,6 +163,7 @@ def test_evaluating_random_weights_warns(tiny):
 def test_the_split_does_not_depend_on_the_seed(trained, pictures):
     for seed in (1, 2):
         flags = "--epochs", 0, "--val-fraction", 0.3, "--seed", seed, "--out", seed
+        flags += "--split-by", "position"
         assert (
             "9 to validate" in succeeds("finetune", "--data", pictures, "-p", trained, *flags).out
         )

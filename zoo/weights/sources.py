@@ -11,7 +11,7 @@ from session.errors import WeightsError
 from session.formats.binary import open_binary
 from session.formats.symbol_json import MAX_FILE_BYTES
 from session.formats.text import read_text
-from session.weights.stored import PathLike, symbol_beside
+from session.weights.stored import RUN_WEIGHTS, PathLike, symbol_beside
 from zoo.weights import hub
 
 _READABLE = (".params", ".safetensors")
@@ -21,7 +21,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?", re.ASCII)
 _HUB_SCHEME = re.compile(r"^hf([-_]hub)?:(//)?")
 _OWN_SCHEME = "zoo:"
 _OWN_WEIGHTS = Path(__file__).parent.with_name("trained")
-_PREFERRED = ("best.params", "last.params", hub.WEIGHTS, hub.TORCH_WEIGHTS)
+_PREFERRED = (*RUN_WEIGHTS, hub.WEIGHTS, hub.TORCH_WEIGHTS)
 
 
 class MissingWeightsError(WeightsError):
