@@ -1,8 +1,8 @@
 """Which samples are held out, decided by their content so that each keeps its side.
 
-Copies of a picture, and the samples of a group, form a unit. A unit draws a number from its marks,
-and is held out if that is below the fraction. No other unit has a say in this, except where chance
-would leave the share far off, or a class out of a part.
+Copies of a picture, and the samples of a group, form a unit. A unit draws a number from its mark or
+its group's number, and is held out if that is below the fraction. No other unit has a say in this,
+except where chance would leave the share far off, or a class out of a part.
 """
 
 from dataclasses import dataclass
@@ -66,7 +66,7 @@ def hold_out(
     )
     wanted = fraction * len(marks)
     if len(draws) < _LEAST_FOR_CHANCE:
-        held = _exact_shares(units, wanted)
+        held = _exact_shares(units, fraction, wanted)
     else:
         held = _by_chance(units, fraction, wanted)
     _show_every_class(units, held, (1 + _LEEWAY) * wanted)
@@ -84,11 +84,11 @@ def _parting_copies(marks: Marks, strata: Numbers) -> Marks:
 
 
 def _unit_keys(marks: Marks, groups: Numbers | None) -> Numbers:
-    """For each sample, the lowest mark in its unit. A copy that is in two groups joins them."""
+    """For each sample, its mark or its group. A copy in two groups joins them under the lower."""
     if groups is None:
         return marks
-    ties = [np.unique(each, return_inverse=True)[1] for each in (groups, marks)]
-    keys, earlier = marks, None
+    ties = [np.unique(each, return_inverse=True)[1] for each in (marks, groups)]
+    keys, earlier = groups, None
     while earlier is None or (keys != earlier).any():
         earlier = keys
         for tie in ties:
@@ -106,19 +106,23 @@ def _units_by_class(labels: NDArray[np.generic], unit_of: Numbers) -> list[Numbe
     return [np.unique(members) for members in np.split(unit_of[order], starts[1:])]
 
 
-def _exact_shares(units: _Units, wanted: float) -> Mask:
-    """Units go by the share of their class that is taken before them. A class's last goes last."""
-    shares = np.zeros(len(units.draws))
+def _exact_shares(units: _Units, fraction: float, wanted: float) -> Mask:
+    """Units go by how many samples over its share they take their class, and then by their draws.
+
+    A class's first goes before those, and its last after them.
+    """
+    turns = np.zeros(len(units.draws))
     for stratum in np.unique(units.strata):
         members = np.flatnonzero(units.strata == stratum)
         members = members[np.argsort(units.barred[members], kind="stable")]
-        sizes = units.sizes[members]
-        shares[members] = (np.cumsum(sizes) - sizes) / sizes.sum()
-        shares[members[-1]] += 1
-    order = np.argsort(shares, kind="stable")
+        totals = np.cumsum(units.sizes[members])
+        turns[members] = np.maximum(totals - int(fraction * totals[-1]), 0)
+        turns[members[0]] = -1
+        turns[members[-1]] = np.inf
+    order = np.argsort(turns, kind="stable")
     order = order[~units.barred[order]][: len(order) - 1]
     count = np.abs(np.cumsum(units.sizes[order]) - wanted).argmin() + 1
-    return np.isin(np.arange(len(shares)), order[:count])
+    return np.isin(np.arange(len(turns)), order[:count])
 
 
 def _by_chance(units: _Units, fraction: float, wanted: float) -> Mask:

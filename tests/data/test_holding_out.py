@@ -95,6 +95,12 @@ def test_a_group_is_never_split_nor_two_that_share_a_picture(patients):
     assert len(part) == pytest.approx(0.8 * patients, rel=0.5)
 
 
+def test_a_group_keeps_its_side_when_its_own_pictures_change():
+    groups = np.arange(200) // 2
+    first, second = (numbers(groups % 2, np.arange(200) + shift, groups) for shift in (0, 1000))
+    assert set(first.split(0.2)[1].groups) == set(second.split(0.2)[1].groups)
+
+
 def test_one_group_cannot_be_split():
     with pytest.raises(DataError, match="all samples are in one group"):
         numbers([0, 1, 0], groups=[7, 7, 7]).split(0.3)
