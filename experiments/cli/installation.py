@@ -17,6 +17,7 @@ DEPENDENCIES = (
     "psutil",
     "pydantic",
     "pydantic_settings",
+    "python_calamine",
     "rich",
     "safetensors",
     "tomli_w",

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from experiments.report.labels import labels_text
 from experiments.settings.experiment import Experiment
 from experiments.settings.resolving import input_text
 from experiments.terminal.screen import Screen
@@ -39,6 +40,7 @@ def show_job(screen: Screen, job: Job) -> None:
         f"{to_train}{len(job.val.dataset):,} to validate, {counted(len(train.classes), 'class')}"
     )
     screen.say("Data", f"{_nearby(str(experiment.data))}: {amounts}")
+    screen.say("Labels", labels_text(train, job.val.dataset))
     screen.say("Model", f"{job.network.title}, {counted(sum(sizes.values()), 'weight')}")
     screen.say("Input", input_text(job.preprocessing))
     if job.loaded:

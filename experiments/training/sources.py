@@ -83,6 +83,12 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
     )
     classes = weights.classes if weights else ()
     if checkpoint and not (network.head_kept and classes in ((), network.classes)):
+        if _began_in_release(experiment):
+            raise ConfigError(
+                f"--resume: the run began with the classes {some_of(classes)}, and the data now "
+                f"gives {some_of(splits.train.classes)}. If the data has changed, put it back. If "
+                "not, the earlier release misread it: start a new run."
+            )
         raise changed_error("the data", f" with the classes {some_of(classes)}", checkpoint)
     if experiment.load_epoch is not None and not network.head_kept:
         raise ConfigError(

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from session.base.arrays import Array, on_host
-from session.data.dataset import Dataset, as_task
+from session.data.dataset import Dataset, as_task, refuse_stray_class
 from session.data.labels import Labels, Task, encode_names, encode_values
 from session.data.stores import ArrayStore
 from session.errors import ConfigError, DataError
@@ -32,7 +32,10 @@ def from_arrays(
     0 and 1 for each tag, and with `task="number"` whole numbers are not classes.
     """
     dataset = as_task(array_dataset(images, labels, layout=layout), task)
-    return dataset if classes is None else dataset.with_classes(classes)
+    if classes is not None:
+        return dataset.with_classes(classes)
+    refuse_stray_class(dataset)
+    return dataset
 
 
 def array_dataset(

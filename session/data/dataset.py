@@ -21,6 +21,7 @@ from session.data.labels import (
     listed,
     numbered,
     numbers_among,
+    stray_value,
 )
 from session.data.marks import Marks, read_marks
 from session.data.stores import ArrayStore, RecordStore, Store
@@ -320,11 +321,38 @@ def require_classes(dataset: Dataset) -> None:
     )
 
 
+def refuse_stray_class(dataset: Dataset) -> None:
+    """Numbers count classes from 0, so one of 999999 would make a million."""
+    is_counted = dataset.task == "classes" and not dataset.named_classes
+    if is_counted and (index := stray_value(dataset.labels)) is not None:
+        raise too_many_classes(dataset, index)
+
+
+def too_many_classes(dataset: Dataset, index: int) -> DataError:
+    return DataError(
+        f"{dataset.name_of(index)}: has the label {dataset.labels[index]}. Classes count from 0, "
+        f"so that makes {len(dataset.classes):,} classes, {len(np.unique(dataset.labels)):,} of "
+        "which have samples. Mend the labels; or, for a quantity, give --task number or "
+        'task="number".'
+    )
+
+
 class Parts(NamedTuple):
     """A source as it is stored. Each part still has its own list of classes."""
 
     train: Dataset
     val: Dataset | None = None
+
+
+class Learnt(NamedTuple):
+    """How the training part's labels were read, for the validation part to follow."""
+
+    task: Task | None
+    classes: tuple[str, ...]
+    #: Of a list: the headings of its labels and of its other columns, and what parts its tags.
+    headings: Sequence[str] = ()
+    others: Sequence[str] = ()
+    separator: str = ""
 
 
 @dataclass
@@ -342,3 +370,11 @@ class Reading:
     group: str | None = None
     as_released: bool = False
     notes: list[str] = field(default_factory=list)
+    learnt: Learnt | None = None
+    has_list: bool = False
+
+
+def learn(train: Dataset, reading: Reading) -> Dataset:
+    """Marks `train` as the training part, so that what is read next is read as its partner."""
+    reading.learnt = reading.learnt or Learnt(reading.task or train.task, train.classes)
+    return train

@@ -17,7 +17,7 @@ from urllib.parse import unquote, urlsplit
 
 from session.base.cache_folder import cache_folder
 from session.errors import DataError, SessionError
-from session.formats.archive import unpack
+from session.formats.archive import TAR_SUFFIXES, unpack
 from session.formats.atomic import atomic_write, write_error, writing
 from session.formats.idx import FILES
 
@@ -54,10 +54,12 @@ def cached_unpack(archive: Path) -> Path:
     """A folder in the cache with the archive's files. A changed archive is unpacked anew."""
     status = archive.stat()
     key = f"{archive.resolve()} {status.st_size} {status.st_mtime_ns}"
-    return _cached_folder(key, lambda folder: unpack(archive, folder), f"Unpacking {archive}")
+    if not archive.name.lower().endswith(TAR_SUFFIXES):
+        key += " UTF-8"  # what version 0.1 left in the cache may have garbled names
+    return cached_folder(key, lambda folder: unpack(archive, folder), f"Unpacking {archive}")
 
 
-def _cached_folder(key: str, fill: Callable[[Path], None], activity: str) -> Path:
+def cached_folder(key: str, fill: Callable[[Path], None], activity: str) -> Path:
     """The folder in the cache for `key`. The first to ask for it fills it, and logs `activity`."""
     if not (folder := cache_entry(key)).exists():
         with alone_with(folder), scratch_folder(folder.parent) as scratch:
@@ -156,7 +158,7 @@ def local_copy(url: str) -> Path:
             return _copy_through_fsspec(url)
     if url.endswith("/") and "?" not in url:
         with suppress(AbsentError):
-            return _cached_folder(f"idx {url}", partial(_download_idx, url), "Fetching idx files")
+            return cached_folder(f"idx {url}", partial(_download_idx, url), "Fetching idx files")
     return _cached_download(url)
 
 
@@ -194,7 +196,7 @@ def _copy_through_fsspec(url: str) -> Path:
             system.get_file(info["name"], str(target))
 
     activity = f"Copying {len(files):,} file(s) from {without_secrets(url)}"
-    folder = _cached_folder(f"{url.rstrip('/')} {versions}", copy_into, activity)
+    folder = cached_folder(f"{url.rstrip('/')} {versions}", copy_into, activity)
     return folder if is_folder else folder / next(iter(files))
 
 

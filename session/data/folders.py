@@ -1,19 +1,25 @@
 """Pictures in folders, one folder for each class."""
 
 import os
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from session.data.dataset import Dataset, Reading
 from session.data.decoding import SUFFIXES
-from session.data.labels import encode_names, listed
+from session.data.labels import UnlabelledError, encode_names, listed
+from session.data.names import is_batch, is_no_class, part_of
 from session.data.stores import FileStore
 from session.errors import DataError
 
 # What operating systems, archivers and file servers leave about, besides names with a dot first.
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+#: What `label` may say where there is no list.
+FOLDER_LABELS = ("folder", "subfolder", "filename")
+_NUMBERED_NAME = re.compile(r"(.*?[^\W\d_])[\W_]*\d[\W\d_]*")
 
 
 class Listing(NamedTuple):
@@ -72,13 +78,67 @@ def note_ignored(ignored: list[Path], why: str, reading: Reading) -> None:
 def read_class_folders(folder: Path, reading: Reading) -> Dataset:
     """`folder` must have at least one folder with pictures."""
     class_folders, loose = list_folder(folder)
+    origin = f"the folders in {folder.name or folder}"
+    if _are_lots(outer := picture_folders(folder), reading):
+        listings = [list_folder(lot) for lot in outer]
+        class_folders = [inner for listing in listings for inner in listing.folders]
+        loose += [file for listing in listings for file in listing.files]
+        origin = f"the folders in {listed([lot.name for lot in outer], 3)}"
     ignored: list[Path] = []
     pictures = {inner: pictures_in(inner, ignored) for inner in class_folders}
     paths = [path for found in pictures.values() for path in found]
     # macOS stores accents as separate characters; a class must be the same on any machine.
     names = [unicodedata.normalize("NFC", each.name) for each in pictures for _ in pictures[each]]
+    if not paths:
+        raise DataError(f"--label subfolder: the folders in {folder} have no folders of pictures.")
     empty = [inner for inner, found in pictures.items() if not found]
     note_ignored(empty, "folder(s) without pictures", reading)
     note_ignored(ignored, "file(s) not named as pictures", reading)
     note_ignored(list(filter(is_picture, loose)), "picture(s) in no class folder", reading)
-    return Dataset(FileStore(paths), *encode_names(names))
+    return Dataset(FileStore(paths), *encode_names(names), origin=origin)
+
+
+def shares_classes(folders: list[Path]) -> list[str]:
+    """The names of the inner folders that several of `folders` have, if all have some."""
+    inner = [{each.name for each in picture_folders(folder)} for folder in folders]
+    counts = Counter(name for names in inner for name in names)
+    shared = sorted(name for name, count in counts.items() if count > 1)
+    is_filing = all(is_no_class(name) and not part_of(name) for name in shared)
+    return shared if all(inner) and len(counts) > 1 and not is_filing else []
+
+
+def _are_lots(folders: list[Path], reading: Reading) -> bool:
+    """Whether the classes are a level further down, as in fold_0/cat and fold_1/cat."""
+    if reading.label in FOLDER_LABELS:
+        return reading.label == "subfolder"
+    if not (shared := shares_classes(folders)):
+        return False
+    names, has_parts = [folder.name for folder in folders], any(map(part_of, shared))
+    if all(map(is_batch, names)):
+        if has_parts and all(map(part_of, shared)):
+            raise DataError(
+                f"{folders[0].parent}: each of {listed(names, 3)} has its own {listed(shared)}. "
+                "Give the path of one of them."
+            )
+        return True
+    remedy = "" if has_parts else " If those are the classes, give --label subfolder."
+    reading.notes.append(
+        f"The classes are {listed(names, 3)}, and the folders that they share, "
+        f"{listed(shared, 3)}, are merged.{remedy}"
+    )
+    return False
+
+
+def read_file_names(folder: Path, reading: Reading) -> Dataset:
+    """Each picture's class is its name up to a last number, as in cat.12.jpg or sea_lion_3.jpg."""
+    ignored: list[Path] = []
+    paths = pictures_in(folder, ignored)
+    names = [_NUMBERED_NAME.fullmatch(unicodedata.normalize("NFC", path.stem)) for path in paths]
+    if not paths or None in names:
+        found = paths[names.index(None)] if paths else folder
+        raise (DataError if any(names) else UnlabelledError)(
+            f"{found}: --label filename expects a class and then a number, as in cat.1.jpg."
+        )
+    note_ignored(ignored, "file(s) not named as pictures", reading)
+    encoded = encode_names([name[1] for name in names if name])
+    return Dataset(FileStore(paths), *encoded, origin=f"the files' names in {folder.name}")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Literal, get_args
 
 import numpy as np
@@ -12,9 +13,15 @@ from session.base.patterns import some_of
 from session.errors import ConfigError, DataError
 
 MAX_CLASSES = 1_000_000
+_LEAST_STRAY = 1000
+_STRAY_FACTOR = 100
 
 Labels = NDArray[np.int64] | NDArray[np.float32]
 Task = Literal["classes", "tags", "number"]
+
+
+class UnlabelledError(DataError):
+    """Pictures have no labels, as those of a competition's test part have none."""
 
 
 def check_task(task: object) -> None:
@@ -55,8 +62,18 @@ def encode_tags(tags: Sequence[Sequence[str]]) -> tuple[Labels, tuple[str, ...]]
     """A column of 0 and 1 for each tag, in the order that classes would have."""
     columns, names = encode_names([tag for row in tags for tag in row])
     table = np.zeros((len(tags), len(names)), np.float32)
-    table[np.repeat(np.arange(len(tags)), [len(row) for row in tags]), columns] = 1
+    table[np.repeat(np.arange(len(tags)), [len(row) for row in tags]), columns.astype(int)] = 1
     return table, names
+
+
+def stray_value(values: Array) -> int | None:
+    """The place of a value such as 999999 among small ones, which mostly stands for "unknown"."""
+    distinct = np.unique(values)[-3:].astype(np.float64)
+    for below, value in pairwise(distinct):
+        is_far = value > max(_LEAST_STRAY, _STRAY_FACTOR * (below + 1))
+        if is_far and 2 * (values >= value).sum() < len(values):
+            return int((values == value).argmax())
+    return None
 
 
 def numbers_among(used: Sequence[str], classes: Sequence[str]) -> list[int | None]:

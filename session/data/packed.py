@@ -9,7 +9,15 @@ import numpy as np
 
 from session.base.arrays import Array
 from session.data.arrays import array_dataset
-from session.data.dataset import TRAIN_WORDS, VAL_WORDS, Dataset, Parts, Reading, storage_of
+from session.data.dataset import (
+    TRAIN_WORDS,
+    VAL_WORDS,
+    Dataset,
+    Parts,
+    Reading,
+    as_task,
+    storage_of,
+)
 from session.data.labels import encode_values, listed
 from session.data.mnist import edition_of
 from session.data.stores import EncodedStore, RecordStore
@@ -98,6 +106,8 @@ def read_numpy_archive(path: Path, reading: Reading) -> Parts:
                 origin = f"{path} ({word})" if word else str(path)
                 pixels = _as_pixels(images, origin, reading)
                 dataset = array_dataset(pixels, _as_classes(labels), origin=origin)
+                if names is not None and dataset.labels.ndim > 1:
+                    dataset = as_task(dataset, "tags")
                 return dataset if names is None else dataset.with_classes(names.astype(str).flat)
         return None
 

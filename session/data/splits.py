@@ -16,9 +16,11 @@ from session.data.dataset import (
     Reading,
     Source,
     SplitRule,
+    refuse_stray_class,
     require_classes,
     split_apart,
     storage_of,
+    too_many_classes,
 )
 from session.data.decoding import decode
 from session.data.folders import note_ignored, pictures_in
@@ -34,6 +36,7 @@ logger = logging.getLogger(__name__)
 
 VAL_FRACTION = 0.2
 _SHORT_SHARE = 0.8  # of the size asked for, below which a held-out part gets a note
+_MANY_CLASSES = 1000
 # About a second of decoding. A bad picture beyond these is reported when the loader reaches it.
 _SPOT_CHECK_PICTURES = 2000
 _SPOT_CHECK_BYTES = 32 << 20
@@ -185,6 +188,11 @@ def load_pictures(
 
 def _note_rare_classes(train: Dataset, reading: Reading) -> None:
     counts = np.bincount(train.labels, minlength=len(train.classes))
+    if (
+        len(counts) > max(_MANY_CLASSES, 10 * int(np.count_nonzero(counts)))
+        and not train.named_classes
+    ):
+        raise too_many_classes(train, int(train.labels.argmax()))
     for count, finding in enumerate(("no training sample", "one training sample")):
         if rare := [train.classes[label] for label in np.flatnonzero(counts == count)]:
             reading.notes.append(f"{len(rare):,} class(es) have {finding}: {listed(rare)}.")
@@ -193,12 +201,16 @@ def _note_rare_classes(train: Dataset, reading: Reading) -> None:
 def _aligned(parts: Parts, classes: Iterable[str] | None, reading: Reading) -> Parts:
     def renumbered(dataset: Dataset, names: Iterable[str]) -> Dataset:
         result = dataset.with_classes(names)
+        if dataset.task == "tags":
+            return result
         old, new = dataset.classes[dataset.labels[0]], result.classes[result.labels[0]]
         # Folders or cells called 1, 2, 3 may not count from 0, as a record's labels do.
         if old != new and dataset.named_classes:
             reading.notes.append(f"Numbers are read as positions from 0: class {old} is {new!r}.")
         return result
 
+    if classes is None:
+        refuse_stray_class(parts.train)
     train = parts.train if classes is None else renumbered(parts.train, classes)
     if parts.val is None or not train.classes:
         return Parts(train, parts.val)

@@ -5,6 +5,7 @@ import shutil
 import tarfile
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from posixpath import normpath
 from typing import IO, Any
@@ -14,12 +15,14 @@ from session.formats.atomic import write_error
 from session.formats.binary import GZIP_MAGIC, open_binary, size_of
 from session.formats.npz import ZIP_ERRORS, ZIP_MAGIC
 
-SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+SUFFIXES = (".zip", *TAR_SUFFIXES)
 MAX_MEMBERS = 20_000_000
 # An archive may unpack to the larger of these: a multiple of its size, or a fixed amount.
 MAX_EXPANSION = 100
 ALWAYS_ALLOWED_BYTES = 1 << 30
 MAX_HEADER_BYTES = 1 << 20
+_UTF8_FLAG = 1 << 11
 
 _DAMAGE = (*ZIP_ERRORS, tarfile.TarError, lzma.LZMAError, OSError, KeyError)
 
@@ -70,7 +73,15 @@ def _zip_members(stream: IO[bytes]) -> Iterator[_Member]:
     with zipfile.ZipFile(stream) as archive:
         for info in archive.infolist():
             if not info.filename.endswith(("/", "\\")):
-                yield info.filename, info.file_size, archive.open(info)
+                yield _name_of(info), info.file_size, archive.open(info)
+
+
+def _name_of(info: zipfile.ZipInfo) -> str:
+    """macOS and Linux write UTF-8 without the flag for it. Names in DOS's code are seldom valid."""
+    if not info.flag_bits & _UTF8_FLAG:
+        with suppress(UnicodeError):
+            return info.filename.encode("cp437").decode()
+    return info.filename
 
 
 def _tar_members(stream: IO[bytes]) -> Iterator[_Member]:

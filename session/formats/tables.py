@@ -5,7 +5,8 @@ import io
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import NamedTuple
 
@@ -16,7 +17,9 @@ _SEPARATORS = "\t;,| "  # a tie goes to the first, which is the least likely to 
 _SNIFFED_ROWS = 200
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # 1.000 is one, or a thousand
+THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # 1.000 is one, or a thousand
+_TRUTHS = dict.fromkeys(("1", "true", "t", "yes", "y", "x", "wahr"), True)
+_TRUTHS |= dict.fromkeys(("0", "-1", "false", "f", "no", "n", "falsch"), False)
 
 
 class Row(NamedTuple):
@@ -24,6 +27,13 @@ class Row(NamedTuple):
     cells: list[str]
     #: Whether the text ended inside a quoted cell.
     is_open: bool = False
+
+
+def row_of(line: int, cells: Iterable[str]) -> Row:
+    stripped = [cell.strip() for cell in cells]
+    while stripped and not stripped[-1]:
+        stripped.pop()
+    return Row(line, stripped)
 
 
 def read_rows(path: str | os.PathLike[str]) -> list[Row]:
@@ -44,16 +54,24 @@ def read_rows(path: str | os.PathLike[str]) -> list[Row]:
     return rows
 
 
+@contextmanager
+def damage_explained(finding: str, remedy: str) -> Iterator[None]:
+    """Readers written in Rust report damage as a bare `Exception`, or as a panic, which is none."""
+    try:
+        yield
+    except BaseException as error:
+        if not (isinstance(error, Exception) or type(error).__name__ == "PanicException"):
+            raise
+        raise FormatError(f"{finding} ({error}). {remedy}") from error
+
+
 def _split(text: str, separator: str) -> Iterator[Row]:
     lines = [*io.StringIO(text), ""]  # only a row with an open quote takes in this last line
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = 1
     for cells in reader:
-        cells = [cell.strip() for cell in cells]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield Row(line, cells, is_open=reader.line_num == len(lines))
+        if (row := row_of(line, cells)).cells:
+            yield row._replace(is_open=reader.line_num == len(lines))
         line = reader.line_num + 1
 
 
@@ -72,10 +90,17 @@ def _sniff(start: str) -> str:
 
 def parse_number(cell: str) -> float | None:
     """The number in a cell, with a decimal point or a decimal comma, or None."""
+    cell = cell.replace("\N{MINUS SIGN}", "-")
     return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else None
+
+
+def parse_truth(cell: str) -> bool | None:
+    """Whether a cell says yes or no, in any common spelling, or None."""
+    number = parse_number(cell)
+    return _TRUTHS.get(cell.lower() if number is None else f"{number:g}")
 
 
 def parse_whole(cell: str) -> int | None:
     """The whole number from 0 up in a cell, also when written as 3.000000, or None."""
-    number = None if _THOUSANDS.fullmatch(cell) else parse_number(cell)
+    number = None if THOUSANDS.fullmatch(cell) else parse_number(cell)
     return int(number) if number is not None and number >= 0 and number.is_integer() else None

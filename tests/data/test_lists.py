@@ -150,8 +150,8 @@ def test_names_that_fit_two_folders_are_not_guessed(write, tmp_path):
     assert data.load(write("a.jpg,cat\n", "q.csv")).name_of(0) == str(tmp_path / "q" / "a.jpg")
 
 
-def test_a_spreadsheet_is_told_apart(write):
-    with pytest.raises(DataError, match="is a spreadsheet. Save it as CSV"):
+def test_a_damaged_spreadsheet_is_explained(write):
+    with pytest.raises(SessionError, match="cannot be read as a spreadsheet.*Save it again"):
         data.load(write("PK", "list.xlsx"))
 
 

@@ -22,7 +22,6 @@ TRAINING = f"""{MODEL} -p --pretrained --freeze --data --limit --val-fraction --
     --split-by
     --epochs --head-epochs --batch-size --accumulate --optimizer --lr --lr-scale --schedule
     --task --label --images --val --group
-    --task --label --images --val --group
     --momentum --weight-decay --clip-norm --label-smoothing --class-weights --augment --best-by
     --patience --seed --context --dtype --processes --out --save --tensorboard --resume --dry-run
     --checkpoint-seconds --config --new-head --layer-decay"""
