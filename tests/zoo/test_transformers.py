@@ -27,6 +27,7 @@ from tests.zoo.support import (
 )
 from zoo.families.transformers.namings import unpack
 from zoo.families.transformers.networks import MEMBERS, Transformer
+from zoo.positions import position_table
 from zoo.structure.identity import eps_values, family_of, zoo_names
 from zoo.weights.export import timm_arguments, to_timm
 from zoo.weights.opening import open_weights
@@ -95,6 +96,20 @@ def test_other_spellings_and_prefixes_are_read(tmp_path, name, renamings):
     for old, new in renamings.items():
         arrays = {key.replace(old, new): array for key, array in arrays.items()}
     assert_computes(write(tmp_path, name, arrays), name)
+
+
+def test_metas_own_files_are_not_antialiased(tmp_path):
+    arrays = arrays_of("timm_dinov2") | {"mask_token": noise((1, 24))}
+    graph = open_weights(write(tmp_path, "timm_dinov2", arrays)).graph
+    assert position_table(graph).resampling == PositionedTokens(antialias=False)
+
+
+def test_a_head_of_several_layers_still_reads_the_mean(tmp_path):
+    arrays = {k: a for k, a in arrays_of("transformers_dinov2").items() if "classifier" not in k}
+    arrays |= {"classifier.0.weight": noise((7, 48)), "classifier.2.weight": noise((3, 7))}
+    assembly = assembled(write(tmp_path, "transformers_dinov2", arrays), classes=["a", "b"])
+    shapes = Graph.of(assembly.logits).infer_shapes({"x": (1, 3, 8, 8)})
+    assert shapes["output.weight"] == (2, 48)
 
 
 @pytest.mark.parametrize(

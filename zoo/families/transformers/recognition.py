@@ -122,9 +122,9 @@ def _reading(net: Transformer, dialect: Dialect, prefix: str, clues: Clues) -> R
         net = replace(net, resampling=TRANSFORMERS.resampling)  # Meta's own files do not antialias.
     elif dialect.title == TORCHVISION.title and f"{prefix}heads.head.weight" not in clues.arrays:
         dialect = replace(dialect, head="heads")  # People replace the whole `Sequential`.
-    head = clues.arrays.get(f"{prefix}{dialect.head}.weight")
-    if head is not None and net.family == "dinov2" and (base or dialect is OWN):
-        net = replace(net, with_mean=head.shape[1:] == (2 * net.width,))
+    if net.family == "dinov2" and (base or dialect is OWN):
+        head = (a for key, a in clues.arrays.items() if key.startswith(f"{prefix}{dialect.head}."))
+        net = replace(net, with_mean=any(a.shape[1:] == (2 * net.width,) for a in head))
 
     notes: tuple[str, ...] = ()
     if configured := _configured(net, dialect, clues):
@@ -135,9 +135,10 @@ def _reading(net: Transformer, dialect: Dialect, prefix: str, clues: Clues) -> R
             f"{net.width} has. Put its config.json beside it."
         )
     else:
+        pooling = "" if net.with_mean else ", and to be read at its class token"
         notes = (
             f"No config.json describes it, so it is assumed to have {net.heads} heads of "
-            f"attention, GELU and eps {net.eps:g}, and to be read at its class token.",
+            f"attention, GELU and eps {net.eps:g}{pooling}.",
         )
     return Reading(
         net.network(channels),
