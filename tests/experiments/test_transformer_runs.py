@@ -1,23 +1,29 @@
 """The commands, on a small DINOv2 of Transformers that has no head."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from session import Config
 from session.weights.stored import read_weights
 from tests.experiments.helpers import changed, succeeds
 from tests.experiments.test_export import predicted
 from tests.zoo.test_transformers import write
 
 
-def test_a_transformer_trains_resumes_predicts_and_exports(pictures, tmp_path):
+def test_a_transformer_trains_resumes_predicts_and_exports(pictures, tmp_path, monkeypatch):
     onnxruntime = pytest.importorskip("onnxruntime")
+    # Compiling a transformer's kernels takes half a minute, and they have tests of their own.
+    for module in ("training.job", "inference.predicting"):
+        monkeypatch.setattr(f"experiments.{module}.Config", partial(Config, backend="reference"))
     (tmp_path / "start").mkdir()
     flags = "--data", pictures, "-p", write(tmp_path / "start", "transformers_dinov2_headless")
     flags += "--image-size", 8, "--schedule", "constant", "--head-epochs", 0, "--freeze", 1
+    flags += "--augment", "crop"
     succeeds("finetune", *flags, "--epochs", 2, "--out", "whole")
     succeeds("finetune", *flags, "--epochs", 1, "--out", "parts")
     Path("first.params").write_bytes(Path("parts/last.params").read_bytes())
