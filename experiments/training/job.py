@@ -23,8 +23,8 @@ from zoo.assembly import Assembly
 from zoo.structure.freezing import head_parameters
 
 _HEAD_ALONE = (
-    "Only the head is trained, so each image passes through the body once. If that falls short, "
-    "--freeze N also trains the blocks after the first N, in several times as long."
+    "Only the head is trained. If that falls short, --freeze N also trains the blocks after the "
+    "first N, and takes several times as long."
 )
 
 

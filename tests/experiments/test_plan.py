@@ -12,15 +12,15 @@ import zoo
 from experiments import Experiment
 from experiments.terminal.screen import Screen
 from experiments.training.optimizers import make_optimizer
-from experiments.training.presets import usual_initializers
-from experiments.training.recipes import choose_preprocessing, choose_recipe
+from experiments.training.presets import USUAL, usual_initializers
+from experiments.training.recipes import choose_preprocessing, choose_recipe, choose_start
 from session import Config, Session, layers
 from session.data import from_arrays
 from session.graph.symbol import Graph
 from session.models.session import load_arrays
 from tests.experiments.helpers import succeeds
 from zoo.assembly import assemble
-from zoo.defaults import RESNET
+from zoo.defaults import RESNET, TRANSFORMER
 
 SCRATCH, NEW_CLASSES, SAME_CLASSES = RESNET.scratch, RESNET.new_classes, RESNET.same_classes
 
@@ -40,6 +40,8 @@ def images(count, side, channels=3):
         ("resnet18", SCRATCH, 32, 64),
         ("resnet20", SCRATCH, 32, 32),
         ("resnet20", NEW_CLASSES, 160, 32),
+        ("dinov2_small", TRANSFORMER.probe, 32, 224),
+        ("dinov2_small", TRANSFORMER.new_classes, 160, 224),
     ],
 )
 def test_images_are_enlarged_only_as_far_as_the_network_needs(model, start, side, expected):
@@ -66,6 +68,48 @@ def test_a_small_set_gets_smaller_batches_and_more_epochs():
     small, large = (choose_recipe(Experiment(), NEW_CLASSES, images(n, 2)) for n in (400, 50_000))
     assert small.batch_size < large.batch_size
     assert small.epochs > large.epochs
+
+
+def recipe_for(model, *, kept=False, **settings):
+    experiment = Experiment(pretrained="weights.params", **settings)
+    network = replace(assemble(model, None, classes="ab"), head_kept=kept)
+    start = choose_start(experiment, network, has_weights=True)
+    return choose_recipe(experiment, start, images(400, 80))
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "expected"),
+    [
+        ("resnet18", {}, ("fei", 0.0021, 1, 10, "photo")),
+        ("resnet18", {"freeze": "body"}, ("body", 0.0021, 1, 10, "photo")),
+        ("dinov2_small", {}, ("body", 0.0071, 1, 20, "none")),
+        ("dinov2_small", {"augment": "flip"}, ("body", 0.0071, 1, 10, "flip")),
+        ("dinov2_small", {"freeze": "none"}, ("none", 7.1e-5, 0.75, 10, "photo")),
+        ("dinov2_small", {"head_epochs": 1}, ("8", 7.1e-5, 0.75, 11, "photo")),
+        ("vit_tiny", {"layer_decay": 0.5}, ("8", 7.1e-5, 0.5, 10, "photo")),
+        ("vit_tiny", {"kept": True}, ("8", 2.1e-5, 0.75, 10, "photo")),
+        ("vit_tiny", {"recipe": "fei"}, ("fei", 0.0128, 1, 20, "none")),
+        ("convnext_atto", {}, ("stem", 1.4e-4, 0.9, 10, "photo")),
+        ("efficientnet_b0", {}, ("stem", 7.1e-4, 1, 10, "photo")),
+    ],
+)
+def test_each_family_has_the_defaults_of_the_manual(model, settings, expected):
+    recipe = recipe_for(model, **settings)
+    assert (
+        *recipe.freeze,
+        recipe.lr,
+        recipe.layer_decay,
+        recipe.epochs,
+        recipe.augment,
+    ) == expected
+
+
+def test_a_new_transformer_starts_with_small_weights():
+    network = assemble("vit_tiny", None, classes="ab")
+    start = choose_start(Experiment(), network, has_weights=False)
+    rules = USUAL.initializers(Graph.of(network.logits), network.head, start.deviation)
+    values = rules["features.1.0.fc2.weight"]("weight", (192, 768), np.random.default_rng(0))
+    assert values.std() == pytest.approx(0.02, rel=0.05)
 
 
 def test_the_rate_warms_up_again_when_the_body_is_freed():

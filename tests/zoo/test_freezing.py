@@ -116,6 +116,14 @@ def test_fei_goes_by_a_parameters_role_and_not_by_its_name():
         ("resnet18", 3, ["0", "1", "4", "5.0"]),
         ("resnet50", 0, ["0", "1"]),
         ("resnet20_v2", 9, ["0", "1", "2", "3", "4"]),
+        ("vit_tiny", 0, ["0"]),
+        ("dinov2_small", 2, ["0", "1.0", "1.1"]),
+        ("convnext_atto", 0, ["0"]),
+        ("convnext_atto", 3, ["0", "1", "2.downsample", "2.0"]),
+        ("mobilenet_v2", 0, ["0"]),
+        ("mobilenet_v3_large", 0, ["0"]),
+        ("efficientnet_b0", 0, ["0"]),
+        ("efficientnet_b0", 2, ["0", "1", "2.0"]),
     ],
 )
 def test_a_number_fixes_the_stem_and_as_many_blocks(name, count, prefixes):

@@ -6,6 +6,7 @@ import pytest
 import zoo
 from session import ModelInfo, layers, save_symbol
 from session.errors import WeightsError
+from session.formats.safetensors import write_safetensors
 from session.graph.symbol import Graph
 from tests.fixtures.zoo import formula
 from tests.zoo.support import (
@@ -20,6 +21,7 @@ from tests.zoo.support import (
     write_case,
     write_own,
 )
+from zoo.families.mobilenets.namings import TORCHVISION
 from zoo.weights.opening import open_weights
 
 RNG = np.random.default_rng(0)
@@ -128,6 +130,30 @@ def test_the_head_of_another_task_is_no_second_layer(tmp_path):
     head = linear("fc", WIDTH, 3) | linear("fc2", WIDTH, 4)
     assembly = assembled(with_head(tmp_path, head))
     assert_close(outputs(assembly, IMAGES), through(head, "fc", FEATURES))
+
+
+@pytest.mark.parametrize(
+    ("keeps_hidden", "width", "head", "classes"),
+    [
+        (False, 576, {"classifier": 3}, 3),
+        (False, 576, {"classifier.0": 8, "classifier.3": 3}, 0),
+        (True, 1024, {"classifier.3.1": 1}, 2),
+        (True, 1024, {"classifier.2": 3}, 0),
+    ],
+)
+def test_a_mobilenet_v3_shares_its_classifier_with_the_head(
+    tmp_path, keeps_hidden, width, head, classes
+):
+    body = Graph.of(build("mobilenet_v3_small", 0))
+    shapes, keys = body.infer_shapes({"x": (1, 3, 32, 32)}), TORCHVISION["mobilenet_v3"].table(body)
+    arrays = {
+        keys[n]: np.ones(shapes[n], np.float32) for n in keys if keeps_hidden or "hidden" not in n
+    }
+    for layer, units in head.items():
+        arrays, width = arrays | linear(layer, width, units), units
+    write_safetensors(tmp_path / "model.safetensors", arrays)
+    assembly = assembled(tmp_path)
+    assert (len(assembly.classes), bool(assembly.unknown_head)) == (classes, not classes)
 
 
 def test_a_graph_of_the_users_tells_what_stood_between_the_layers(tmp_path):
