@@ -23,6 +23,7 @@ def _recorded(library):
 
 TORCH, GLUON = _recorded("torch"), _recorded("gluon")
 TRANSFORMERS = _recorded("transformers")
+CONVNETS = _recorded("convnets")
 CASES = TORCH["cases"] | GLUON["cases"]
 
 

@@ -12,7 +12,7 @@ from session.graph.symbol import Graph, Symbol
 from session.layers import conv2d, flatten, gelu, global_avg_pool, layer_norm, parameter, scope
 from zoo.blocks import Filters, is_depthwise, numbered
 from zoo.defaults import CONVNEXT
-from zoo.families.publishers import checked, imagenet_input, stems_in
+from zoo.families.publishers import checked, depthwise_count, imagenet_input, stems_in
 from zoo.family import OWN_NAMES, Arrays, Clues, Family, Naming, Network, Reading
 
 EPS = 1e-6
@@ -145,6 +145,7 @@ def _readings(clues: Clues) -> Iterator[Reading]:
     namings = (OWN_NAMES, _TIMM, _TORCHVISION, *_TRANSFORMERS)
     architecture = clues.config.get("architecture")
     for naming, prefix, channels in stems_in(clues.arrays, namings):
+        block_count = depthwise_count(clues.arrays, prefix, channels)
         for name, net in CONVNEXTS.items():
             follows_config = naming is _TIMM and architecture == name
             if naming in _TRANSFORMERS:
@@ -155,11 +156,13 @@ def _readings(clues: Clues) -> Iterator[Reading]:
             usual = imagenet_input(
                 224, resized, "bilinear" if naming is _TORCHVISION else "bicubic"
             )
+            network = net.network(channels)
             yield Reading(
-                net.network(channels),
+                network,
                 naming,
                 prefix,
                 follows_config=follows_config,
+                is_fallback=network.block_count != block_count,
                 preprocessing=usual if channels == 3 else None,
             )
 

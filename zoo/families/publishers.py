@@ -28,6 +28,13 @@ def stems_in(arrays: Arrays, namings: Iterable[Naming]) -> Iterator[tuple[Naming
             yield naming, prefix, arrays[prefix + key].shape[1]
 
 
+def depthwise_count(arrays: Arrays, prefix: str, channels: int) -> int:
+    """How many blocks a file seems to have, which spares building the members that have not."""
+    shapes = (array.shape for key, array in arrays.items() if key.startswith(prefix))
+    is_grey = channels == 1  # The stem's filters then look depthwise too.
+    return sum(len(shape) == 4 and shape[1] == 1 for shape in shapes) - is_grey
+
+
 def imagenet_input(
     side: int, resized: float, interpolation: Interpolation = "bicubic"
 ) -> Preprocessing:

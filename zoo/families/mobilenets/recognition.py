@@ -14,7 +14,7 @@ from session.graph.symbol import Graph, Symbol, data_inputs
 from zoo.blocks import is_depthwise
 from zoo.families.mobilenets.namings import TIMM, TORCHVISION, TRANSFORMERS
 from zoo.families.mobilenets.networks import MOBILENETS, TENSORFLOW_EPS, MobileNet, timm_variants
-from zoo.families.publishers import checked, imagenet_input, stems_in
+from zoo.families.publishers import checked, depthwise_count, imagenet_input, stems_in
 from zoo.family import OWN_NAMES, Clues, Naming, Reading
 
 _STEM_ACTIVATIONS = {"mobilenet_v2": "relu6", "mobilenet_v3": "hard_swish", "efficientnet": "silu"}
@@ -57,16 +57,19 @@ def unit_ends(family: str, graph: Graph) -> list[Symbol]:
 def readings(family: str, clues: Clues) -> Iterator[Reading]:
     namings = (OWN_NAMES, TIMM[family], TORCHVISION[family], *TRANSFORMERS[family])
     for naming, prefix, channels in stems_in(clues.arrays, namings):
+        block_count = depthwise_count(clues.arrays, prefix, channels)
         for name, plain in MOBILENETS[family].items():
             stated = _as_stated(family, name, naming, clues)
             net, notes = (stated, ()) if stated else _as_usual(family, plain, naming)
             usual = _usual_input(family, name, naming) if channels == 3 else None
+            network = net.network(channels)
             reading = Reading(
-                net.network(channels),
+                network,
                 naming,
                 prefix,
                 notes,
                 follows_config=stated is not None,
+                is_fallback=network.block_count != block_count,
                 preprocessing=usual,
             )
             yield reading
