@@ -8,7 +8,7 @@ import zoo
 from session.errors import ConfigError
 from session.graph.symbol import Graph
 from tests.fixtures.zoo.formula import digest
-from tests.zoo.support import GLUON, TORCH, TRANSFORMERS, build, formula_weights
+from tests.zoo.support import CONVNETS, GLUON, TORCH, TRANSFORMERS, build, formula_weights
 from zoo.catalog import native_shape
 from zoo.structure.identity import eps_values
 
@@ -60,7 +60,9 @@ def test_parameters_and_work_are_timms(name):
 
 def test_every_network_is_checked_against_an_outside_source():
     recorded = {name for source in (GLUON, TORCH, TRANSFORMERS) for name in source["zoo"]}
-    assert set(zoo.names()) == {*FEI, *recorded, "resnet", "resnext", "dinov2", "vit"}
+    recorded |= {case.partition("/")[0] for case in CONVNETS["cases"]}
+    families = {"resnet", "resnext", "dinov2", "vit", "convnext", "mobilenet_v3", "efficientnet"}
+    assert set(zoo.names()) == {*FEI, *recorded, *families}
 
 
 def test_names_that_no_other_library_fixes_stay_as_they_are():
