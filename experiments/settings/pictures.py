@@ -1,5 +1,7 @@
 """Where a model's input meets the pictures at hand: what would be lost, and what is said of it."""
 
+from collections.abc import Iterable
+
 from numpy import format_float_positional
 
 from experiments.settings.model import ModelSettings
@@ -47,6 +49,18 @@ def crop_notes(
         f"The centre crop cuts off {cut:.0%} of a picture, on average. If the subject may lie near "
         "an edge, keep it with --fit stretch or --fit pad.",
     )
+
+
+def mirror_notes(augment: str, classes: Iterable[str]) -> tuple[str, ...]:
+    """Says so if the names of two classes show that a mirror turns one into the other."""
+    by_name = {name.lower(): name for name in classes}
+    for lower, name in by_name.items() if augment in ("flip", "crop", "photo") else ():
+        if "left" in lower and (other := by_name.get(lower.replace("left", "right"))):
+            return (
+                f"--augment {augment} mirrors pictures, which may turn {name!r} into {other!r}. "
+                "--augment shift does not mirror.",
+            )
+    return ()
 
 
 def _flag(levels: Range) -> str:

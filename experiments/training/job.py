@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from experiments.settings.experiment import Experiment
-from experiments.settings.pictures import crop_notes, with_levels
+from experiments.settings.pictures import crop_notes, mirror_notes, with_levels
 from experiments.settings.resolving import check_size, contexts, input_shape, notes_that_hold
 from experiments.training.mxnet_checkpoints import restore_momentum
 from experiments.training.optimizers import make_optimizer
@@ -70,6 +70,8 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
     known = network.levels if network.head_kept else None
     preprocessing, input_notes = with_levels(preprocessing, known, experiment, splits.train)
     input_notes += crop_notes(preprocessing, experiment, splits.val)
+    if recipe.epochs:
+        input_notes += mirror_notes(recipe.augment, network.classes)
 
     graph = Graph.of(_with_loss(network.logits, recipe, experiment, splits.train))
     (label,) = graph.labels

@@ -5,6 +5,7 @@ The host still makes every random draw, so the batches are those of the plain `L
 
 import functools
 import logging
+import math
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from session.data.dataset import storage_of
 from session.data.loader import Indices, Loader, pipeline_of, with_images
 from session.data.pipeline import Pipeline
 from session.data.stores import ArrayStore
+from session.data.survey import size_at
 from session.data.transforms import CenterCrop, Channels, Flip, Normalize, PadCrop, Resize
 
 logger = logging.getLogger(__name__)
@@ -26,6 +28,8 @@ MOST_BYTES = 512 << 20
 def resident(loader: Loader) -> Loader:
     """`loader`, with a `Gather` in place of the images where the data and transforms allow."""
     dataset, pipeline = loader.dataset, pipeline_of(loader)
+    if dataset.channels and len(dataset) * math.prod(size_at(dataset, 0)) > MOST_BYTES:
+        return loader  # before a large photo is decoded at full size
     (store, rows), first = storage_of(dataset), dataset[0][0]
     size = len(dataset) * first.size
     if first.dtype != np.uint8 or first.ndim != 3 or size > MOST_BYTES:

@@ -13,9 +13,10 @@ from experiments import Experiment
 from experiments.terminal.screen import Screen
 from experiments.training.job import prepare
 from experiments.training.sources import gather
+from session import layers, save_symbol
 from session.weights.stored import read_weights
 from tests.data import cases
-from tests.experiments.helpers import metrics_of, refusal, succeeds
+from tests.experiments.helpers import metrics_of, refusal, succeeds, write_pictures
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "version1" / "finetune" / "finished"
 
@@ -46,10 +47,12 @@ def test_the_crop_says_what_it_cuts_unless_it_was_asked_for(trained, pictures):
 
 
 @pytest.mark.parametrize("fit", ["stretch", "pad"])
-def test_a_subject_at_the_edge_is_learnt_and_predicted(network, fit):
+def test_a_subject_at_the_edge_is_learnt_and_predicted(fit):
     cases.edge(Path("edge"))
-    flags = "--data", "edge", "-m", network, "--image-size", "8x16", "--batch-size", 6, "--lr", 0.1
-    succeeds("finetune", *flags, "--epochs", 8, "--fit", fit, "--out", "run")
+    strongest_colours = layers.max_pool(layers.conv2d(layers.variable("x"), 8, 1), (8, 16))
+    save_symbol(layers.dense(layers.flatten(strongest_colours), 3), "net.json")
+    flags = "--data", "edge", "-m", "net.json", "--image-size", "8x16", "--batch-size", 6
+    succeeds("finetune", *flags, "--lr", 0.05, "--epochs", 4, "--fit", fit, "--out", "run")
     assert metrics_of(Path("run"))[-1]["val_acc"] == 1
     rows, _ = predicted("run/last.params", "edge")
     assert [name for _, name, _ in rows] == [Path(file).parent.name for file, _, _ in rows]
@@ -98,6 +101,13 @@ def test_a_released_run_keeps_its_scale_and_is_told_of_a_better_one():
     weights = str(RELEASED / "best.params")
     assert first_pixels(pretrained=weights, new_head=True)[0] == [187, 187]
     assert first_pixels(pretrained=weights, levels=(0, 15_000))[0] == [51, 51]
+
+
+def test_a_mirror_that_swaps_two_classes_is_pointed_out(network):
+    write_pictures(Path("deep"), {"Left hand": (200, 50, 50), "Right hand": (50, 50, 200)}, 3)
+    ran = succeeds("finetune", "-m", network, "--data", "deep", "--dry-run")
+    assert "may turn 'Left hand' into 'Right hand'. --augment shift" in said(ran)
+    assert "mirror" not in first_pixels(model=str(network))[1]
 
 
 def test_arrays_beyond_bytes_are_told_the_flag(network):
