@@ -33,6 +33,7 @@ from session.formats.tables import THOUSANDS, parse_number, parse_truth
 # What spreadsheets, R, pandas and databases write for a missing value. "None" may be a class.
 _MISSING = re.compile(r"|-|\?|#?n/?a|<na>|nan|null|\\n|#[a-z/0]+[!?]", re.IGNORECASE)
 _DRESSED_NUMBER = re.compile(r"[$€£<>~(]?\s?[+-]?\d[\d.,'’ ]*\s?[^\d\s]{0,6}")  # noqa: RUF001
+_GROUPED_NUMBER = re.compile(r"[+-]?(\d+|\d{1,3}([ ,.]\d{3})+)([.,]\d+)?")
 _INNER_GAP = re.compile(r"(?<=[^\W\d_])[ _-](?=[^\W\d_])")
 _CLASS_WORDS = {*LABEL_HEADINGS, "id", "idx", "index", "code", "classes", "type", "species"}
 _MEASURE_WORDS = {
@@ -161,21 +162,17 @@ def _infer(entries: Entries, cells: list[str], reading: Reading) -> Task:
     if any(len(items) != 1 for items in lists):
         return "tags"
     headed = plain(entries.headings[0] if entries.headings else "") in ("tags", "tag", "keywords")
-    has_decimals = any("." in cell and parse_number(cell) for cell in given)
-    is_numeric = all(map(_DRESSED_NUMBER.fullmatch, given)) or 2 * len(values) > len(given)
-    is_grouped = re.compile(r"\d{1,3}([ ,.]\d{3})*").fullmatch
     verdict = None if lists else tags.judge(given, headed_as_tags=headed)
-    if verdict and not (is_numeric and (has_decimals or all(map(is_grouped, given)))):
+    if verdict and not _has_marks_of_numbers(given):
         if verdict.is_sure:
             return "tags"
         row = next(i for i, cell in enumerate(cells) if tags.split(cell, verdict.separator)[1:])
         finding = f"{cells[row]!r} may be several tags, or the name of one class. "
         raise _fault(entries, entries.rows[row], finding + _EITHER.format("tags"))
     kinds = len(set(given))
-    if is_numeric and kinds > _FEW_VALUES and (has_decimals or _is_measure(entries, given)):
-        row = next(
-            i for i, cell in enumerate(cells) if cell in given and parse_number(cell) is None
-        )
+    if _are_dressed_numbers(entries, given, len(values)):
+        words = (not _MISSING.fullmatch(cell) and parse_number(cell) is None for cell in cells)
+        row = next(row for row, is_word in enumerate(words) if is_word)
         raise _fault(
             entries,
             entries.rows[row],
@@ -211,11 +208,21 @@ def _lists_pictures_again(entries: Entries, cells: list[str]) -> bool:
     )
 
 
-def _is_measure(entries: Entries, given: list[str]) -> bool:
+def _has_marks_of_numbers(given: list[str]) -> bool:
+    """Whether the commas and spaces are those of 1,050.5 or 1 050."""
+    return all(map(_GROUPED_NUMBER.fullmatch, given))
+
+
+def _are_dressed_numbers(entries: Entries, given: list[str], plain_numbers: int) -> bool:
+    """Whether the labels are measurements, some of them with units or remarks."""
+    if _has_marks_of_numbers(given):
+        return True
+    is_numeric = 2 * plain_numbers > len(given) or all(map(_DRESSED_NUMBER.fullmatch, given))
     words = set(words_of(entries.headings[0])) if entries.headings else set()
-    return not words & {"id", "class"} and (
-        bool(words & _MEASURE_WORDS) or len(given) < 4 * len(set(given))
-    )
+    kinds = len(set(given))
+    if not is_numeric or kinds <= _FEW_VALUES or words & {"id", "class"}:
+        return False
+    return bool(words & _MEASURE_WORDS) or len(given) < 4 * kinds
 
 
 def _infer_from_numbers(
@@ -274,14 +281,7 @@ def _note_other_reading(entries: Entries, cells: list[str], reading: Reading) ->
 
 def _tags(entries: Entries, cells: list[str], reading: Reading) -> Encoded:
     _refuse_missing(entries, but_empty=True)
-    if reading.learnt:
-        separator = reading.learnt.separator
-    elif any(map(tags.bracketed, cells)) or len({row.file for row in entries.rows}) < len(cells):
-        separator = next((s for s in ";|" if any(s in cell for cell in cells)), "")
-        separator = separator or (tags.judge(cells, headed_as_tags=False) or [""])[0]
-        separator = "" if any(map(tags.bracketed, cells)) else separator
-    else:
-        separator = tags.likeliest_separator(cells)
+    separator = reading.learnt.separator if reading.learnt else _separator(entries, cells)
     rows = [[_whole(_tidied(tag)) for tag in tags.split(cell, separator)] for cell in cells]
     known = {tag for row in rows for tag in row}
     for other in tags.PLAIN_SEPARATORS.replace(separator, "") if separator else "":
@@ -301,8 +301,17 @@ def _tags(entries: Entries, cells: list[str], reading: Reading) -> Encoded:
     return Encoded(*encode_tags(rows), separator)
 
 
+def _separator(entries: Entries, cells: list[str]) -> str:
+    if any(map(tags.bracketed, cells)):
+        return ""
+    if len({entry.file for entry in entries.rows}) > 0.9 * len(cells):
+        return tags.likeliest_separator(cells)
+    verdict = tags.judge(cells, headed_as_tags=False)  # pictures have a row for each tag
+    return verdict.separator if verdict and verdict.is_sure else ""
+
+
 def _whole(name: str) -> str:
-    """ "007" stays as it is, like a folder of that name; "7.0" is a spreadsheet's 7."""
+    """A label 007 stays as it is, like a folder of that name; 7.0 is a spreadsheet's 7."""
     value = None if is_number(name) else parse_number(name)
     return f"{value:.0f}" if value is not None and value.is_integer() else name
 
@@ -353,7 +362,9 @@ def _refuse_respellings(rows: list[list[str]], entries: Entries, reading: Readin
     """Names that differ only in case, gaps or a full stop are likely a slip. Glyphs are not."""
     keeps_gaps = reading.task is not None or reading.as_released
     truths = {name: parse_truth(name) for name in {name for row in rows for name in row}}
-    is_yes_or_no = None not in truths.values() and not set(truths) & {"-1", "x", "X", "y", "Y"}
+    is_yes_or_no = None not in truths.values() and all(
+        name in "01" or name[1:].isalpha() for name in truths
+    )
     first: dict[str, tuple[str, int]] = {}
     seen = set()
     for names, entry in zip(rows, entries.rows, strict=True):

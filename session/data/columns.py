@@ -23,6 +23,7 @@ _RARER_LABEL_HEADINGS = ("choice", "choices", "tags", "tag", "labelname", "class
 _PART_HEADINGS = ("split", "set", "subset", "part", "partition")
 _VALIDATION_HEADINGS = ("isvalid", "isval", "isvalidation", "istest")
 _INDEX_HEADINGS = ("", "id", "index", "idx", "no", "row", "unnamed0")
+_REMARKS = re.compile(r"(remark|comment|note)s?", re.IGNORECASE)
 _PICTURE_SUFFIXES = tuple(decoding.SUFFIXES)
 _PROBED_ROWS = 200
 _MOST_HEADINGS_SHOWN = 20
@@ -86,8 +87,9 @@ def _table_of(path: Path, rows: list[Row], finder: Finder, reading: Reading) -> 
     start, column = _first_file(rows, finder)
     above = [row for row in rows[:start] if len(row.cells) > 1]
     known = (*LABEL_HEADINGS, *filter(None, [plain(reading.label or "")]))
-    labelled = (row for row in above if _column(row, known) is not None)
-    header = next(labelled, above[-1] if above else None)
+    labelled = [row for row in above if _column(row, known) is not None]
+    filed = [row for row in above if _column(row, _FILE_HEADINGS) is not None]
+    header = next(iter(labelled or filed[-1:] or above[-1:]), None)  # a row of units may follow it
     if others := [row.line for row in rows[:start] if row is not header]:
         reading.notes.append(f"{path}: line(s) {listed(others)} name no picture, and were skipped.")
     if header and _column(header, (*_FILE_HEADINGS, *known)) is None:
@@ -95,9 +97,9 @@ def _table_of(path: Path, rows: list[Row], finder: Finder, reading: Reading) -> 
     # Lists that were joined repeat their header.
     samples = [row for row in rows[start:] if header is None or row.cells != header.cells]
     if not samples:
+        hint = " If its names have no suffix, give their folder with --images." if rows[2:] else ""
         raise DataError(
-            f"{path}: lists no picture. Expected a row such as `cats/1.jpg,cat` for each. If its "
-            "names have no suffix, give their folder with --images."
+            f"{path}: lists no picture. Expected a row such as `cats/1.jpg,cat` for each.{hint}"
         )
     return _Table(path, header, samples, column)
 
@@ -206,6 +208,8 @@ def _columns_text(table: _Table) -> str:
 def _label_columns(table: _Table, others: list[int], reading: Reading) -> list[int]:
     if reading.learnt and not reading.as_released:
         others = [i for i in others if table.heading(i) not in reading.learnt.others]
+    if not reading.as_released:
+        others = [i for i in others if not _REMARKS.fullmatch(table.heading(i))] or others
     headed = _column(table.header, LABEL_HEADINGS)
     marks = [i for i in others if _cell(table.header, i) and _holds_marks(table, i)]
     unnumbered = [i for i in others if i in marks or not _counts_rows(table, i)]
@@ -251,9 +255,9 @@ def _checked_width(table: _Table) -> int:
 
 def _holds_marks(table: _Table, column: int) -> bool:
     """Whether the column says yes or no; its few other values are reported later."""
-    cells = table.cells(column)
-    odd = sum(1 for cell in cells if cell and parse_truth(cell) is None)
-    return odd <= (len(cells) + 40) // 50
+    counts = Counter(filter(None, table.cells(column)))
+    odd = sum(count for cell, count in counts.items() if parse_truth(cell) is None)
+    return odd <= min(counts.total() // 5, 1 + counts.total() // 50)
 
 
 def _holds_parts(table: _Table, column: int, reading: Reading) -> bool:
@@ -296,5 +300,6 @@ def _names_picture(cell: str) -> bool:
 
 
 def _is_comment(row: Row) -> bool:
-    headed = row.cells[0].startswith("#") and _column(row, LABEL_HEADINGS) is not None
-    return row.cells[0].startswith("#") and not headed and not any(map(_names_picture, row.cells))
+    if not row.cells[0].startswith(("#", "```")):
+        return False
+    return _column(row, LABEL_HEADINGS) is None and not any(map(_names_picture, row.cells))

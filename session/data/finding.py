@@ -42,7 +42,8 @@ class Finder:
                     found[row] = file
         first: dict[Path, str] = {}
         for name, file in zip(names, found, strict=True):
-            if file and _steps(other := first.setdefault(file, name))[:-1] != _steps(name)[:-1]:
+            other = first.setdefault(file, name) if file else name
+            if other != name and _steps(other)[:-1] != _steps(name)[:-1]:
                 raise DataError(
                     f"{self._path}: both {other!r} and {name!r} lead to {file}. Mend the names, "
                     "or give the folder that they start from with --images."

@@ -83,7 +83,7 @@ def _unpacked(path: Path) -> list[dict[str, object]]:
 
 def _refuse_totals(entries: Entries, finder: Finder) -> None:
     for entry in entries.rows:
-        if is_picture(Path(entry.file)) or not _TOTALS.fullmatch(entry.file or "total"):
+        if not _TOTALS.fullmatch(entry.file or "total") or is_picture(Path(entry.file)):
             continue
         if not finder.knows(entry.file):
             found = f"there is no picture {entry.file!r}" if entry.file else "names no picture"

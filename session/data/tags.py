@@ -60,6 +60,7 @@ def bracketed(cell: str) -> list[str] | None:
 def judge(cells: Iterable[str], *, headed_as_tags: bool) -> Verdict | None:
     """The separator of the cells' tags, or None where each cell is the name of a class."""
     distinct = set(cells)
+    weaker: list[Verdict] = []
     for separator in PLAIN_SEPARATORS + _OTHER_SEPARATORS:
         rows = [split(cell, separator) for cell in distinct]
         if all(len(row) < 2 for row in rows):
@@ -68,11 +69,13 @@ def judge(cells: Iterable[str], *, headed_as_tags: bool) -> Verdict | None:
         if separator in ";|":
             return Verdict(separator, headed_as_tags or bool(evidence) or _is_shuffled(rows))
         needed = (Evidence.FAIR if separator == "," else Evidence.STRONG) - headed_as_tags
-        if evidence >= max(needed - 1, Evidence.WEAK):
-            return Verdict(separator, evidence >= needed)
-        if separator == "," and (headed_as_tags or _is_shuffled(rows)):
-            return Verdict(separator, headed_as_tags)
-    return None
+        if evidence >= needed:
+            return Verdict(separator, is_sure=True)
+        if separator == "," and (evidence or headed_as_tags or _is_shuffled(rows)):
+            weaker.append(Verdict(separator, headed_as_tags))
+        elif evidence and evidence == needed - 1:
+            weaker.append(Verdict(separator, is_sure=False))
+    return weaker[0] if weaker else None
 
 
 def likeliest_separator(cells: Sequence[str]) -> str:

@@ -31,7 +31,8 @@ def read_folder(folder: Path, reading: Reading, depth: int = 0) -> Parts:
         return parts
     folders, files = list_folder(folder)
     tables = [] if reading.label in FOLDER_LABELS and picture_folders(folder) else _lists(folder)
-    if _asks_for_list(reading) and (tables := tables or _lists_apart(folder)):
+    is_in_parts = any(part_of(inner.name) == "train" and _lists(inner) for inner in folders)
+    if _asks_for_list(reading) and not is_in_parts and (tables := tables or _lists_apart(folder)):
         return read_pair(training_file(tables, reading), reading)
     if parts := _read_part_folders(folders, reading):
         _check_against(tables, parts.train, reading)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,6 +11,7 @@ from session.formats.tables import Row, row_of
 from session.formats.text import read_text
 
 Numbered = tuple[int, dict[str, Any]]
+_VALUE_START = re.compile(r"[^\s,\[\]]")
 
 
 def read_json_rows(path: str | os.PathLike[str]) -> list[Row]:
@@ -25,29 +27,24 @@ def read_json_rows(path: str | os.PathLike[str]) -> list[Row]:
 
 
 def read_objects(path: str | os.PathLike[str]) -> list[Numbered]:
-    """Each object with its line, or with its place in a list."""
+    """Each object with its line, whether or not a list holds them."""
     text, decoder = read_text(path), json.JSONDecoder()
-    objects: list[tuple[int, Any]] = []
-    line, end = 1, 0
-    while True:
-        start = end
-        while text[start : start + 1].isspace():
-            start += 1
-        if start == len(text):
-            break
-        line += text.count("\n", end, start)
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            raise FormatError(f"{path}, line {line}: is not valid JSON ({error}).") from error
-        objects += enumerate(value, 1) if isinstance(value, list) else [(line, value)]
-        line += text.count("\n", start, end)
-    for line, value in objects:
-        if not isinstance(value, dict):
-            raise FormatError(
-                f'{path}, line {line}: expected an object such as {{"file": "1.jpg", "label": '
-                f'"cat"}}, found {value!r:.60}.'
-            )
+    objects = []
+    line, start, end = 1, 0, 0
+    try:
+        if text.lstrip().startswith("["):
+            json.loads(text)  # the brackets are passed over below, so this checks that they close
+        while found := _VALUE_START.search(text, end):
+            line += text.count("\n", start, found.start())
+            value, end = decoder.raw_decode(text, start := found.start())
+            if not isinstance(value, dict):
+                raise FormatError(
+                    f'{path}, line {line}: expected an object such as {{"file": "1.jpg", "label": '
+                    f'"cat"}}, found {value!r:.60}.'
+                )
+            objects.append((line, value))
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{path}: is not valid JSON ({error}).") from error
     return objects
 
 

@@ -179,6 +179,11 @@ LAYOUTS = {
         {"project-3.json": json.dumps(STUDIO, indent=1)},
         "p/1.png=a p/2.png=b",
     ),
+    "units and remarks": (
+        "1.png 2.png",
+        {"l.csv": "file,kind,Remarks\n-,name,-\n1.png,a,dark\n2.png,b\n"},
+        "1.png=a 2.png=b",
+    ),
     "a map of files": (
         "1.png 2.png",
         {"labels.json": '{"1.png": "a", "2.png": "b"}'},
@@ -276,7 +281,8 @@ def test_an_ambiguous_layout_names_the_flag_that_settles_it(
         ("1.png 2.png", {"l.csv": AB + ",2\n"}, {}, "line 4.*a row of totals: remove it"),
         ("1.png 2.png", {"l.csv": AB}, {"label": "dx"}, "no column 'dx'.*columns are id, label"),
         ("1.png 2.png", {"l.csv": AB}, {"group": "who"}, "no column 'who', which --group"),
-        ("1.png", {"l.jsonl": '{"id": 1}\n{"id": 2,'}, {}, "line 2: is not valid JSON"),
+        ("1.png", {"l.jsonl": '{"id": 1}\n{"id": 2,'}, {}, "is not valid JSON.*line 2"),
+        ("1.png", {"l.jsonl": '[\n{"id": 1, "y": 0},\n{"id": 2, "y": 1}]'}, {}, "line 3: there is"),
         ("a/1.png b/1.png", {}, {"group": "who"}, "--group is for a list"),
         ("a/1.png b/1.png", {}, {"label": "dx"}, "--label is for a list"),
         ("a/1.png b/1.png", {}, {"task": "regression"}, "expected 'classes', 'tags' or 'number'"),
