@@ -311,7 +311,8 @@ def require_classes(dataset: Dataset) -> None:
     if dataset.labels.ndim > 1:
         raise DataError(
             f"{dataset.name_of(0)}: has {dataset.labels[0].size} label values, and classifying "
-            "needs one class number for each sample."
+            "needs one class number for each sample. If they are 0 or 1 for each tag, give --task "
+            "tags."
         )
     odd = (dataset.labels % 1 != 0) | (dataset.labels < 0)
     index = int(odd.argmax() if odd.any() else dataset.labels.argmax())
