@@ -35,8 +35,8 @@ def load_weights(session: Session, source: PathLike, skip: Iterable[str] = ()) -
         if weights.name and pads_apart(theirs) and not pads_apart(graph):
             raise WeightsError(
                 f"{weights.source}: holds {weights.title} with TensorFlow's uneven padding, which "
-                "the session's network lacks. Convert it with `fei export --out NAME.params`, and "
-                "build on that symbol."
+                "the session's network lacks. Give it to `fei finetune` or `experiments.run`, "
+                "which pad as it does."
             )
         raise WeightsError(
             f"{weights.source}: holds {weights.title}, which has no layers wired like those of "
