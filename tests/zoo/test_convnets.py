@@ -150,6 +150,15 @@ def test_the_export_has_timms_names_and_shapes(name):
     assert shapes == dict(zip(case["keys"], case["shapes"], strict=True))
 
 
+def test_a_layer_norm_is_not_exported_with_another_eps():
+    case = CASES["convnext_atto/transformers"]
+    fit = fit_of(case, case["config"])
+    with pytest.raises(WeightsError, match="features.5 has eps 0.1, and timm's convnext_atto has"):
+        to_timm(fit.graph, fit.arrays)
+    usual = fit_of(case)
+    assert to_timm(usual.graph, usual.arrays)[0] == "convnext_atto"
+
+
 def test_uneven_padding_is_never_dropped(folder_of):
     fit = fit_of(CASES["mobilenet_v2/transformers_tf"])
     with pytest.raises(WeightsError, match="computes what mobilenet_v2 with this padding does"):

@@ -8,6 +8,7 @@ from session.base.arrays import Array
 from session.base.patterns import some_of
 from session.errors import WeightsError
 from session.graph.op import Shape
+from session.graph.ops.norm import LayerNorm
 from session.graph.ops.tokens import PositionedTokens
 from session.graph.symbol import Graph, Symbol
 from zoo import catalog
@@ -15,6 +16,9 @@ from zoo.family import Arrays, Settings
 from zoo.positions import position_table
 from zoo.structure.heads import find_head, main_output
 from zoo.structure.identity import eps_values, family_of, networks_like, pads_apart, zoo_names
+
+#: A layer norm has no stored variance to make up for another eps, so it must be this near.
+_EPS_TOLERANCE = 1e-5
 
 
 def to_timm(
@@ -37,6 +41,12 @@ def to_timm(
     architecture, keys = next(iter(found.items()))
     naming, body = family.timm_naming, Graph.of(family.timm[architecture].body())
     their_eps = max(eps_values(body), default=0)
+    for node in graph.nodes:
+        if isinstance(node.op, LayerNorm) and abs(node.op.eps - their_eps) > _EPS_TOLERANCE:
+            raise WeightsError(
+                f"{node.name} has eps {node.op.eps:g}, and timm's {architecture} has "
+                f"{their_eps:g}. Export to ONNX instead."
+            )
     if sample and (table := position_table(graph)):
         grid = table.grid({graph.inputs[0]: (1, *sample)})
         theirs = replace(table, side=max(grid), resampling=PositionedTokens(antialias=True))
