@@ -1,4 +1,4 @@
-"""Classifies pictures with trained weights, or gives their embeddings.
+"""Gives the class, the tags or the number of each picture, or its embedding.
 
 python -m experiments.predict tuned.params pictures/
 python -m experiments.predict tuned.params pictures/ --out predictions.csv

@@ -20,7 +20,7 @@ from experiments.terminal.text import as_typed
 from experiments.training.job import Job, prepare
 from experiments.training.mxnet_checkpoints import MxnetCheckpoints, symbol_file
 from experiments.training.processes import counting_ranks, on_every_rank, run_on_new_ranks
-from experiments.training.recording import Recorder, is_sound
+from experiments.training.recording import Recorder
 from experiments.training.sources import gather
 from experiments.training.steering import HeadFirst, Interruption, TensorBoard
 from session import fit
@@ -112,7 +112,7 @@ def _carry_out(job: Job, folder: RunFolder, screen: Screen) -> list[dict[str, An
                 _train(job, recorder, display, screen)
             else:
                 recorder.keep_start(job.session)
-        if not is_sound(last := recorder.history[-1]):
+        if not recorder.is_sound(last := recorder.history[-1]):
             raise DivergenceError(
                 f"Epoch {last['epoch']}: validation gave outputs that are not finite. Lower --lr."
             )
@@ -150,9 +150,10 @@ def _train(job: Job, recorder: Recorder, display: ProgressDisplay, screen: Scree
         body, fixed = by_preset(job.graph, "body", job.head), job.session.config.fixed_params
         callbacks.append(HeadFirst(experiment.head_epochs, body, fixed))
     if experiment.model_prefix:
-        callbacks.append(MxnetCheckpoints(experiment.model_prefix, job.graph, job.network.name))
+        prefix = experiment.model_prefix
+        callbacks.append(MxnetCheckpoints(prefix, job.graph, job.network.name, recorder))
     if experiment.patience:
-        callbacks.append(EarlyStopping(experiment.best_by, patience=experiment.patience))
+        callbacks.append(EarlyStopping(recorder.score, patience=experiment.patience))
     with ExitStack() as stack:
         if experiment.tensorboard and ranks().rank == 0:
             callbacks.append(stack.enter_context(closing(TensorBoard(folder.path / "tensorboard"))))

@@ -9,7 +9,7 @@ import numpy as np
 
 from session.base.arrays import Array
 from session.base.patterns import some_of
-from session.data.labels import numbered
+from session.data.labels import Task, numbered
 from session.data.levels import Range
 from session.data.preprocessing import Preprocessing
 from session.errors import ConfigError, WeightsError
@@ -26,6 +26,8 @@ from zoo.structure.matching import shared_parameters
 from zoo.weights import inputs
 from zoo.weights.opening import Pretrained, single_output, with_graph
 
+_ENDINGS: dict[Task, Ending] = {"tags": "sigmoid", "number": "values"}
+
 
 @dataclass(frozen=True)
 class Assembly:
@@ -38,7 +40,8 @@ class Assembly:
         arrays: By the graph's names. A replaced head is still among them, to be skipped.
         head: The parameters of the head's last layer, which has an output for each class.
         unknown_head: Why the weights' own head cannot be run, if they have such a one.
-        classes: The name of each output.
+        classes: The name of each output: a class, a tag, or the number.
+        thresholds: For tags, the probability above which each is given.
         ending: What the weights' own network makes of its logits.
         embedding: The node that the head reads. It may be a map, (N, C, H, W).
         input_shape: The shape of a sample that the network was designed or trained for.
@@ -57,6 +60,8 @@ class Assembly:
     head_kept: bool
     unknown_head: str | None
     classes: tuple[str, ...]
+    task: Task
+    thresholds: tuple[float, ...]
     ending: Ending
     embedding: str
     input_shape: Shape
@@ -87,13 +92,14 @@ def assemble(
     classes: Sequence[str] | None,
     named_classes: bool = False,
     new_head: bool = False,
+    task: Task = "classes",
 ) -> Assembly:
     """The network `model`, or else the one that the weights belong to, with a head for `classes`.
 
     `model` is a zoo name, a family or a symbol file. The weights' head is kept where both sides
     have the same class names or, if either has none, the same number of classes. `named_classes`
     says whether `classes` are names or just numbers; with `classes=None` nothing is replaced.
-    `new_head` replaces even a head that fits.
+    `new_head` replaces even a head that fits, and so does another `task` than the weights' own.
     """
     weights = _untrained(model, classes) if pretrained is None else _fitted(model, pretrained)
     # A zoo name in `model` gives a graph that stops at the logits, wherever the weights' own did.
@@ -108,7 +114,12 @@ def assemble(
     wanted = own if classes is None else tuple(classes)
     by_name = named_classes and bool(weights.classes)
     fits = sorted(own) == sorted(wanted) if by_name else len(own) == len(wanted)
-    kept = pretrained is not None and fits and not new_head
+    own_task = pretrained.task if pretrained else None
+    task = own_task or task if classes is None else task
+    is_other_task = task != (own_task or ("tags" if task == "tags" else "classes"))
+    kept = pretrained is not None and fits and not (new_head or is_other_task)
+    if head and not (kept or task == "classes" or head.is_linear):
+        logits, head = head.features, None
 
     arrays, notes = weights.arrays, list(weights.notes)
     unknown_head = _why_unknown(weights.unwired) if weights.unwired else None
@@ -122,7 +133,9 @@ def assemble(
         notes.append(f"{unknown_head} It is {outcome}.")
     if not kept and wanted:
         logits = head.resized(len(wanted)) if head else _headed(logits, sample, len(wanted))
-        if pretrained and not unknown_head:
+        if pretrained and own and is_other_task:
+            notes.append(f"The head is replaced, as it is not for the task {task!r}.")
+        elif pretrained and not unknown_head:
             notes.append("The head is replaced, as asked." if fits else _why_replaced(own, wanted))
     elif head and by_name and own != wanted:
         order = [own.index(name) for name in wanted]
@@ -152,7 +165,9 @@ def assemble(
         head_kept=kept,
         unknown_head=unknown_head,
         classes=wanted,
-        ending=ending or "softmax",
+        task=task,
+        thresholds=_thresholds(pretrained if kept else None, wanted) if task == "tags" else (),
+        ending=_ENDINGS.get(task) or ending or "softmax",
         embedding=(head.features if head else logits).name,
         input_shape=sample,
         any_size=inputs.takes_any_size(graph, weights.arrays, sample),
@@ -162,6 +177,12 @@ def assemble(
         size_note=weights.size_note,
         pixel_note=weights.pixel_note,
     )
+
+
+def _thresholds(weights: Pretrained | None, tags: Sequence[str]) -> tuple[float, ...]:
+    info = weights.info if weights else None
+    stored = dict(zip(info.classes, info.thresholds, strict=False)) if info else {}
+    return tuple(stored.get(tag, 0.5) for tag in tags)
 
 
 def _untrained(model: str | None, classes: Sequence[str] | None) -> Pretrained:

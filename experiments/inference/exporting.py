@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from experiments.inference.trained import Trained, open_trained
+from experiments.inference.trained import Trained
 from experiments.runs.folder import check_writable
 from experiments.settings.resolving import input_text, preparing
 from experiments.settings.uses import Export
@@ -23,7 +23,7 @@ from session.formats.symbol_json import encode_symbol
 from session.formats.text import read_text
 from session.graph.ops.activation import Softmax
 from session.graph.symbol import Graph, Symbol
-from zoo.weights.configs import TIMM_CROP_MODES
+from zoo.weights.configs import PROBLEM_TYPES, TIMM_CROP_MODES
 from zoo.weights.export import timm_arguments, to_timm
 from zoo.weights.sources import own_synset
 
@@ -36,7 +36,7 @@ def export(settings: Export) -> None:
     if suffix == ".onnx":
         require_onnx()
     with screen.relaying_logs():
-        trained = open_trained(settings, screen)
+        trained = Trained(settings, screen)
         if trained.network.unknown_head:
             screen.warn("The export has no head, and gives features. Fine-tune it to get classes.")
         write = {".onnx": _to_onnx, ".safetensors": _to_timm, ".params": _to_mxnet}[suffix]
@@ -63,6 +63,8 @@ def _to_onnx(trained: Trained, out: Path, screen: Screen) -> None:
             **preprocessing.model_dump(include={"fit", "crop_fraction", "interpolation"}),
             **preprocessing.model_dump(include={"levels"}, exclude_none=True),
             **({"pad_colour": mean_colour(preprocessing)} if preprocessing.fit == "pad" else {}),
+            **({"thresholds": trained.thresholds} if trained.thresholds else {}),
+            **({"target": network.classes[0]} if trained.task == "number" else {}),
         },
         probabilities=bool(trained.classes),
     )
@@ -111,6 +113,8 @@ def _timm_card(trained: Trained, architecture: str, ends: dict[str, str]) -> dic
         "architecture": architecture,
         "num_classes": len(classes),
         "label_names": classes,
+        **({"problem_type": kind} if (kind := PROBLEM_TYPES.get(str(trained.task))) else {}),
+        **({"tag_thresholds": trained.thresholds} if trained.thresholds else {}),
         "pretrained_cfg": {
             "input_size": trained.input_shape,
             "mean": by_channel(preprocessing.mean),

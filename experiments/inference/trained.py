@@ -1,40 +1,35 @@
 """Trained weights, opened for use with their own head."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import Any
+
+from numpy.typing import NDArray
 
 from experiments.settings.resolving import check_size, input_shape, notes_that_hold, with_overrides
 from experiments.settings.uses import TrainedModel
 from experiments.terminal.screen import Screen
-from session.data import Preprocessing
-from session.errors import WeightsError
-from zoo.assembly import Assembly, assemble, check_model
-from zoo.weights.opening import open_weights
+from session.data import Dataset
+from zoo import Predictor
+from zoo.weights.opening import Pretrained
 
 
-@dataclass(frozen=True)
-class Trained:
-    """`classes` is empty for a network that gives an embedding, or the values of a regression."""
+class Trained(Predictor):
+    """A `Predictor` with the input that the flags give it, which shows what had to be assumed."""
 
-    source: str
-    network: Assembly
-    preprocessing: Preprocessing
-    input_shape: tuple[int, int, int]
-    classes: tuple[str, ...]
+    def __init__(self, settings: TrainedModel, screen: Screen, **options: Any) -> None:
+        with screen.busy(f"Opening {settings.weights}"):
+            super().__init__(settings.weights, model=settings.model, **options)
+        self.source, self.network = self._source, self._network
+        if not self._states_input:
+            screen.note(*notes_that_hold(self.network, settings))
+        self.preprocessing = with_overrides(self.preprocessing, settings)
+        self.input_shape = input_shape(self.preprocessing)
+        check_size(self.network, self.preprocessing)
 
+    def _opened(self, weights: Pretrained) -> None:
+        self._states_input = bool(weights.info and weights.info.preprocessing)
 
-def open_trained(settings: TrainedModel, screen: Screen) -> Trained:
-    """Shows what had to be assumed about weights that do not state their input."""
-    if settings.model:
-        check_model(settings.model)
-    source = settings.weights
-    with screen.busy(f"Opening {source}"):
-        weights = open_weights(source)
-        network = assemble(settings.model, weights, classes=None)
-    if network.preprocessing is None:
-        raise WeightsError(f"{source}: the network's input, {network.input_shape}, is no image.")
-    if not (weights.info and weights.info.preprocessing):
-        screen.note(*notes_that_hold(network, settings))
-    preprocessing = with_overrides(network.preprocessing, settings)
-    check_size(network, preprocessing)
-    classes = () if network.ending == "values" else network.classes
-    return Trained(weights.source, network, preprocessing, input_shape(preprocessing), classes)
+    def rows(self, pictures: Dataset, *, embeds: bool) -> Iterator[NDArray[Any]]:
+        """Each picture's row of `embed` or of `predict`, as soon as its batch is done."""
+        for outputs in self._outputs(pictures, embeds=embeds):
+            yield from outputs if embeds else self._ended(outputs)

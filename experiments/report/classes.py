@@ -80,22 +80,27 @@ def worst_mistakes(val: Dataset, best: Validation) -> Markup:
     worst = wrong[np.argsort(-best.confidences[wrong], kind="stable")][:MOST_MISTAKES]
     cards = []
     for index in worst.tolist():
-        image, label = preview(val, index, 2 * _THUMBNAIL_SIDE), val.labels[index]
-        truth, guess = val.classes[label], val.classes[best.guesses[index]]
-        caption = tag(
-            "figcaption",
-            tag("b", truth),
-            tag("span", f"taken for {guess}, {best.confidences[index]:.0%}"),
-            tag("small", PurePath(val.name_of(index)).name),
-        )
-        cards.append(tag("figure", tag("img", src=_thumbnail(image), alt=truth), caption))
+        truth, guess = val.classes[val.labels[index]], val.classes[best.guesses[index]]
+        verdict = f"taken for {guess}, {best.confidences[index]:.0%}"
+        cards.append(picture_card(val, index, truth, verdict))
     summary = "Every guess was right."
     if cards:
         summary = (
             f"The {len(cards)} most confident of {len(wrong):,} wrong guesses. Look here for "
             "pictures that carry the wrong label."
         )
-    return section("Worst mistakes", summary, tag("div", *cards, class_="mistakes"))
+    return gallery("Worst mistakes", summary, cards)
+
+
+def gallery(title: str, caption: str, cards: list[Markup]) -> Markup:
+    return section(title, caption, tag("div", *cards, class_="mistakes"))
+
+
+def picture_card(val: Dataset, index: int, truth: str, verdict: str) -> Markup:
+    name = PurePath(val.name_of(index)).name
+    caption = tag("figcaption", tag("b", truth), tag("span", verdict), tag("small", name))
+    image = preview(val, index, 2 * _THUMBNAIL_SIDE)
+    return tag("figure", tag("img", src=_thumbnail(image), alt=truth), caption)
 
 
 def _thumbnail(image: np.ndarray) -> str:

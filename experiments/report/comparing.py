@@ -8,11 +8,12 @@ from experiments.runs.folder import RunFolder
 from experiments.settings.config_file import read_experiment, stored_settings
 from experiments.settings.uses import Comparison
 from experiments.terminal.screen import Screen
-from experiments.terminal.text import duration, result_text, setting_text
+from experiments.terminal.text import duration, result_heading, result_text, setting_text
+from experiments.training.tasks import TASKS, Task
 from session.callbacks import improves
 from session.errors import ConfigError
 
-_SCORES = ("val_acc", "val_f1", "val_ce")
+_Rows = list[dict[str, float]]
 
 
 def compare(comparison: Comparison) -> None:
@@ -25,27 +26,38 @@ def compare(comparison: Comparison) -> None:
         raise ConfigError(
             f"{comparison.runs[0]}: holds no run. A run is a folder with an experiment.toml."
         )
+    outcomes = {folder: folder.read_metrics() for folder in runs}
+    found = [_task_of(rows, runs[folder]) for folder, rows in outcomes.items()]
+    scores = list(dict.fromkeys(score for task in found for score in task.scores))
     screen = Screen()
     screen.table(
-        ["#", "run", "epochs", "best", "val acc", "val F1", "val ce", "time"],
-        ([str(number), *_outcome(*run)] for number, run in enumerate(runs.items(), 1)),
-        right={0, *range(2, 8)},
+        ["#", "run", "epochs", "best", *map(result_heading, scores), "time"],
+        (
+            [str(number), str(folder.path), *_outcome(rows, runs[folder], scores)]
+            for number, (folder, rows) in enumerate(outcomes.items(), 1)
+        ),
+        right={0, *range(2, len(scores) + 5)},
     )
     if len(runs) > 1:
         screen.console.print()
         _show_differences(screen, list(runs.values()))
 
 
-def _outcome(folder: RunFolder, settings: dict[str, Any]) -> list[str]:
-    rows, score = folder.read_metrics(), settings["best_by"]
+def _task_of(rows: _Rows, settings: dict[str, Any]) -> Task:
+    """The task whose first score the run has, or else would be judged by."""
+    known = rows[0] if rows else [settings.get("best_by")]
+    return next((task for task in TASKS.values() if task.scores[0] in known), TASKS["classes"])
+
+
+def _outcome(rows: _Rows, settings: dict[str, Any], scores: Sequence[str]) -> list[str]:
+    score = settings.get("best_by") or _task_of(rows, settings).scores[0]
     best: dict[str, float] = {}  # the row of `best.params`, by the run's own score
     for row in rows:
         if score in row and improves(row[score], best.get(score), score):
             best = row
     return [
-        str(folder.path),
         f"{rows[-1]['epoch'] if rows else 0}/{setting_text(settings.get('epochs'))}",
-        *(result_text(name, best.get(name)) for name in ("epoch", *_SCORES)),
+        *(result_text(name, best.get(name)) for name in ("epoch", *scores)),
         duration(sum(row["seconds"] for row in rows if row.get("seconds", 0) > 0)),
     ]
 

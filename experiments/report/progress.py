@@ -13,22 +13,14 @@ from rich.table import Table
 from rich.text import Text
 
 from experiments.terminal.screen import Screen
-from experiments.terminal.text import duration, result_text
+from experiments.terminal.text import duration, result_heading, result_text
 from experiments.training.recording import Recorder
 from session.callbacks import Callback, Progress
 from session.parallel import ranks
 
-# Each result's heading and width. With the mark of the best epoch they fill 80 columns.
-_COLUMNS = {
-    "epoch": ("epoch", 5),
-    "train_ce": ("train ce", 10),
-    "train_acc": ("train acc", 11),
-    "val_ce": ("val ce", 9),
-    "val_acc": ("val acc", 9),
-    "val_f1": ("val F1", 9),
-    "lr": ("rate", 10),
-    "seconds": ("time", 8),
-}
+# Where a column is not 9 wide. With the mark of the best epoch they fit in 80.
+_WIDTHS = {"epoch": 5, "train_ce": 10, "lr": 10, "seconds": 8}
+_WIDTHS |= dict.fromkeys(("train_acc", "train_map", "train_mae", "train_r2", "val_mae"), 11)
 _SECONDS_BETWEEN_PLAIN_LINES = 10
 _BATCHES_TIMED = 20
 _FORWARD_SHARE = 1 / 3  # of a training step, for guessing how long validation will take
@@ -82,24 +74,24 @@ class ProgressDisplay(Callback):
 
     def show_row(self, row: Mapping[str, Any], *, is_best: bool = False) -> None:
         console = self._screen.console
+        widths = {name: _WIDTHS.get(name, 9) for name in (*self._recorder.task.results, "seconds")}
         if not self._has_heading:
             console.print()
-            console.print("".join(f"{text:>{n}}" for text, n in _COLUMNS.values()), style="bold")
+            headings = (result_heading(name).rjust(width) for name, width in widths.items())
+            console.print("".join(headings), style="bold")
             self._has_heading = True
         line = Text()
-        for name, (_, width) in _COLUMNS.items():
+        for name, width in widths.items():
             style = "green" if is_best and name == self._recorder.score else None
             line.append(f" {result_text(name, row.get(name)):>{width - 1}}", style)
         console.print(line.append("  best" if is_best else "", "green"))
         self._last_line_time = time.monotonic()
 
     def _figures(self, progress: Progress) -> list[str]:
-        results = progress.results
-        figures = [
-            f"ce {result_text('ce', results['train_ce'])}",
-            f"acc {result_text('acc', results['train_acc'])}",
-            f"rate {result_text('lr', progress.model.last_lr)}",
-        ]
+        task = self._recorder.task
+        values = {name: progress.results[f"train_{name}"] for name in (task.error, task.main)}
+        values["lr"] = progress.model.last_lr
+        figures = [f"{result_heading(name)} {result_text(name, x)}" for name, x in values.items()]
         if speed := self._speed:
             validation = self._validation_seconds or _FORWARD_SHARE * self._val_count / speed
             epochs = progress.epochs - progress.epoch + 1

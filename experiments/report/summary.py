@@ -36,9 +36,7 @@ def show_job(screen: Screen, job: Job) -> None:
         if not use.is_statistic
     }
     to_train = f"{len(train):,} to train on, " if recipe.epochs else ""
-    amounts = (
-        f"{to_train}{len(job.val.dataset):,} to validate, {counted(len(train.classes), 'class')}"
-    )
+    amounts = f"{to_train}{len(job.val.dataset):,} to validate, {job.task.describe(train)}"
     screen.say("Data", f"{_nearby(str(experiment.data))}: {amounts}")
     screen.say("Labels", labels_text(train, job.val.dataset))
     screen.say("Model", f"{job.network.title}, {counted(sum(sizes.values()), 'weight')}")

@@ -22,7 +22,7 @@ PresetName = Literal["cifar10", "finetune", "mnist"]
 Augmentation = Literal["none", "flip", "shift", "crop", "photo"]
 OptimizerName = Literal["sgd", "adam", "adamw"]
 ScheduleName = Literal["linear", "cosine", "constant", "fei"]
-Score = Literal["val_acc", "val_f1", "val_ce"]
+Score = Literal["val_acc", "val_f1", "val_ce", "val_map", "val_r2", "val_mae"]
 KvStore = Literal["local", "device", "nccl", "dist_sync", "dist_device_sync"]
 
 
@@ -165,7 +165,12 @@ class Experiment(ModelSettings):
         "none, flip, shift, crop (shift and flip) or photo (resized crop, flip, colour jitter)",
         "NAME",
     )
-    best_by: Score = _recipe_flag("val_acc", "or val_f1, or val_ce", "SCORE")
+    best_by: Score | None = _recipe_flag(
+        None,
+        "for classes val_acc, val_f1 or val_ce; for tags val_map, val_f1 or val_ce; for a number "
+        "val_r2 or val_mae (default: the first)",
+        "SCORE",
+    )
     patience: PositiveInt | None = _recipe_flag(
         None, "stop after N epochs in a row without a new best", "N"
     )

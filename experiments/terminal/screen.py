@@ -60,13 +60,15 @@ class Screen:
         *,
         right: Collection[int] = (),
         whole: Collection[int] = (),
+        is_headed: bool = True,
     ) -> None:
         """`right` lists the columns of numbers. Those and `whole` stay whole; others wrap."""
         cells = [[printable(cell) for cell in row] for row in [headings, *rows]]
         if not self.console.is_terminal:
-            self._plain_table(cells, right)
+            self._plain_table(cells, right, is_headed)
             return
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        table.show_header = is_headed
         for column, heading in enumerate(cells[0]):
             if column in right:
                 table.add_column(Text(heading), justify="right", no_wrap=True)
@@ -76,9 +78,9 @@ class Screen:
             table.add_row(*map(Text, row))
         self.console.print(table)
 
-    def _plain_table(self, cells: list[list[str]], right: Collection[int]) -> None:
+    def _plain_table(self, cells: list[list[str]], right: Collection[int], is_headed: bool) -> None:
         widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-        for row in cells:
+        for row in cells if is_headed else cells[1:]:
             gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
             padded = (
                 gap + cell if column in right else cell + gap

@@ -8,6 +8,9 @@ from typing import Any
 # Controls, direction overrides, lone surrogates and line separators.
 _UNSAFE = ("Cc", "Cf", "Cs", "Zl", "Zp")
 _JOINERS = "\u200c\u200d"  # these are part of Persian and Indic spelling
+#: The results that are shown as percentages.
+SHARES = ("acc", "f1", "map")
+_HEADINGS = {"f1": "F1", "map": "mAP", "r2": "R2", "mae": "MAE", "lr": "rate", "seconds": "time"}
 
 
 def printable(text: str) -> str:
@@ -56,13 +59,20 @@ def result_text(name: str, value: float | None) -> str:
         return "-"
     if value != value:
         return "NaN"
-    if name.endswith(("acc", "f1")):
+    if name.endswith(SHARES):
         return f"{value:.2%}"
     if name == "seconds":
         return duration(value)
     if name == "lr":
         return f"{value:.2e}"
+    if name.endswith("mae"):  # in the user's units, which may be of any size
+        return f"{value:.4g}"
     return str(value) if name == "epoch" else f"{value:.4f}"
+
+
+def result_heading(name: str) -> str:
+    """What stands above a column of that result."""
+    return " ".join(_HEADINGS.get(word, word) for word in name.split("_"))
 
 
 def setting_text(value: Any) -> str:
@@ -84,6 +94,7 @@ _WITH_FLAGS = {
     ". Give the model ": ". Give -m ",
     ". Give no model,": ". Give no -m,",
     "or give that as the model": "or give that as -m",
+    "the input's mean, deviation and scale": "--mean, --std and --raw-pixels",
     "or train a new head": "or train with --new-head",
 }
 

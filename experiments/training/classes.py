@@ -2,8 +2,11 @@
 
 from dataclasses import replace
 
+import numpy as np
+
+from experiments.terminal.text import counted
 from session.data.dataset import is_records
-from session.data.labels import is_number, numbered
+from session.data.labels import is_number, listed, numbered
 from session.data.splits import Splits
 from session.errors import WeightsError
 from zoo.assembly import Assembly, assemble
@@ -19,10 +22,12 @@ def match_classes(
     new_head: bool,
 ) -> tuple[Splits, Assembly]:
     """The data, and the network with a head for it."""
+    if splits.train.task != "classes":
+        return _match_outputs(model, weights, splits, only_evaluates, new_head)
     first_class = splits.val.classes[splits.val.labels[0]]
     if weights and weights.one_logit:
         weights = _with_the_other_class(weights, splits.train.classes)
-    if only_evaluates and weights and weights.class_count:
+    if only_evaluates and weights and weights.class_count and weights.task in (None, "classes"):
         splits = _in_the_weights_order(splits, weights.classes, weights.class_count)
     train = splits.train
     network = assemble(
@@ -41,6 +46,35 @@ def match_classes(
         note = f"The data's numbers take the weights' names: class {first_class} is {name!r}."
         splits = replace(splits, notes=(*splits.notes, note))
     return splits, network
+
+
+def _match_outputs(
+    model: str | None,
+    weights: Pretrained | None,
+    splits: Splits,
+    only_evaluates: bool,
+    new_head: bool,
+) -> tuple[Splits, Assembly]:
+    """The same for tags or a number. To evaluate, the weights say what the outputs are called."""
+    train = splits.train
+    assert train.task is not None
+    names = train.classes or (str(train.target),)
+    if only_evaluates and weights and weights.task in (None, train.task) and weights.classes:
+        names = weights.classes if train.classes or weights.task else names
+        if train.classes:
+            val = splits.val.with_classes(names)
+            splits = replace(splits, train=val, val=val)
+    named = names != numbered(len(names)) and bool(train.classes or (weights and weights.classes))
+    network = assemble(
+        model, weights, classes=names, named_classes=named, new_head=new_head, task=train.task
+    )
+    if train.classes and len(absent := np.flatnonzero(~splits.val.labels.any(axis=0))):
+        note = (
+            f"val_map and val_f1 leave out {counted(len(absent), 'tag')} that no validation "
+            f"sample has: {listed([names[index] for index in absent])}."
+        )
+        splits = replace(splits, notes=(*splits.notes, note))
+    return splits, replace(network, classes=names)
 
 
 def _with_the_other_class(weights: Pretrained, classes: tuple[str, ...]) -> Pretrained:

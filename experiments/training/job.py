@@ -3,8 +3,6 @@
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from experiments.settings.experiment import Experiment
 from experiments.settings.pictures import crop_notes, mirror_notes, with_levels
 from experiments.settings.resolving import check_size, contexts, input_shape, notes_that_hold
@@ -14,10 +12,11 @@ from experiments.training.parts import Provenance
 from experiments.training.presets import method_of
 from experiments.training.recipes import Recipe, choose_preprocessing, choose_recipe, choose_start
 from experiments.training.sources import Sources, fixed_by
-from session import Config, ModelInfo, Session, layers, optim
-from session.data import Dataset, Loader, Preprocessing
+from experiments.training.tasks import Task, task_of
+from session import Config, ModelInfo, Session, optim
+from session.data import Loader, Preprocessing
 from session.data.preprocessing import training_transforms
-from session.graph.symbol import Graph, Symbol
+from session.graph.symbol import Graph
 from session.models.session import load_arrays
 from session.parallel import ranks
 from session.weights.matching import LoadReport
@@ -38,6 +37,7 @@ class Job:
     """
 
     experiment: Experiment
+    task: Task
     recipe: Recipe
     network: Assembly
     head: tuple[str, ...]
@@ -61,7 +61,9 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
     """Compiles nothing. A checkpoint is left for `fit` to load."""
     experiment, network, splits = sources.experiment, sources.network, sources.splits
     method = method_of(experiment)
+    task = task_of(splits.train)
     start = choose_start(experiment, network, has_weights=bool(sources.weights))
+    start = task.suit(start)
     chosen = recipe = choose_recipe(experiment, start, splits.train)
     if (experiment.kv_store or "").startswith("dist_"):  # every rank has a batch of the size given
         recipe = replace(chosen, batch_size=chosen.batch_size * ranks().size)
@@ -73,7 +75,12 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
     if recipe.epochs:
         input_notes += mirror_notes(recipe.augment, network.classes)
 
-    graph = Graph.of(_with_loss(network.logits, recipe, experiment, splits.train))
+    inputs = preprocessing.model_dump(include={"mean", "std", "raw_pixels", "bgr", "fit", "levels"})
+    choices = {**asdict(chosen), **inputs, "image_size": preprocessing.size}
+    choices["best_by"] = task.best_by(experiment.best_by)
+
+    objective = task.objective(network, experiment.model_copy(update=choices), splits.train)
+    graph = Graph.of(objective.output)
     (label,) = graph.labels
     # A run that stores no layer decay began when a head was its last layer alone, and ends so.
     is_early_run = experiment.resume and experiment.layer_decay is None
@@ -81,7 +88,10 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
     config = Config(
         data={network.input_name: (recipe.batch_size, *input_shape(preprocessing))},
         labels=(label,),
-        initializers=method.initializers(graph, network.head, start.deviation),
+        initializers={
+            **method.initializers(graph, network.head, start.deviation),
+            **objective.initializers,
+        },
         fixed_params=fixed_by(recipe.freeze, graph, head),
         context=contexts(experiment.context),
         dtype=experiment.dtype,
@@ -91,20 +101,28 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
     loaded, notes = None, splits.notes + input_notes
     if sources.weights and not has_checkpoint:
         skip = () if network.head_kept else network.head
-        loaded = load_arrays(session, network.arrays, skip=skip, source=sources.weights)
+        loaded = load_arrays(session, objective.arrays, skip=skip, source=sources.weights)
         if experiment.load_epoch is not None and recipe.epochs:
             notes += restore_momentum(session, Path(sources.weights))
+    if objective.head_values:
+        session.set_params(objective.head_values)
     session.info = ModelInfo(
         network.name,
         input_shape=input_shape(preprocessing),
         preprocessing=preprocessing,
-        classes=network.classes,
+        classes=network.classes if splits.train.classes else (),
+        task=network.task,
+        thresholds=network.thresholds,
+        target=splits.train.target and network.classes[0],
         trained_on=sources.provenance.trained_on,
     )
 
     names = network.input_name, label
     # Records have numbers for labels, which take their names from the weights.
-    train_set, val_set = (part.with_classes(network.classes) for part in (splits.train, splits.val))
+    train_set, val_set = (
+        part.with_classes(network.classes) if part.classes else part
+        for part in (splits.train, splits.val)
+    )
     train = Loader(
         train_set,
         recipe.batch_size,
@@ -114,14 +132,13 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
         names=names,
     )
     val = Loader(val_set, recipe.batch_size, transforms=preprocessing.transforms(), names=names)
-    inputs = preprocessing.model_dump(include={"mean", "std", "raw_pixels", "bgr", "fit", "levels"})
-    choices = {**asdict(chosen), **inputs, "image_size": preprocessing.size}
     if is_early_run:
         del choices["layer_decay"]
     if start.freeze == "body" and experiment.freeze is None and recipe.epochs:
         notes += (_HEAD_ALONE,)
     return Job(
         experiment=experiment.model_copy(update=choices),
+        task=task,
         recipe=recipe,
         network=network,
         head=head,
@@ -134,20 +151,4 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
         loaded=loaded,
         provenance=sources.provenance,
         notes=(*notes, *(() if has_checkpoint else notes_that_hold(network, experiment))),
-    )
-
-
-def _with_loss(logits: Symbol, recipe: Recipe, experiment: Experiment, train: Dataset) -> Symbol:
-    weights = None
-    if experiment.class_weights == "balanced":
-        counts = np.bincount(train.labels, minlength=len(train.classes))
-        # The mean over the samples is 1, so the rate means what it does without weights.
-        weights = (len(train) / np.count_nonzero(counts) / np.maximum(counts, 1)).tolist()
-    taken = logits.names()
-    return layers.softmax_output(
-        logits,
-        layers.variable("softmax_label" if "y" in taken else "y"),
-        smoothing=recipe.label_smoothing,
-        class_weights=weights,
-        name=None if "softmax" in taken else "softmax",
     )

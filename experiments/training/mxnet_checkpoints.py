@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from experiments.settings.experiment import Experiment
-from experiments.training.recording import is_sound
+from experiments.training.recording import Recorder
 from session import Session, save_symbol
 from session.base.patterns import some_of
 from session.callbacks import Callback, Progress
@@ -61,13 +61,14 @@ def restore_momentum(session: Session, weights: Path) -> tuple[str, ...]:
 class MxnetCheckpoints(Callback):
     """Writes the files after each epoch that ends with sound weights."""
 
-    def __init__(self, prefix: str, graph: Graph, network: str | None) -> None:
+    def __init__(self, prefix: str, graph: Graph, network: str | None, recorder: Recorder) -> None:
         self._prefix = prefix
+        self._recorder = recorder
         self._names = _mxnet_names(graph, network)
         self._graph = graph.renamed(self._names)
 
     def on_epoch_end(self, progress: Progress) -> None:
-        if not is_sound(progress.results):
+        if not self._recorder.is_sound(progress.results):
             return
         session, stem = progress.model, f"{self._prefix}-0-{progress.epoch:04d}"
         session.save_checkpoint(f"{stem}.state")

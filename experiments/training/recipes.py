@@ -7,6 +7,7 @@ from statistics import median_low
 from experiments.settings.experiment import Augmentation, Experiment, OptimizerName, ScheduleName
 from experiments.settings.resolving import with_overrides
 from experiments.training.presets import USUAL, method_of
+from experiments.training.tasks import task_of
 from session.data import Dataset, Preprocessing
 from session.data.survey import size_at
 from session.graph.symbol import Graph
@@ -103,6 +104,8 @@ def choose_preprocessing(
         if pixels == "scaled":
             mean, std = (0.0,), (1.0,)
         base = Preprocessing((height, width), channels=channels, mean=mean, std=std)
+    if (fit := task_of(train).fit) and not network.head_kept:
+        base = base.model_copy(update={"fit": fit})
     # Weights that keep their head have been trained for these classes, on input of their own kind.
     if pixels == "raw" and not (network.head_kept and network.preprocessing):
         base = Preprocessing(train.image_size or base.size, channels=base.channels, raw_pixels=True)
@@ -175,6 +178,8 @@ def _batch_size(samples: int, largest: int) -> int:
 
 
 def _augmentation(train: Dataset, is_brief: bool) -> Augmentation:
+    if of_task := task_of(train).augment:
+        return of_task
     if not _is_thumbnails(train):
         return "photo"
     # Small grey images are mostly digits and letters, which a mirror changes into others.

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any, Literal
@@ -15,30 +15,41 @@ from experiments.runs.fingerprint import Fingerprint, changed_error, lasting_set
 from experiments.runs.folder import RunFolder, link_file
 from experiments.settings.experiment import Experiment
 from experiments.training.parts import Provenance
+from experiments.training.tasks import task_of
+from experiments.training.thresholds import choose_thresholds
 from session import Session, evaluate, metrics
 from session.base.values import changes
 from session.callbacks import Callback, Progress, improves
 from session.data import Loader
 from session.data.loader import checksums
+from session.models.session import engine_of
 from session.parallel import ranks
-
-_KEPT = ("epoch", "train_ce", "train_acc", "val_ce", "val_acc", "val_f1", "lr")
+from session.weights.checkpoints import weights_in
+from session.weights.stored import save_weights
+from zoo.structure.units import in_users_units
 
 
 @dataclass(frozen=True)
 class Validation:
-    """An epoch's scores and, for each validation sample, the class guessed and its probability."""
+    """An epoch's scores, and what its weights said of each validation sample.
+
+    Attributes:
+        guesses: The class, the probability of each tag, or the number.
+        confidences: The largest output, which for classes is the guess's probability.
+        thresholds: Those of the tags.
+    """
 
     epoch: int
     results: dict[str, float]
-    guesses: NDArray[np.int64]
+    guesses: NDArray[Any]
     confidences: NDArray[np.float32]
+    thresholds: Sequence[float] = ()
 
 
 class _State(BaseModel):
     start: dict[str, int | float] | None
-    best: dict[Literal["epoch", "results", "guesses", "confidences"], Any] | None = Field(
-        min_length=4
+    best: dict[Literal["epoch", "results", "guesses", "confidences", "thresholds"], Any] | None = (
+        Field(min_length=4)
     )
     data: dict[Literal["training", "validation"], Fingerprint] = Field(min_length=2)
     settings: dict[str, str] = {}
@@ -60,13 +71,9 @@ class Recorder(Callback):
         val: Loader,
         provenance: Provenance,
     ) -> None:
-        self.score = experiment.best_by
-        self.metric = (
-            metrics.CrossEntropy()
-            + metrics.Accuracy()
-            + metrics.F1()
-            + metrics.Custom(self._note_guesses, name="guesses")
-        )
+        self.task = task_of(train.dataset)
+        self.score = self.task.best_by(experiment.best_by)
+        self.metric = self.task.metric + metrics.Custom(self._note_guesses, name="guesses")
         self.start: dict[str, float] | None = None
         self.best: Validation | None = None
         self.history: list[dict[str, Any]] = []
@@ -80,21 +87,24 @@ class Recorder(Callback):
         self._first_epoch = (experiment.load_epoch or 0) if experiment.epochs else 0
         parts = {"training": train, "validation": val}
         self._data = {part: Fingerprint(*checksums(loader)) for part, loader in parts.items()}
-        self._guesses: list[tuple[NDArray[np.int64], NDArray[np.float32]]] = []
+        self._guesses: list[tuple[NDArray[Any], NDArray[np.float32]]] = []
+        self._at_start: Validation | None = None
         self._clock = time.monotonic()
 
     def evaluate_start(self, session: Session) -> dict[str, float]:
         """Scores the weights as they were loaded, as the epoch before the first."""
         self._clock = time.monotonic()
         results = evaluate(session, self._val, self.metric, prefix="val")
-        self.start = _kept({"epoch": self._first_epoch, **results}) | {"seconds": self._lap()}
+        self._at_start = self._judged(session, {"epoch": self._first_epoch, **results})
+        self.start = self._at_start.results
+        self.start["seconds"] = self._lap()
         return self.start
 
     def keep_start(self, session: Session) -> None:
         """Records epoch 0 as the whole of a run that only evaluates."""
-        assert self.start is not None
-        self.history = [self.start]
-        self._keep(session, self.start)
+        assert self._at_start is not None
+        self.history = [self._at_start.results]
+        self._keep(session, self._at_start)
         if self._writes:
             self.folder.write_metrics(self.history)
 
@@ -113,9 +123,14 @@ class Recorder(Callback):
         self._forget_guesses()
 
     def on_validation_end(self, progress: Progress) -> None:
-        row = progress.results = _kept(progress.results)
-        self._keep(progress.model, row)
-        row["seconds"] = self._lap()
+        session = progress.model
+        if self.task.has_thresholds:
+            counts = np.rint(progress.results["train_counts"] * progress.samples)
+            session.info = session.info.model_copy(update={"thresholds": choose_thresholds(counts)})
+        validation = self._judged(session, progress.results)
+        self._keep(session, validation)
+        progress.results = validation.results
+        progress.results["seconds"] = self._lap()
 
     def on_epoch_end(self, progress: Progress) -> None:
         if self._writes:
@@ -152,21 +167,39 @@ class Recorder(Callback):
             )
         self._clock = time.monotonic() - stored.seconds
 
-    def _keep(self, session: Session, row: dict[str, Any]) -> None:
-        if not is_sound(row):
+    def is_sound(self, row: Mapping[str, float]) -> bool:
+        """Whether the weights of that epoch gave finite outputs."""
+        return math.isfinite(row[f"val_{self.task.error}"])
+
+    def _judged(self, session: Session, results: Mapping[str, Any]) -> Validation:
+        """The validation that has just ended, by the thresholds that the session now has."""
+        by_batch = zip_longest(*ranks().gather(self._guesses, "collecting guesses"))
+        in_order = (part for parts in by_batch for part in parts if part)
+        guesses, confidences = map(np.concatenate, zip(*in_order, strict=True))
+        thresholds = session.info.thresholds if session.info else ()
+        if thresholds:
+            meter = metrics.Meter(metrics.TagF1(thresholds=thresholds, skip_empty=True), "val")
+            meter.update({"y": self._val.dataset.labels}, [guesses])
+            results = {**results, **meter.results()}
+        row = {name: results[name] for name in self.task.results if name in results}
+        return Validation(row["epoch"], row, guesses, confidences, thresholds)
+
+    def _keep(self, session: Session, validation: Validation) -> None:
+        if not self.is_sound(validation.results):
             return
-        session.save_state(self.folder.last)
-        record = self.best.results[self.score] if self.best else None
-        if improves(row[self.score], record, self.score):
+        weights = weights_in(engine_of(session), None)
+        if self._writes:
+            save_weights(self.folder.last, in_users_units(weights))
+        score = validation.results[self.score]
+        # A score may be undefined, as R² is on one sample. The latest weights then count as best.
+        record = self.best.results[self.score] if self.best else math.nan
+        if math.isnan(record) or improves(score, record, self.score):
             if self._writes:
                 link_file(self.folder.last, self.folder.best)
-            by_batch = zip_longest(*ranks().gather(self._guesses, "collecting guesses"))
-            in_order = (part for parts in by_batch for part in parts if part)
-            guesses, confidences = map(np.concatenate, zip(*in_order, strict=True))
-            self.best = Validation(row["epoch"], row, guesses, confidences)
+            self.best = validation
 
     def _note_guesses(self, output: NDArray[Any], label: object) -> tuple[int, int]:
-        self._guesses.append((output.argmax(axis=1), output.max(axis=1)))
+        self._guesses.append((self.task.guess(output), output.max(axis=1)))
         self.validated += len(output)
         return 0, 1
 
@@ -177,12 +210,3 @@ class Recorder(Callback):
         """Laps follow each other without a gap, so they count the writing of checkpoints too."""
         began, self._clock = self._clock, time.monotonic()
         return round(self._clock - began, 3)
-
-
-def is_sound(row: Mapping[str, float]) -> bool:
-    """Whether the weights of that epoch gave finite outputs."""
-    return math.isfinite(row["val_ce"])
-
-
-def _kept(results: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: results[name] for name in _KEPT if name in results}

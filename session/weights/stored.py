@@ -11,15 +11,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, Self, TypeAlias, TypeVar
 
-from pydantic import BaseModel, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, PositiveInt, ValidationError, model_validator
 
 from session.base.arrays import Array
 from session.base.checks import require_path
 from session.base.values import Value
 from session.config import Config
 from session.data import Preprocessing
+from session.data.labels import Task
 from session.errors import ConfigError, FormatError, WeightsError
 from session.formats.container import StoredFile, read_file, write_file
 from session.formats.graph import decode_graph, encode_graph
@@ -45,7 +46,10 @@ class ModelInfo(Value):
         name: The network's name in the zoo.
         input_shape: The shape of one sample, without the batch axis.
         preprocessing: How a picture becomes a sample.
-        classes: The name of each class, in the order of the outputs.
+        classes: The name of each class, in the order of the outputs; or of each tag.
+        task: Whether the outputs are for classes, for tags, or for one number in its own units.
+        thresholds: For each tag, the probability above which it is given. Without them, 0.5.
+        target: The name of the number.
         trained_on: Marks of the training pictures' bytes, which the commands write and read.
     """
 
@@ -54,6 +58,15 @@ class ModelInfo(Value):
     preprocessing: Preprocessing | None = None
     classes: tuple[str, ...] = ()
     trained_on: str | None = Field(default=None, repr=False, pattern=r"^([A-Za-z0-9+/]{8})*$")
+    task: Task = "classes"
+    thresholds: tuple[Annotated[float, Field(ge=0, le=1)], ...] = ()
+    target: str | None = None
+
+    @model_validator(mode="after")
+    def _check_thresholds(self) -> Self:
+        if len(self.thresholds) not in (0, len(self.classes)):
+            raise ValueError(f"{len(self.thresholds)} thresholds for {len(self.classes)} tags")
+        return self
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,5 @@
 import csv
+import re
 import shutil
 from pathlib import Path
 
@@ -8,16 +9,19 @@ from PIL import Image
 
 from session import ModelInfo, Session, layers
 from session.data import Preprocessing
+from session.errors import SessionError
 from session.graph.symbol import Graph
 from session.weights.stored import Weights, save_weights
 from tests.experiments.helpers import (
     COLOURS,
+    command,
     metrics_of,
     refusal,
     succeeds,
     write_pictures,
     write_record_file,
 )
+from zoo import Predictor
 
 
 def rows_of(path):
@@ -163,3 +167,55 @@ def test_outputs_that_overflow_are_refused_by_the_pictures_name():
 def test_a_mistake_is_refused(pictures, flags, message):
     model = write_mirror("m.params", (1, 1))
     assert message in refusal("predict", model, pictures, *flags.split())
+
+
+@pytest.mark.parametrize("more", ["", "--out p.csv", "--embeddings --out p.npz"])
+def test_a_bad_picture_met_late_loses_no_rows(trained, pictures, monkeypatch, more):
+    monkeypatch.setattr("session.data.splits._SPOT_CHECK_PICTURES", 2)
+    shutil.copytree(pictures / "red", "some")
+    Path("some/7.png").write_bytes(b"junk")
+    ran = command("predict", trained, "some", "--batch-size", 3, *more.split())
+    assert ran.status == 2
+    assert re.search(r"7\.png.*--skip-bad", ran.err)
+    if "npz" in more:
+        found = np.load("p.npz")["files"].tolist()
+        assert np.load("p.npz")["embeddings"] == pytest.approx(Predictor(trained).embed(found))
+    elif more:
+        found = [row["file"] for row in rows_of("p.csv")]
+        assert "for the first 6 of 10 pictures" in ran.err
+    else:
+        found = [line.split()[0] for line in ran.out.splitlines()[1:]]
+    assert found == [f"some/{number}.png" for number in range(6)]
+
+
+def test_a_predictor_takes_pictures_in_any_form():
+    predictor = Predictor(write_mirror("m.params", (2, 5), gain=0.01))
+    pixels = np.arange(30, dtype=np.uint8).reshape(2, 5, 3)
+    upright = Image.fromarray(pixels)
+    turned = upright.transpose(Image.Transpose.ROTATE_90)
+    turned.getexif()[0x0112] = 6
+    Path("some").mkdir()
+    turned.save("some/a.png", exif=turned.getexif())
+    forms = ["some/a.png", Path("some"), upright, turned, Image.open("some/a.png"), pixels]
+    forms += [pixels.transpose(2, 0, 1), pixels[None], upright.convert("RGBA")]
+    fed = pixels.transpose(2, 0, 1).reshape(1, -1)
+    for form in forms:
+        assert np.array_equal(predictor.embed(form), fed)
+    chances = np.exp(0.01 * fed) / np.exp(0.01 * fed).sum()
+    assert predictor.predict(iter(forms[:7])) == pytest.approx(chances.repeat(7, axis=0))
+    assert np.array_equal(predictor.embed(pixels[..., 0])[0], np.tile(pixels[..., 0].ravel(), 3))
+    assert (predictor.task, len(predictor.classes)) == ("classes", 30)
+
+
+@pytest.mark.parametrize(
+    ("pictures", "message"),
+    [
+        ([], "at least one"),
+        (np.zeros((5, 5, 3)), "Give uint8"),
+        ([3], "picture 0: has the type int"),
+        ("no.png", "no.png"),
+    ],
+)
+def test_a_predictor_refuses_what_is_no_picture(pictures, message):
+    with pytest.raises(SessionError, match=message):
+        Predictor(write_mirror("m.params", (1, 1))).predict(pictures)

@@ -49,6 +49,15 @@ class Head:
         """Each has the classes along its first axis."""
         return tuple(source.name for node in self.nodes for source in node.inputs[1:])
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is one dense layer with a bias, and so can give any value."""
+        return (
+            len(self.nodes) == 1
+            and isinstance(self.nodes[0].op, Dense)
+            and len(self.parameters) == 2
+        )
+
     def resized(self, class_count: int) -> Symbol:
         """The logits of the same head, under the same names, for another number of classes."""
         x = self.features

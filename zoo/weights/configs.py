@@ -5,14 +5,15 @@ Networks with the same names and shapes can compute different things. Only these
 
 import re
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from session.base.patterns import some_of
 from session.data.preprocessing import Preprocessing
 from session.errors import FormatError, WeightsError
 from session.formats.text import read_text
+from session.weights.stored import ModelInfo
 from zoo import catalog
 from zoo.family import Family, Settings
 from zoo.weights.hub import CONFIG, PREPROCESSOR
@@ -20,6 +21,9 @@ from zoo.weights.hub import CONFIG, PREPROCESSOR
 # Arguments of timm's that act only in training, or that the shapes show.
 _FREE_ARGUMENTS = ("drop_rate", "drop_path_rate", "drop_block_rate", "num_classes", "in_chans")
 _PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+
+#: Transformers' words for the tasks other than classes.
+PROBLEM_TYPES = {"tags": "multi_label_classification", "number": "regression"}
 
 _Record = TypeVar("_Record", bound=BaseModel)
 
@@ -48,6 +52,19 @@ class HubConfig(_TimmInput, extra="allow"):
 
     model_type: str | None = None
     id2label: dict[int, str] | None = None
+    problem_type: str | None = None
+    tag_thresholds: tuple[Annotated[float, Field(ge=0, le=1)], ...] = ()  # Ours alone.
+
+    @property
+    def info(self) -> ModelInfo | None:
+        """The task, if it is tags or one number."""
+        if self.problem_type == PROBLEM_TYPES["tags"]:
+            thresholds = (
+                self.tag_thresholds if len(self.tag_thresholds) == len(self.classes) else ()
+            )
+            return ModelInfo(task="tags", classes=self.classes, thresholds=thresholds)
+        is_number = self.problem_type == PROBLEM_TYPES["number"] and len(self.id2label or ()) < 2
+        return ModelInfo(task="number") if is_number else None
 
     @property
     def classes(self) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from session.base.arrays import Array
 from session.base.patterns import guess_prefix, some_of
-from session.data.labels import numbered
+from session.data.labels import Task, numbered
 from session.data.levels import SIXTEEN_BITS, Range
 from session.data.preprocessing import Preprocessing
 from session.errors import GraphError, SessionError, WeightsError
@@ -22,6 +22,7 @@ from zoo.family import Library
 from zoo.structure.heads import ending_of, find_head, main_output
 from zoo.structure.identity import family_of, zoo_names
 from zoo.structure.matching import shared_parameters
+from zoo.structure.units import in_users_units
 from zoo.weights import inputs
 from zoo.weights.configs import HubConfig, read_config, read_preprocessing
 from zoo.weights.recognition import recognise
@@ -78,6 +79,16 @@ class Pretrained:
         family = family_of(self.graph)
         return f"a {family.name if family else 'network'} that is not in the zoo"
 
+    @property
+    def task(self) -> Task | None:
+        """What the head is for. None where classes and tags are both possible."""
+        if self.info and self.info.task != "classes":
+            return self.info.task
+        ending = ending_of(self.graph.outputs[0]) if self.graph else None
+        if ending == "values" and self.class_count == 1:
+            return "number"
+        return "classes" if ending == "softmax" or self.one_logit else None
+
     def known_graph(self) -> Graph:
         if self.graph is None:
             raise self.problem or WeightsError(f"{self.source}: its network is unknown.")
@@ -117,7 +128,7 @@ def open_weights(source: PathLike) -> Pretrained:
     """
     path, label = locate(source)
     file = read_file(path)
-    weights = weights_of(file, label)
+    weights = in_users_units(weights_of(file, label))
     stored = {
         key: array if array.dtype == np.float64 else array.astype(np.float32, copy=False)
         for key, array in weights.arrays.items()
@@ -132,7 +143,7 @@ def open_weights(source: PathLike) -> Pretrained:
         stored,
         stored,
         info=weights.info,
-        classes=info.classes,
+        classes=(info.target,) if info.target else info.classes,
         input_shape=sample,
         preprocessing=info.preprocessing,
     )
@@ -208,6 +219,8 @@ def both_classes(names: tuple[str, ...]) -> tuple[str, ...]:
 
 def _means_two_classes(graph: Graph, info: ModelInfo | None) -> bool:
     """Whether a lone output is neither a regression's value nor a softmax over one known class."""
+    if info and info.task != "classes":
+        return False
     ending = ending_of(graph.outputs[0])
     return ending != "values" and not (ending == "softmax" and info and len(info.classes) == 1)
 
@@ -263,7 +276,7 @@ def _recognised(weights: Pretrained, path: Path, *, has_gradients: bool) -> Pret
     weights = replace(weights, unwired=fit.unwired)
     if reading.follows_config:
         stated = read_preprocessing(config, fit.family, path.parent, reading.network.input_shape[0])
-        weights = replace(weights, classes=config.classes, preprocessing=stated)
+        weights = replace(weights, classes=config.classes, preprocessing=stated, info=config.info)
     if not weights.preprocessing and (usual := reading.preprocessing):
         note = f"Assumed the mean {usual.mean} and deviation {usual.std} of a {fit.family.name}."
         weights = replace(weights.noting(note), preprocessing=usual, pixel_note=note)

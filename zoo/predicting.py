@@ -1,0 +1,131 @@
+"""Putting trained weights to use on pictures."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from session.base.checks import whole_number
+from session.config import Config
+from session.data import Dataset, Loader, Preprocessing
+from session.data.given import Pictures, as_dataset
+from session.data.labels import Task
+from session.errors import ConfigError, WeightsError
+from session.models.session import Session, load_arrays
+from session.weights.stored import PathLike
+from zoo.assembly import assemble, check_model
+from zoo.weights.opening import Pretrained, open_weights
+
+logger = logging.getLogger(__name__)
+
+
+class Predictor:
+    """A trained model, with the preprocessing that it was trained with.
+
+    `weights` is a file, a run folder or a hub name; `model` is needed only where they do not tell
+    their network. Pictures are paths, folders, PIL images or uint8 RGB or grey arrays, one or many;
+    or a `Dataset`.
+
+    Attributes:
+        preprocessing: How a picture becomes the input. It may be replaced.
+    """
+
+    def __init__(
+        self,
+        weights: PathLike,
+        *,
+        model: str | None = None,
+        batch_size: int = 32,
+        context: str | tuple[str, ...] = "auto",
+    ) -> None:
+        self._batch_size = whole_number("batch_size", batch_size, least=1)
+        self._context = context
+        if model:
+            check_model(model)
+        opened = open_weights(weights)
+        self._source = opened.source
+        self._network = network = assemble(model, opened, classes=None)
+        if network.preprocessing is None:
+            raise WeightsError(
+                f"{weights}: the network's input, {network.input_shape}, is no image."
+            )
+        self.preprocessing: Preprocessing = network.preprocessing
+        self._session: Session | None = None
+        self._opened(opened)
+
+    def _opened(self, weights: Pretrained) -> None:
+        for guess in filter(None, (weights.size_note, weights.pixel_note)):
+            logger.warning("%s: %s", weights.source, guess)
+
+    @property
+    def task(self) -> Task | None:
+        """What `predict` gives: "classes", "tags" or "number". None if there is only `embed`."""
+        network = self._network
+        is_other = network.ending == "values" and network.task != "number"
+        return network.task if network.classes and not is_other else None
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The class or tag of each column of `predict`. Empty for a number."""
+        return self._network.classes if self.task in ("classes", "tags") else ()
+
+    @property
+    def thresholds(self) -> tuple[float, ...]:
+        """The probability above which each tag is given. Empty for other tasks."""
+        return self._network.thresholds
+
+    def predict(self, pictures: Pictures) -> NDArray[np.float32]:
+        """The probability of each class or tag, (N, K); or the number in its own units, (N,)."""
+        if self.task is None:
+            why = self._network.unknown_head or "the network gives no classes, tags or number."
+            raise ConfigError(f"{self._source}: {why} Fine-tune it, or call embed.")
+        batches = self._outputs(as_dataset(pictures), embeds=False)
+        return np.concatenate([self._ended(batch).astype(np.float32) for batch in batches])
+
+    def embed(self, pictures: Pictures) -> NDArray[np.float32]:
+        """The features that enter the head, (N, F)."""
+        return np.concatenate(list(self._outputs(as_dataset(pictures), embeds=True)))
+
+    def _outputs(self, pictures: Dataset, *, embeds: bool) -> Iterator[NDArray[np.float32]]:
+        """The logits or the embeddings, a batch at a time."""
+        network, transforms = self._network, self.preprocessing.transforms()
+        session = self._session_for(min(self._batch_size, len(pictures)))
+        names, done = (network.input_name, f"{network.input_name} label"), 0
+        for batch in Loader(
+            pictures, self._batch_size, transforms=transforms, names=names, cache_bytes=0
+        ):
+            images = {network.input_name: batch[network.input_name]}
+            (outputs,) = session.forward_only(images, [network.embedding] if embeds else None)
+            rows = outputs.reshape(*outputs.shape[:2], -1).mean(axis=2)  # a map becomes a vector
+            if not (is_finite := np.isfinite(rows).all(axis=1)).all():
+                raise WeightsError(
+                    f"{pictures.name_of(done + int(is_finite.argmin()))}: {self._source} gives NaN "
+                    "or infinity for it. Check the input's mean, deviation and scale, or use "
+                    "earlier weights."
+                )
+            done += len(rows)
+            yield rows
+
+    def _ended(self, logits: NDArray[np.float32]) -> NDArray[Any]:
+        """A sigmoid weighs each logit against 0, and a softmax against all of its row."""
+        wide = logits.astype(np.float64)
+        match self._network.ending:
+            case "values":
+                return logits[:, 0]
+            case "sigmoid":
+                return np.exp(-np.logaddexp(0, -wide))
+        return np.asarray(np.exp(wide - np.logaddexp.reduce(wide, axis=1, keepdims=True)))
+
+    def _session_for(self, count: int) -> Session:
+        name = self._network.input_name
+        shape = (count, self.preprocessing.channels, *self.preprocessing.size)
+        bound = self._session.config.data[name] if self._session else (0,)
+        if self._session is None or bound[0] < count or bound[1:] != shape[1:]:
+            session = Session(
+                self._network.logits, Config(data={name: shape}, context=self._context)
+            )
+            load_arrays(session, self._network.arrays, source=self._source)
+            self._session = session
+        return self._session
