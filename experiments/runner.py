@@ -14,7 +14,7 @@ from experiments.report.summary import show_job, show_outcome, show_plan
 from experiments.runs.bad_pictures import is_of_a_sample, with_remedies
 from experiments.runs.folder import RunFolder, check_writable, copy_file, new_folder
 from experiments.runs.resuming import resumed
-from experiments.settings.experiment import Experiment
+from experiments.settings.experiment import Experiment, given_in_python
 from experiments.terminal.screen import Screen
 from experiments.terminal.text import as_typed
 from experiments.training.job import Job, prepare
@@ -179,6 +179,8 @@ def _train(job: Job, recorder: Recorder, display: ProgressDisplay, screen: Scree
 
 
 def _resuming_command(experiment: Experiment, folder: RunFolder) -> str:
+    if given_in_python(experiment):
+        return f"run the same Experiment with resume=True and out={str(folder.path)!r}"
     save = ["--save", str(experiment.save)] if experiment.save else []
     flags = shlex.join(["--resume", "--out", str(folder.path), *save])
     return f"{as_typed(f'python -m experiments.{experiment.preset}')} {flags}"

@@ -133,7 +133,9 @@ def assemble(
         notes.append(f"{unknown_head} It is {outcome}.")
     if not kept and wanted:
         logits = head.resized(len(wanted)) if head else _headed(logits, sample, len(wanted))
-        if pretrained and own and is_other_task:
+        if pretrained and not own and task != "classes":
+            notes.append("The weights have no head, so one is added.")
+        elif pretrained and own and is_other_task:
             notes.append(f"The head is replaced, as it is not for the task {task!r}.")
         elif pretrained and not unknown_head:
             notes.append("The head is replaced, as asked." if fits else _why_replaced(own, wanted))

@@ -38,7 +38,8 @@ def write_report(
 ) -> None:
     """`rows` are the epochs' results, after those of the starting weights if they were scored."""
     model = experiment.model or experiment.pretrained
-    title = f"{PurePath(str(model)).name} on {PurePath(str(experiment.data)).name}"
+    data = PurePath(experiment.data).name if isinstance(experiment.data, str) else "a data set"
+    title = f"{PurePath(str(model)).name} on {data}"
     head = tag(
         "head",
         tag("meta", charset="utf-8"),

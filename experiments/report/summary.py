@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from experiments.report.labels import labels_text
-from experiments.settings.experiment import Experiment
+from experiments.settings.experiment import Experiment, given_in_python
+from experiments.settings.in_python import IN_PYTHON
 from experiments.settings.resolving import input_text
 from experiments.terminal.screen import Screen
 from experiments.terminal.text import by, counted, duration, result_text, scaled, setting_text
@@ -52,6 +53,11 @@ def show_job(screen: Screen, job: Job) -> None:
         screen.say("Fixed", f"{' '.join(rules)}: {share} weights" if fixed else "none")
         screen.say("Training", ", ".join(_training(job)))
     screen.note(*job.notes)
+    if given := given_in_python(experiment):
+        screen.note(
+            f"The run folder cannot hold the {' and '.join(given)} given in Python, so only that "
+            "program can repeat or resume the run. Its weights need nothing more."
+        )
     screen.warn(*_warnings(job, shapes))
 
 
@@ -161,7 +167,7 @@ def _training(job: Job) -> Iterator[str]:
         yield f"rates x {setting_text(recipe.lr_scale)}"
     if recipe.layer_decay != 1:
         yield f"layer decay {recipe.layer_decay:g}"
-    yield f"augment {recipe.augment}"
+    yield f"augment {recipe.augment if isinstance(recipe.augment, str) else IN_PYTHON}"
 
 
 def _warnings(job: Job, shapes: dict[str, tuple[int, ...]]) -> Iterator[str]:

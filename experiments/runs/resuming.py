@@ -7,7 +7,7 @@ from typing import Any
 from experiments.runs.fingerprint import starting_anew
 from experiments.runs.folder import RunFolder
 from experiments.settings.config_file import read_experiment
-from experiments.settings.experiment import UNSTORED, Experiment
+from experiments.settings.experiment import UNSTORED, Experiment, given_in_python
 from experiments.settings.flags import flag_name
 from experiments.settings.resolving import weights_named
 from experiments.terminal.text import setting_text
@@ -41,6 +41,7 @@ def resumed(asked: Experiment, folder: RunFolder) -> Experiment:
         )
     once = {name: getattr(asked, name) for name in UNSTORED}
     once["skip_bad"] = asked.skip_bad or stored.skip_bad
+    once |= given_in_python(asked)
     return stored.model_copy(update=once | {"epochs": given.get("epochs", stored.epochs)})
 
 

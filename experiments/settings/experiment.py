@@ -16,10 +16,10 @@ from pydantic import (
 )
 
 from experiments.settings.flags import flag
+from experiments.settings.in_python import IN_PYTHON, Augment, Data
 from experiments.settings.model import Context, Dtype, Location, ModelSettings, OneOrMore, Source
 
 PresetName = Literal["cifar10", "finetune", "mnist"]
-Augmentation = Literal["none", "flip", "shift", "crop", "photo"]
 OptimizerName = Literal["sgd", "adam", "adamw"]
 ScheduleName = Literal["linear", "cosine", "constant", "fei"]
 Score = Literal["val_acc", "val_f1", "val_ce", "val_map", "val_r2", "val_mae"]
@@ -73,7 +73,8 @@ class Experiment(ModelSettings):
     """Everything about a run. Each field is the flag, and the TOML key, of the same name.
 
     A field left at None is chosen to suit the weights and the data. `preset` names the command
-    whose defaults apply.
+    whose defaults apply. `data` and `val` may also be data sets. `augment` may also be transforms
+    and functions, which get each training picture before the model's own preprocessing does.
     """
 
     preset: PresetName = "finetune"
@@ -94,7 +95,7 @@ class Experiment(ModelSettings):
         nargs="+",
     )
 
-    data: Source | None = _data_flag(
+    data: Data | None = _data_flag(
         None, "a folder, file or URL, or sample: 1,500 built-in CIFAR-10 images", "D"
     )
     task: Literal["classes", "tags", "number"] | None = _data_flag(
@@ -109,7 +110,7 @@ class Experiment(ModelSettings):
     images: Annotated[tuple[Source, ...], OneOrMore] | None = _data_flag(
         None, "the folders that hold a list's pictures", "DIR", nargs="+"
     )
-    val: Source | None = _data_flag(None, "the data to validate on, in any form of --data", "D")
+    val: Data | None = _data_flag(None, "the data to validate on, in any form of --data", "D")
     group: Annotated[str, Field(min_length=1)] | None = _data_flag(
         None, "a list's column, such as patient, whose equal values are not split", "COLUMN"
     )
@@ -160,7 +161,7 @@ class Experiment(ModelSettings):
     class_weights: Literal["none", "balanced"] = _recipe_flag(
         "none", "balanced: every class weighs the same in the loss", "HOW"
     )
-    augment: Augmentation | None = _recipe_flag(
+    augment: Augment | None = _recipe_flag(
         None,
         "none, flip, shift, crop (shift and flip) or photo (resized crop, flip, colour jitter)",
         "NAME",
@@ -230,6 +231,13 @@ class Experiment(ModelSettings):
         if self.lr_factor not in (None, 1) and self.schedule not in (None, "constant"):
             raise ValueError(f"--lr-factor replaces --schedule {self.schedule}. Give one")
         return self
+
+
+def given_in_python(experiment: Experiment) -> dict[str, Any]:
+    """The fields whose values a file cannot hold, or that only have the mark of such a one."""
+    names = ("data", "val", "augment")
+    stored = experiment.model_dump(include=set(names))
+    return {name: getattr(experiment, name) for name in names if stored[name] == IN_PYTHON}
 
 
 # These say what to do with an experiment this once, and change none of its results.

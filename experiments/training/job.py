@@ -1,9 +1,10 @@
 """An experiment made ready to run: its session, loaders and optimizer."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from experiments.settings.experiment import Experiment
+from experiments.settings.in_python import Augment
 from experiments.settings.pictures import crop_notes, mirror_notes, with_levels
 from experiments.settings.resolving import check_size, contexts, input_shape, notes_that_hold
 from experiments.training.mxnet_checkpoints import restore_momentum
@@ -14,8 +15,9 @@ from experiments.training.recipes import Recipe, choose_preprocessing, choose_re
 from experiments.training.sources import Sources, fixed_by
 from experiments.training.tasks import Task, task_of
 from session import Config, ModelInfo, Session, optim
-from session.data import Loader, Preprocessing
+from session.data import Dataset, Loader, Preprocessing
 from session.data.preprocessing import training_transforms
+from session.data.transforms import Transform, TransformFunction
 from session.graph.symbol import Graph
 from session.models.session import load_arrays
 from session.parallel import ranks
@@ -72,11 +74,11 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
     known = network.levels if network.head_kept else None
     preprocessing, input_notes = with_levels(preprocessing, known, experiment, splits.train)
     input_notes += crop_notes(preprocessing, experiment, splits.val)
-    if recipe.epochs:
+    if recipe.epochs and isinstance(recipe.augment, str):
         input_notes += mirror_notes(recipe.augment, network.classes)
 
     inputs = preprocessing.model_dump(include={"mean", "std", "raw_pixels", "bgr", "fit", "levels"})
-    choices = {**asdict(chosen), **inputs, "image_size": preprocessing.size}
+    choices = {**vars(chosen), **inputs, "image_size": preprocessing.size}
     choices["best_by"] = task.best_by(experiment.best_by)
 
     objective = task.objective(network, experiment.model_copy(update=choices), splits.train)
@@ -128,7 +130,7 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
         recipe.batch_size,
         shuffle=method.shuffle,
         seed=experiment.seed,
-        transforms=training_transforms(preprocessing, recipe.augment, train_set.image_size),
+        transforms=_augmented(preprocessing, recipe.augment, train_set),
         names=names,
     )
     val = Loader(val_set, recipe.batch_size, transforms=preprocessing.transforms(), names=names)
@@ -152,3 +154,11 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
         provenance=sources.provenance,
         notes=(*notes, *(() if has_checkpoint else notes_that_hold(network, experiment))),
     )
+
+
+def _augmented(
+    preprocessing: Preprocessing, augment: Augment, train: Dataset
+) -> tuple[Transform | TransformFunction, ...]:
+    if isinstance(augment, str):
+        return training_transforms(preprocessing, augment, train.image_size)
+    return (*augment, *preprocessing.transforms())

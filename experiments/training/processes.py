@@ -25,7 +25,7 @@ def run_on_new_ranks(experiment: Experiment, count: int, screen: Screen) -> Any:
     if screen.console.is_terminal:  # rank 0 draws on it through mpiexec's pipe
         variables |= {"FORCE_COLOR": "1", "COLUMNS": str(screen.console.width)}
     with TemporaryDirectory(prefix="fei-ranks-") as folder:  # which only this user can write to
-        Path(folder, JOB).write_bytes(pickle.dumps(experiment))
+        Path(folder, JOB).write_bytes(_pickled(experiment))
         arguments = ["-P", "-m", "experiments.cli.rank", folder, *sys.argv[:1]]
         status = launch(count, arguments, variables)
         paths = (outcome_file(Path(folder), rank) for rank in range(count))
@@ -39,6 +39,18 @@ def run_on_new_ranks(experiment: Experiment, count: int, screen: Screen) -> Any:
             f"{status}). If the run has a checkpoint, go on from it with --resume --out FOLDER."
         )
     return outcomes[0]
+
+
+def _pickled(experiment: Experiment) -> bytes:
+    steps = () if isinstance(experiment.augment, str | None) else experiment.augment
+    for step in steps:
+        name = getattr(step, "__qualname__", type(step).__qualname__)
+        if step.__module__ == "__main__" or "<" in name:
+            raise ConfigError(
+                f"augment: other processes cannot import {name}. Define it at the top of a module "
+                "of its own, or run with one process."
+            )
+    return pickle.dumps(experiment)
 
 
 def outcome_file(folder: Path, rank: int) -> Path:

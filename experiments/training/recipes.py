@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, fields, replace
 from statistics import median_low
 
-from experiments.settings.experiment import Augmentation, Experiment, OptimizerName, ScheduleName
+from experiments.settings.experiment import Experiment, OptimizerName, ScheduleName
+from experiments.settings.in_python import Augment, Augmentation
 from experiments.settings.resolving import with_overrides
 from experiments.training.presets import USUAL, method_of
 from experiments.training.tasks import task_of
@@ -46,7 +47,7 @@ class Recipe:
     weight_decay: float
     clip_norm: float
     label_smoothing: float
-    augment: Augmentation
+    augment: Augment
 
 
 def choose_start(experiment: Experiment, network: Assembly, *, has_weights: bool) -> Start:

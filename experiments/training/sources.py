@@ -7,7 +7,8 @@ from pathlib import Path
 
 import zoo
 from experiments.runs.fingerprint import changed_error
-from experiments.settings.experiment import Experiment
+from experiments.settings.experiment import Experiment, given_in_python
+from experiments.settings.in_python import Data
 from experiments.settings.resolving import check_context, check_size, weights_named, with_overrides
 from experiments.terminal.screen import Screen
 from experiments.training.classes import match_classes
@@ -44,6 +45,7 @@ class Sources:
 
 def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> Sources:
     """With a `checkpoint` the network comes from there, and the starting weights are not needed."""
+    _require_objects(experiment)
     experiment = _with_defaults(experiment)
     model = None if checkpoint else _model(experiment)
     source = str(checkpoint) if checkpoint else _starting_weights(experiment)
@@ -56,7 +58,7 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
     division = Division(experiment, weights.info if weights else None, checkpoint)
     needs_hub = bool(source and not weights)
     needs_idx = experiment.dataset is not None and "://" not in str(experiment.data)
-    needs_data = needs_idx or data is None or "://" in data
+    needs_data = needs_idx or data is None or (isinstance(data, str) and "://" in data)
     splits = None if data is None or needs_data else _read(experiment, data, division, screen)
     if (needs_hub or needs_data) and (weights or model):
         _rehearse(experiment, model, weights)
@@ -68,7 +70,7 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
     if data is None:
         with screen.busy("Fetching CIFAR-10"):
             data = str(default_source(DATA_FOLDER))
-    if needs_idx:
+    if needs_idx and isinstance(data, str):
         with screen.busy("Fetching the data"):
             mnist.provide(Path(data), _edition(experiment))
     splits = splits or _read(experiment, data, division, screen)
@@ -96,10 +98,10 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
             "it with -p."
         )
     exact = {
-        "data": data if data == "sample" else located(data),
+        "data": _exact(data),
         "task": None if _began_in_release(experiment) else splits.train.task,
         "images": experiment.images and tuple(map(located, experiment.images)),
-        "val": experiment.val if experiment.val in (None, "sample") else located(experiment.val),
+        "val": experiment.val and _exact(experiment.val),
         "val_fraction": experiment.val_fraction or (None if only_evaluates else VAL_FRACTION),
         "split_by": division.split_by,
     }
@@ -109,6 +111,18 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
     with screen.busy("Reading the data"):
         provenance = division.provenance(splits)
     return Sources(experiment.model_copy(update=exact), splits, network, source, provenance)
+
+
+def _exact(data: Data) -> Data:
+    return located(data) if isinstance(data, str) and data != "sample" else data
+
+
+def _require_objects(experiment: Experiment) -> None:
+    if lost := [name for name, x in given_in_python(experiment).items() if isinstance(x, str)]:
+        raise ConfigError(
+            f"The run got its {' and '.join(lost)} in Python, which its folder does not hold. Give "
+            "the same to Experiment again, with resume=True to go on."
+        )
 
 
 def located(source: str) -> str:
@@ -224,7 +238,7 @@ def _began_in_release(experiment: Experiment) -> bool:
     return experiment.resume and experiment.task is None
 
 
-def _read(experiment: Experiment, data: str, division: Division, screen: Screen) -> Splits:
+def _read(experiment: Experiment, data: Data, division: Division, screen: Screen) -> Splits:
     with screen.busy("Reading the data"):
         splits = load_splits(
             data,

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from experiments.settings.experiment import Augmentation, Experiment, Score
+from experiments.settings.experiment import Experiment, Score
+from experiments.settings.in_python import Augmentation
 from experiments.terminal.text import counted
 from experiments.training import losses
 from experiments.training.thresholds import count_by_probability

@@ -367,7 +367,7 @@ class Reading:
     task: Task | None = None
     label: str | None = None
     images: Sequence[Source] = ()
-    val: Source | None = None
+    val: Source | Dataset | None = None
     group: str | None = None
     as_released: bool = False
     notes: list[str] = field(default_factory=list)

@@ -20,7 +20,7 @@ SAMPLE = "sample"
 _SAMPLE_FOLDER = Path(__file__).with_name("cifar10_sample")
 
 
-def read_source(source: Source, reading: Reading, *, with_partner: bool) -> Parts:
+def read_source(source: Source | Dataset, reading: Reading, *, with_partner: bool) -> Parts:
     """`with_partner` also reads `reading.val`, or X_val.rec for X_train.rec and the like."""
     check_task(reading.task)
     reading.images = [_folder_of_pictures(folder) for folder in reading.images]
@@ -37,7 +37,7 @@ def read_source(source: Source, reading: Reading, *, with_partner: bool) -> Part
     if val is not None:
         val = as_task(val, reading.task or (train.task if val.task == "classes" else None))
         _note_shared_groups(train, val, reading)
-    if not origin_of(train):
+    if not (origin_of(train) or isinstance(source, Dataset)):
         name = without_secrets(str(source)) if "://" in str(source) else source
         train = altered(train, origin=f"the labels in {Path(name).name}")
     return Parts(train, val)
@@ -50,7 +50,7 @@ def _folder_of_pictures(source: Source) -> Path:
     return path
 
 
-def _refuse_idle_options(source: Source, train: Dataset, reading: Reading) -> None:
+def _refuse_idle_options(source: object, train: Dataset, reading: Reading) -> None:
     label = reading.label
     is_by_name = label in FOLDER_LABELS and origin_of(train)
     given = {"--label": label and not is_by_name, "--images": reading.images}
@@ -69,7 +69,9 @@ def _note_shared_groups(train: Dataset, val: Dataset, reading: Reading) -> None:
         )
 
 
-def _read(source: Source, reading: Reading, *, with_partner: bool) -> Parts:
+def _read(source: Source | Dataset, reading: Reading, *, with_partner: bool) -> Parts:
+    if isinstance(source, Dataset):
+        return Parts(altered(source, origin=origin_of(source) or "the data set"))
     if not isinstance(source, str | os.PathLike) or source == "":
         raise DataError(f"Expected the path of a data set, got {source!r:.80}.")
     if source == SAMPLE or (os.fspath(source) == SAMPLE and not Path(SAMPLE).exists()):

@@ -91,7 +91,7 @@ def load(
 
 
 def load_splits(
-    source: Source,
+    source: Source | Dataset,
     *,
     val_fraction: float = VAL_FRACTION,
     limit: int | None = None,

@@ -12,7 +12,7 @@ import experiments
 from experiments.cli import installation
 from experiments.cli.console import COMMANDS
 from experiments.cli.installation import DEPENDENCIES
-from experiments.settings.experiment import Augmentation
+from experiments.settings.in_python import Augmentation
 from session.data.preprocessing import PRESETS
 from tests.experiments.helpers import refusal, succeeds
 
