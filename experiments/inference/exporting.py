@@ -149,7 +149,10 @@ def _to_mxnet(trained: Trained, out: Path, screen: Screen) -> None:
         net = layers.sigmoid(net) if network.ending == "sigmoid" else Symbol(Softmax(), [net])
     graph = Graph.of(net)
     _spare_other_epochs(target, name, graph)
-    symbol, params = write_mxnet_checkpoint(out.with_name(name), epoch, graph, network.arrays)
+    trailer = {"info": trained.info.model_dump(mode="json")}
+    symbol, params = write_mxnet_checkpoint(
+        out.with_name(name), epoch, graph, network.arrays, trailer
+    )
     screen.say("Wrote", f"{symbol} and {params}")
     if trained.classes:
         lines = "".join(" ".join(label.splitlines()) + "\n" for label in trained.classes)

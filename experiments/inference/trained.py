@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from experiments.settings.resolving import check_size, input_shape, notes_that_hold, with_overrides
 from experiments.settings.uses import TrainedModel
 from experiments.terminal.screen import Screen
+from session import ModelInfo
 from session.data import Dataset
 from zoo import Predictor
 from zoo.weights.opening import Pretrained
@@ -20,14 +21,28 @@ class Trained(Predictor):
         with screen.busy(f"Opening {settings.weights}"):
             super().__init__(settings.weights, model=settings.model, **options)
         self.source, self.network = self._source, self._network
-        if not self._states_input:
+        if not self._stated.preprocessing:
             screen.note(*notes_that_hold(self.network, settings))
         self.preprocessing = with_overrides(self.preprocessing, settings)
         self.input_shape = input_shape(self.preprocessing)
         check_size(self.network, self.preprocessing)
 
     def _opened(self, weights: Pretrained) -> None:
-        self._states_input = bool(weights.info and weights.info.preprocessing)
+        self._stated = weights.info or ModelInfo()
+
+    @property
+    def info(self) -> ModelInfo:
+        """What the weights say of themselves, and what has been found out or given since."""
+        network = self.network
+        found = {
+            "input_shape": self.input_shape,
+            "preprocessing": self.preprocessing,
+            "classes": self.classes,
+            "task": network.task,
+            "thresholds": self.thresholds,
+            "target": network.classes[0] if self.task == "number" else None,
+        }
+        return self._stated.model_copy(update=found)
 
     def rows(self, pictures: Dataset, *, embeds: bool) -> Iterator[NDArray[Any]]:
         """Each picture's row of `embed` or of `predict`, as soon as its batch is done."""

@@ -55,6 +55,9 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
     weights = open_weights(source) if source and isinstance(check_source(source), Path) else None
     if weights and experiment.load_epoch is not None and not checkpoint:
         model = model or weights.name  # for the zoo's names, as the run that wrote them had
+    if weights and weights.task in ("tags", "number") and experiment.epochs == 0:
+        # A few pictures to score may well have one tag each, or whole numbers.
+        experiment = experiment.model_copy(update={"task": experiment.task or weights.task})
     division = Division(experiment, weights.info if weights else None, checkpoint)
     needs_hub = bool(source and not weights)
     needs_idx = experiment.dataset is not None and "://" not in str(experiment.data)

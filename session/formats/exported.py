@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,11 +28,16 @@ def exported_parameters(
 
 
 def write_mxnet_checkpoint(
-    prefix: str | os.PathLike[str], epoch: int, graph: Graph, arrays: Mapping[str, Array]
+    prefix: str | os.PathLike[str],
+    epoch: int,
+    graph: Graph,
+    arrays: Mapping[str, Array],
+    metadata: Mapping[str, Any] | None = None,
 ) -> tuple[Path, Path]:
     """Writes PREFIX-symbol.json and PREFIX-EPOCH.params in float32, and gives the two paths.
 
-    `arrays` has the graph's parameters under their bare names.
+    `arrays` has the graph's parameters under their bare names. `metadata` goes in a trailer, which
+    MXNet does not read.
     """
     if epoch < 0:
         raise FormatError(f"{prefix}: a checkpoint's epoch is 0 or more, not {epoch}.")
@@ -41,5 +47,5 @@ def write_mxnet_checkpoint(
     }
     symbol_path, params_path = Path(f"{prefix}-symbol.json"), Path(f"{prefix}-{epoch:04d}.params")
     save_symbol(graph, symbol_path)
-    write_file(params_path, keyed)
+    write_file(params_path, keyed, metadata)
     return symbol_path, params_path
