@@ -101,7 +101,7 @@ def load_splits(
     divide: Callable[[Parts, Reading], Parts] | None = None,
     **layout: Any,
 ) -> Splits:
-    """Training and validation sets for a classifier, each of at most `limit` samples.
+    """Training and validation sets, each of at most `limit` samples.
 
     A source without a validation part gives up about `val_fraction` of its samples, chosen by their
     content. With `split` off, which is for evaluating, it is both parts at once. `divide` stands
@@ -110,13 +110,14 @@ def load_splits(
     """
     reading = Reading(skip_bad, **layout)
     parts = read_source(source, reading, with_partner=True)
-    require_classes(parts.train)
+    if parts.train.task != "tags" and parts.train.labels.ndim > 1:
+        require_classes(parts.train)  # which says that there are too many values
     train, val = _aligned(parts, classes, reading)
-    if split and len(train.classes) < 2:
+    if split and train.task == "classes" and len(train.classes) < 2:
         raise DataError(
             f"{source}: has the one class {train.classes[0]!r}, and training needs two or more."
         )
-    if split:
+    if split and train.task == "classes":
         _note_rare_classes(train, reading)
     if divide is None:
         divide = partial(divided, val_fraction=val_fraction, limit=limit, split=split)

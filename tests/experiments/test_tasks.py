@@ -174,7 +174,8 @@ def test_onnx_and_mxnet_exports_predict_the_same(home, task):
     succeeds("export", run, "--out", "m.onnx")
     pixels = np.float32([np.asarray(Image.open(file)) for file in files]).transpose(0, 3, 1, 2)
     model = onnxruntime.InferenceSession("m.onnx")
-    assert np.squeeze(model.run(None, {"x": pixels})) == pytest.approx(expected, rel=1e-4)
+    found = np.squeeze(model.run(None, {"x": pixels}))
+    assert found == pytest.approx(expected, rel=1e-5, abs=1e-6)
     stated = model.get_modelmeta().custom_metadata_map.get("thresholds", "[]")
     assert tuple(json.loads(stated)) == ours.thresholds
 
