@@ -242,7 +242,8 @@ def _infer_from_numbers(
         return "number"
     distinct, words = set(values), set(words_of(heading))
     is_named_class = not heading or heading.startswith("number ") or bool(words & _CLASS_WORDS)
-    is_counted = min(distinct) in (-1, 0, 1) and max(distinct) - min(distinct) < 1.1 * len(distinct)
+    most_span = (2 if is_named_class else 1.1) * len(distinct)  # some classes may be absent
+    is_counted = min(distinct) in (-1, 0, 1) and max(distinct) - min(distinct) < most_span
     is_padded = any(re.match(r"0\d", cell) for cell in given)
     is_few = len(distinct) <= (_FEW_VALUES if is_counted or len(values) > 15 else 5)
     if not (is_few or is_padded):

@@ -85,7 +85,8 @@ def plain(heading: str) -> str:
 def _table_of(path: Path, rows: list[Row], finder: Finder, reading: Reading) -> _Table:
     rows = [row for row in rows if not _is_comment(row)]
     start, column = _first_file(rows, finder)
-    above = [row for row in rows[:start] if len(row.cells) > 1]
+    is_narrow = all(len(row.cells) == 1 for row in rows)
+    above = [row for row in rows[:start] if len(row.cells) > 1 or is_narrow]
     known = (*LABEL_HEADINGS, *filter(None, [plain(reading.label or "")]))
     labelled = [row for row in above if _column(row, known) is not None]
     filed = [row for row in above if _column(row, _FILE_HEADINGS) is not None]

@@ -99,7 +99,7 @@ def training_file(files: list[Path], reading: Reading) -> Path:
     files = [file for file in files if file.suffix != ".gz" or file.with_suffix("") not in files]
     choices = [file for file in files if part_of(file.name) == "train"]
     choices = choices or [file for file in files if not part_of(file.name)] or files
-    for word in ("truth", "labels"):
+    for word in ("truth", "labels", "metadata"):
         choices = [file for file in choices if word in words_of(file.stem)] or choices
     if len(choices) > 1:
         raise DataError(

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,11 +75,12 @@ def note_ignored(ignored: list[Path], why: str, reading: Reading) -> None:
         reading.notes.append(f"Left out {len(ignored):,} {why}: {listed(ignored, 3)}.")
 
 
-def read_class_folders(folder: Path, reading: Reading) -> Dataset:
-    """`folder` must have at least one folder with pictures."""
+def read_class_folders(folder: Path, reading: Reading, but: Sequence[Path] = ()) -> Dataset:
+    """`folder` must have at least one folder with pictures. `but` leaves out some of its lots."""
     class_folders, loose = list_folder(folder)
-    origin = f"the folders in {folder.name or folder}"
+    origin = f"the folders in {folder.name}" if part_of(folder.name) else "the folders' names"
     if _are_lots(outer := picture_folders(folder), reading):
+        outer = [lot for lot in outer if lot not in but]
         listings = [list_folder(lot) for lot in outer]
         class_folders = [inner for listing in listings for inner in listing.folders]
         loose += [file for listing in listings for file in listing.files]
@@ -107,12 +108,17 @@ def shares_classes(folders: list[Path]) -> list[str]:
     return shared if all(inner) and len(counts) > 1 and not is_filing else []
 
 
+def has_classes(folder: Path) -> bool:
+    inner = picture_folders(folder)
+    return not all(is_no_class(each.name) for each in inner) or bool(shares_classes(inner))
+
+
 def _are_lots(folders: list[Path], reading: Reading) -> bool:
     """Whether the classes are a level further down, as in fold_0/cat and fold_1/cat."""
     if reading.label in FOLDER_LABELS:
         return reading.label == "subfolder"
     if not (shared := shares_classes(folders)):
-        return False
+        return len(folders) > 1 and all(is_no_class(f.name) and has_classes(f) for f in folders)
     names, has_parts = [folder.name for folder in folders], any(map(part_of, shared))
     if all(map(is_batch, names)):
         if has_parts and all(map(part_of, shared)):
@@ -141,4 +147,4 @@ def read_file_names(folder: Path, reading: Reading) -> Dataset:
         )
     note_ignored(ignored, "file(s) not named as pictures", reading)
     encoded = encode_names([name[1] for name in names if name])
-    return Dataset(FileStore(paths), *encoded, origin=f"the files' names in {folder.name}")
+    return Dataset(FileStore(paths), *encoded, origin="the files' names")

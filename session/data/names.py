@@ -10,7 +10,7 @@ _JOINED = re.compile(rf"({'|'.join(PART_WORDS)})(sets?|data|images?|imgs?|labels
 _TRAIN_WORD = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
 _PICTURE_WORDS = {
     *("image", "images", "img", "imgs", "pictures", "pics", "photos", "jpeg", "jpg", "png"),
-    *("data", "dataset", "files", "fold", "unlabeled", "unlabelled"),
+    *("data", "dataset", "files", "fold", "masks", "unlabeled", "unlabelled"),
 }
 # These may begin the names of classes too, as in part_1 and part_2 of a machine.
 _BATCH_WORDS = {"part", "batch", "set", "split", "chunk", "shard", "cv"}

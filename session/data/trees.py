@@ -5,10 +5,11 @@ from pathlib import Path
 
 from session.data import lists
 from session.data.columns import LABEL_HEADINGS, plain
-from session.data.dataset import TRAIN_WORDS, Dataset, Parts, Reading, learn
+from session.data.dataset import TRAIN_WORDS, VAL_WORDS, Dataset, Parts, Reading, learn
 from session.data.files import KINDS, read_file, read_packed_folder, read_pair, training_file
 from session.data.folders import (
     FOLDER_LABELS,
+    has_classes,
     is_picture,
     list_folder,
     note_ignored,
@@ -18,10 +19,11 @@ from session.data.folders import (
     shares_classes,
 )
 from session.data.labels import UnlabelledError, listed
-from session.data.names import is_no_class, is_test, part_of, partner_of, words_of
+from session.data.names import is_batch, is_no_class, is_test, part_of, partner_of, words_of
 from session.errors import DataError, SessionError
 
 _MOST_WRAPPERS = 8
+_LEAST_IN_A_CLASS = 5
 _PLAIN_SUFFIXES = (*lists.TEXT_SUFFIXES, ".npz")
 _LIST_WORDS = {"label", "labels", "annotations", "metadata", "truth", "train", "val", "project"}
 
@@ -40,7 +42,7 @@ def read_folder(folder: Path, reading: Reading, depth: int = 0) -> Parts:
     with_pictures = picture_folders(folder)
     is_filed = _give_no_classes(with_pictures, has_list=bool(tables))
     is_plain = bool(tables) and tables[0].suffix.lower() in _PLAIN_SUFFIXES
-    is_alone = len(with_pictures) == 1 and (is_plain or not _has_classes(with_pictures[0]))
+    is_alone = len(with_pictures) == 1 and (is_plain or not has_classes(with_pictures[0]))
     if tables and (is_filed or is_alone):
         return read_pair(training_file(tables, reading), reading)
     wrapped = with_pictures or folders
@@ -57,9 +59,19 @@ def read_folder(folder: Path, reading: Reading, depth: int = 0) -> Parts:
         found = "pictures, but nothing that gives their classes" if has_pictures else "no data set"
         hint = " If names such as cat.1.jpg do, give --label filename." if has_pictures else ""
         raise UnlabelledError(f"{folder}: holds {found}. Expected {KINDS}.{hint}")
-    dataset = read_class_folders(folder, reading)
-    _check_against(tables, dataset, reading)
-    return Parts(dataset)
+    parts = _read_lots(folder, with_pictures, reading)
+    _check_against(tables, parts.train, reading)
+    return parts
+
+
+def _read_lots(folder: Path, inner: list[Path], reading: Reading) -> Parts:
+    """Class folders. Of lots that hold them, as in fold_0, fold_1 and test, one may validate."""
+    held = [each for word in VAL_WORDS for each in inner if part_of(each.name) == word]
+    are_lots = all(is_batch(each.name) and has_classes(each) for each in inner)
+    if not (are_lots and 0 < len(held) < len(inner)) or reading.label == "folder":
+        return Parts(read_class_folders(folder, reading))
+    note_ignored(held[1:], f"folder(s) beside {held[0].name}", reading)
+    return Parts(read_class_folders(folder, reading, held), read_class_folders(held[0], reading))
 
 
 def _names_give_labels(reading: Reading) -> bool:
@@ -93,15 +105,12 @@ def _lists_apart(folder: Path) -> list[Path]:
     return [file for inner in apart if not part_of(inner.name) for file in _lists(inner)]
 
 
-def _has_classes(folder: Path) -> bool:
-    return not all(is_no_class(inner.name) for inner in picture_folders(folder))
-
-
 def _give_no_classes(folders: list[Path], *, has_list: bool) -> bool:
     """Whether the folders only file the pictures, as train_images and test_images do."""
     names = [folder.name for folder in folders]
     if all(map(is_no_class, names)):
-        return not shares_classes(folders) and not (len(folders) == 1 and _has_classes(folders[0]))
+        has_inner = bool(folders) and all(map(has_classes, folders))
+        return not (shares_classes(folders) or (has_inner and not (has_list and folders[1:])))
     trains = (name for name in names if part_of(name) == "train")
     is_pair = any(partner_of(name, names, exactly=False) for name in trains)
     return is_pair and (len(names) == 2 or (has_list and sum(map(bool, map(part_of, names))) > 2))
@@ -118,7 +127,7 @@ def _read_part_folders(folders: list[Path], reading: Reading) -> Parts | None:
         is_only = len(trains) == 1 and is_no_class(train.name) and not reading.as_released
         if not (partner or is_only or train.name.lower() in TRAIN_WORDS):
             continue
-        if not (by_name or _has_classes(_unwrapped(train)) or _lists(_unwrapped(train))):
+        if not (by_name or has_classes(_unwrapped(train)) or _lists(_unwrapped(train))):
             return None
         val = labelled[partner] if partner and not reading.val else None
         unused = [inner for inner in picture_folders(train.parent) if inner not in (train, val)]
@@ -145,7 +154,7 @@ def _read_part(folder: Path, reading: Reading) -> Dataset:
         return read_file_names(folder, reading)
     tables = [] if _names_give_labels(reading) else _lists(folder)
     has_list = reading.learnt and reading.learnt.headings
-    if tables and (has_list or _asks_for_list(reading) or not _has_classes(folder)):
+    if tables and (has_list or _asks_for_list(reading) or not has_classes(folder)):
         return read_file(training_file(tables, reading), reading).train
     if not picture_folders(folder):
         raise UnlabelledError(f"{folder}: holds pictures, but nothing that gives their classes.")
@@ -174,24 +183,26 @@ def _check_against(tables: list[Path], by_folder: Dataset, reading: Reading) -> 
     if not tables or reading.has_list:
         return
     table = next((table for table in tables if part_of(table.stem) == "train"), tables[0])
-    if not reading.as_released and (labels := _other_labels(table, by_folder)):
+    trial = Reading(skip_bad=True)
+    try:
+        labels = _other_labels(read_file(table, trial).train, by_folder)
+    except SessionError:
+        # Folders of a few pictures each are more likely patients than classes.
+        is_thin = 1 < len(by_folder.classes) > len(by_folder) / _LEAST_IN_A_CLASS
+        is_for_training = part_of(table.stem) == "train" and table.suffix in lists.TEXT_SUFFIXES
+        labels = "its columns say" if is_thin and is_for_training else None
+    headings = list(map(plain, trial.learnt.headings if trial.learnt else []))
+    is_meant = _LIST_WORDS.intersection(words_of(table.stem)) - {"metadata"} or headings[1:]
+    if labels and not reading.as_released and (is_meant or {*headings} & {*LABEL_HEADINGS, "tags"}):
         raise DataError(
             f"{table}: labels the pictures as {labels}, and their folders as "
             f"{listed(by_folder.classes, 3)}. Give the list's path to use it, or --label folder."
         )
-    reading.notes.append(f"The classes are the folders. To use {table}, give its path.")
+    other = f", which has {labels}" if labels else ""
+    reading.notes.append(f"The classes are the folders. To use {table}{other}, give its path.")
 
 
-def _other_labels(table: Path, by_folder: Dataset) -> str | None:
-    trial = Reading(skip_bad=True)
-    try:
-        by_list = read_file(table, trial).train
-    except SessionError:
-        return None
-    headings = trial.learnt.headings if trial.learnt else []
-    is_meant = _LIST_WORDS.intersection(words_of(table.stem)) - {"metadata"}
-    if not (is_meant or len(headings) > 1 or set(map(plain, headings)) & {*LABEL_HEADINGS, "tags"}):
-        return None
+def _other_labels(by_list: Dataset, by_folder: Dataset) -> str | None:
     if by_list.task != "classes":
         return listed(by_list.classes, 3) or "numbers"
     folders = {by_folder.name_of(i): label for i, label in enumerate(by_folder.labels)}

@@ -214,6 +214,17 @@ LAYOUTS = {
         {},
         "train/images/a/1.png=a train/images/b/1.png=b",
     ),
+    "folds and a test part": (
+        "fold_0/a/1.png fold_1/b/1.png test/a/1.png",
+        {},
+        "fold_0/a/1.png=a fold_1/b/1.png=b | test/a/1.png=a",
+    ),
+    "folds inside a part": (
+        "training_data/fold_0/a/1.png training_data/fold_0/b/1.png training_data/fold_1/a/1.png",
+        {},
+        "training_data/fold_0/a/1.png=a training_data/fold_0/b/1.png=b "
+        "training_data/fold_1/a/1.png=a",
+    ),
     "batches": (
         "Batch1/a/1.png Batch1/b/1.png Batch2/a/1.png",
         {},
@@ -275,6 +286,7 @@ def test_an_ambiguous_layout_names_the_flag_that_settles_it(
             "one of",
         ),
         ("train_images/1.png test_images/1.png", {}, {}, "nothing that gives their classes"),
+        ("train/p/1.png train/q/2.png", {"train.csv": "id,a,b\n1,p,x\n"}, {}, "the list's path"),
         ("images/b/1.png", {"l.csv": "a/1.png,a\nb/1.png,b\n"}, {}, "no picture 'a/1.png'"),
         ("train/1.png test/2.png", {"train.csv": AB}, {}, "line 3: there is no picture '2'"),
         ("1.png 2.png", {"l.csv": AB + "Total,2\n"}, {}, "line 4.*a row of totals: remove it"),
