@@ -18,16 +18,16 @@ def labels_text(train: Dataset, val: Dataset) -> str:
     if train.task == "number":
         values = np.concatenate([part.labels for part in parts])
         spread = f"{values.min():g} to {values.max():g}, mean {values.mean():.4g}"
-        return f"a number{source}: {train.target} {spread}"
+        return f"a number{source}: {spread}"
     counts = np.array([_counts(part) for part in parts]).T
     each = (
-        f"{name} {' + '.join(f'{count:,}' for count in row)}"
+        f"{name} ({' + '.join(f'{count:,}' for count in row)})"
         for name, row in zip(train.classes, counts, strict=True)
     )
     text = f"{train.task}{source}: {some_of(each, _MOST_NAMES)}"
     if len(counts) > _MOST_NAMES:
         text += f", with {counts.sum(axis=1).min():,} to {counts.sum(axis=1).max():,} each"
-    return text + (" (training + validation)" if parts[1:] else "")
+    return text + ("; counted as training + validation" if parts[1:] else "")
 
 
 def _is_same(train: Dataset, val: Dataset) -> bool:

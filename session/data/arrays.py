@@ -31,7 +31,7 @@ def from_arrays(
     `classes` orders the names, or names the numbers. With `task="tags"` the labels are a column of
     0 and 1 for each tag, and with `task="number"` whole numbers are not classes.
     """
-    dataset = as_task(array_dataset(images, labels, layout=layout), task)
+    dataset = as_task(array_dataset(images, labels, layout=layout, task=task), task)
     if classes is not None:
         return dataset.with_classes(classes)
     refuse_stray_class(dataset)
@@ -39,7 +39,12 @@ def from_arrays(
 
 
 def array_dataset(
-    images: Any, labels: Any, *, layout: Layout | None = None, origin: str | None = None
+    images: Any,
+    labels: Any,
+    *,
+    layout: Layout | None = None,
+    origin: str | None = None,
+    task: Task | None = None,
 ) -> Dataset:
     """`from_arrays`, for arrays that came from the file `origin`."""
     samples, source = on_host(images, "images"), origin or "images"
@@ -53,7 +58,8 @@ def array_dataset(
     store = ArrayStore(_channels_first(samples, layout), origin)
     if labels is None:
         return Dataset(store, None)
-    return Dataset(store, *_encode(on_host(labels, "labels"), len(samples), origin or "labels"))
+    given = on_host(labels, "labels")
+    return Dataset(store, *_encode(given, len(samples), origin or "labels", task))
 
 
 def _channels_first(samples: Array, layout: Layout | None) -> Array:
@@ -70,7 +76,9 @@ def _channels_first(samples: Array, layout: Layout | None) -> Array:
     return samples
 
 
-def _encode(labels: Array, count: int, source: str) -> tuple[Labels, tuple[str, ...]]:
+def _encode(
+    labels: Array, count: int, source: str, task: Task | None
+) -> tuple[Labels, tuple[str, ...]]:
     if labels.shape[:1] != (count,) or labels.size == 0:
         raise DataError(
             f"{source}: expected a label for each of {count:,} images, got shape {labels.shape}."
@@ -78,7 +86,7 @@ def _encode(labels: Array, count: int, source: str) -> tuple[Labels, tuple[str, 
     if labels.dtype.kind == "O":  # as pandas gives them
         labels = _unboxed(labels)
     if labels.dtype.kind in "biuf":
-        return encode_values(labels, source)
+        return encode_values(labels, source, may_count=task != "number")
     if labels.dtype.kind not in "UST" or labels.size != count:
         raise DataError(
             f"{source}: expected numbers as labels, or one name for each image; got "

@@ -46,13 +46,15 @@ def encode_names(names: Sequence[str]) -> tuple[Labels, tuple[str, ...]]:
     return np.array([numbers[name] for name in names], np.int64), classes
 
 
-def encode_values(values: Array, source: str) -> tuple[Labels, tuple[str, ...]]:
-    """Numbers keep their values. One whole number a sample, from 0 up, is a class."""
+def encode_values(
+    values: Array, source: str, *, may_count: bool = True
+) -> tuple[Labels, tuple[str, ...]]:
+    """Numbers keep their values. One whole number a sample, from 0 up, `may_count` classes."""
     finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
     if not finite.all():
         sample = finite.argmin()
         raise DataError(f"{source}: sample {sample} has the label {values[sample]}. Remove it.")
-    whole = values.dtype.kind != "f" or bool((values % 1 == 0).all())
+    whole = may_count and (values.dtype.kind != "f" or bool((values % 1 == 0).all()))
     if values.ndim == 1 and whole and values.min() >= 0 and int(values.max()) < MAX_CLASSES:
         return values.astype(np.int64), numbered(int(values.max()) + 1)
     return values.astype(np.float32), ()

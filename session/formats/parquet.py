@@ -1,6 +1,7 @@
 """Parquet tables, with pictures inside as Hugging Face stores them."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ from session.formats.tables import damage_explained
 ROWS = "rows.jsonl"
 #: The key of an unpacked picture's file. A list's reader prefers it to any other column.
 PICTURE = "path"
+_MAGIC = b"PAR1"
 _BATCH_ROWS = 64
 _SUFFIX = re.compile(r"\.(jpe?g|png|webp|bmp|gif|tiff?)$", re.IGNORECASE)
 
@@ -56,6 +58,10 @@ def _rows(path: Path) -> Iterator[dict[str, Any]]:
 
     finding = f"{path}: is not Parquet, or is damaged"
     with open_binary(path) as stream, damage_explained(finding, "Get a fresh copy."):
+        stream.seek(-len(_MAGIC), os.SEEK_END)
+        if stream.read() != _MAGIC:  # a download that broke off, at which arro3 would panic aloud
+            raise ValueError("it has no end mark")
+        stream.seek(0)
         reader = read_parquet(stream, batch_size=_BATCH_ROWS)
         names = _class_names(reader.schema.metadata.get(b"huggingface", b"{}"))
         for batch in reader:

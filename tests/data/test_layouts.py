@@ -361,9 +361,10 @@ def test_parquet_shards_give_their_pictures_and_the_names_of_their_classes(tmp_p
 
 
 def test_parquet_that_cannot_be_read_is_explained(tmp_path, monkeypatch):
-    (tmp_path / "a.parquet").write_bytes(b"PAR1" * 9)
-    with pytest.raises(SessionError, match="is not Parquet, or is damaged"):
-        data.load(tmp_path)
+    for content in (b"PAR1" * 9, b"PAR1 cut short"):
+        (tmp_path / "a.parquet").write_bytes(content)
+        with pytest.raises(SessionError, match="is not Parquet, or is damaged"):
+            data.load(tmp_path)
     monkeypatch.setitem(sys.modules, "arro3.io", None)
     with pytest.raises(SessionError, match=r'pip install "\.\[parquet\]"'):
         data.load(tmp_path)

@@ -168,10 +168,10 @@ def test_a_stray_number_does_not_make_a_million_classes(write):
     assert data.load(write(labels)).classes == ("0", "1", "2", "999999")
     with pytest.raises(DataError, match="sample 4: has the label 999999.*1,000,000 classes"):
         data.from_arrays(pixels, labels)
-    with pytest.raises(DataError, match="4.png: has the label 999999"):
-        data.load(write(labels, name="list.lst"))
-    with pytest.raises(DataError, match="has the label 500001.*2 of which"):
-        load_splits(write([500000, 500001] * 2, name="list.lst"))
+    with pytest.raises(DataError, match="3.png: has the label 9999"):
+        data.load(write([0, 1, 2, 9999], name="list.lst"))
+    with pytest.raises(DataError, match="has the label 5001.*2 of which"):
+        load_splits(write([5000, 5001] * 2, name="list.lst"))
     assert data.from_arrays(pixels, labels, task="number").labels.tolist() == labels
 
 

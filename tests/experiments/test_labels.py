@@ -17,8 +17,18 @@ def test_a_run_names_its_classes_with_their_counts_and_origin(network):
     cases.metadata(Path("set"))
     assert labels_line("--data", "set", "-m", network) == (
         "classes, from the column label of train/metadata.csv and the column label of "
-        "test/metadata.csv: blue 10 + 4, green 10 + 4, red 10 + 4 (training + validation)"
+        "test/metadata.csv: blue (10 + 4), green (10 + 4), red (10 + 4); counted as "
+        "training + validation"
     )
+
+
+def test_a_run_names_its_tags_or_the_range_of_its_number(pictures, network):
+    Path("l.csv").write_text("file,seen,mm\nred/0.png,a;b,2.5\nred/1.png,a,-1\nred/2.png,c,9\n")
+    flags = ("--data", "l.csv", "--images", pictures, "-m", network, "--epochs", 0, "--label")
+    assert labels_line(*flags, "seen") == (
+        "tags, from the column seen of l.csv, parted by ';': a (2), b (1), c (1)"
+    )
+    assert labels_line(*flags, "mm") == "a number, from the column mm of l.csv: -1 to 9, mean 3.5"
 
 
 def test_the_flags_are_stored_and_may_be_repeated_on_resuming(pictures, network):
@@ -33,7 +43,7 @@ def test_the_flags_are_stored_and_may_be_repeated_on_resuming(pictures, network)
     assert [stored[key] for key in ("task", "label", "group", "images", "val")] == [
         *("classes", "dx", "patient", [str(pictures)], str(Path("b.csv").absolute()))
     ]
-    assert "blue 4 + 2" in labels_line(*flags, "--resume")
+    assert "blue (4 + 2)" in labels_line(*flags, "--resume")
 
 
 def test_a_released_run_whose_classes_now_differ_is_told_why_they_may(pictures):
