@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import zoo
 from experiments.settings.config_file import read_experiment
 from experiments.settings.experiment import Experiment
 from session import ModelInfo, Session, data
@@ -41,6 +42,21 @@ def test_a_model_that_takes_raw_pixels_or_does_not_say_takes_bytes(trained, info
     session.info = info
     as_floats = session.forward_only({"x": GREEN.astype(np.float32)})
     np.testing.assert_array_equal(session.forward_only({"x": GREEN}), as_floats)
+
+
+def test_our_mxnet_export_is_read_back_with_its_input_classes_and_marks(trained, pictures):
+    flags = "--mean", 0.1, 0.2, 0.3, "--std", 0.5, "--image-size", "12x10"
+    succeeds("export", trained, "--out", "m.params", *flags)
+    Path("m-synset.txt").unlink()
+    opened = zoo.Predictor("m-0000.params")
+    assert opened.preprocessing == data.Preprocessing((12, 10), mean=(0.1, 0.2, 0.3), std=0.5)
+    assert opened.classes == ("blue", "green", "red")
+    assert Session.load("m-0000.params").config.data == {"data": (1, 3, 12, 10)}
+    scored = succeeds(
+        "finetune", "-p", "m-0000.params", "--data", pictures, "--epochs", 0, "--dry-run"
+    )
+    assert "24 of the 30 validation pictures" in scored.out
+    assert "Assumed" not in scored.out
 
 
 def test_save_says_when_the_last_weights_are_not_the_best(tiny):
