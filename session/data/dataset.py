@@ -318,7 +318,7 @@ def require_classes(dataset: Dataset) -> None:
     index = int(odd.argmax() if odd.any() else dataset.labels.argmax())
     raise DataError(
         f"{dataset.name_of(index)}: has the label {dataset.labels[index]:g}, and classifying needs "
-        "whole numbers that count the classes from 0."
+        "whole numbers that count the classes from 0. For a quantity, give --task number."
     )
 
 

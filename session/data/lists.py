@@ -129,7 +129,8 @@ def _dataset(entries: Entries, finder: Finder, reading: Reading) -> Dataset:
     )
     if not reading.learnt:
         task = reading.task or dataset.task
-        reading.learnt = Learnt(task, classes, entries.headings, entries.others, separator)
+        headings = [] if entries.has_indices else entries.headings
+        reading.learnt = Learnt(task, classes, headings, entries.others, separator)
     return _joined(dataset, files) if dataset.task == "tags" else dataset
 
 

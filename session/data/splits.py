@@ -110,8 +110,7 @@ def load_splits(
     """
     reading = Reading(skip_bad, **layout)
     parts = read_source(source, reading, with_partner=True)
-    if parts.train.task != "tags" and parts.train.labels.ndim > 1:
-        require_classes(parts.train)  # which says that there are too many values
+    _refuse_doubtful_numbers(parts.train, reading)
     train, val = _aligned(parts, classes, reading)
     if split and train.task == "classes" and len(train.classes) < 2:
         raise DataError(
@@ -185,6 +184,15 @@ def load_pictures(
     note_ignored(ignored, "file(s) not named as pictures", reading)
     dataset = _screen(Dataset(FileStore(files), None), reading)
     return dataset, tuple(reading.notes)
+
+
+def _refuse_doubtful_numbers(train: Dataset, reading: Reading) -> None:
+    """Where whole numbers count classes, a -1 among them does not make them a quantity."""
+    if train.task != "number":
+        return
+    is_settled = reading.task or (reading.learnt and reading.learnt.headings)
+    if train.labels.ndim > 1 or not (is_settled or (train.labels % 1).any()):
+        require_classes(train)  # which names the sample
 
 
 def _note_rare_classes(train: Dataset, reading: Reading) -> None:

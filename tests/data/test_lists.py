@@ -96,8 +96,9 @@ def test_numbers_in_a_csv_file_are_names_unless_they_are_fractions(write):
     assert data.load(write("p/a.jpg,10\np/b c.png,2.0\np/é.jpg,-1\n")).classes == ("-1", "10", "2")
     assert data.load(write("p/a.jpg,10\np/é.jpg,2\n")).labels.tolist() == [1, 0]
     assert data.load(write("p/a.jpg;1,5\np/é.jpg;2\n")).labels.tolist() == [1.5, 2]
-    with pytest.raises(DataError, match="a.jpg: has the label 1.5, and classifying needs"):
-        load_splits(write("p/a.jpg;1,5\np/é.jpg;2\n"))
+    assert load_splits(write("p/a.jpg;1,5\np/é.jpg;2\n")).train.task == "number"
+    with pytest.raises(DataError, match="has the label -1, and classifying needs.*--task number"):
+        load_splits(write("p/a.jpg 1\np/é.jpg -1\n", "list.lst"))
 
 
 def test_a_column_of_parts_is_obeyed(write):

@@ -104,7 +104,6 @@ def test_an_index_selects_records_and_must_fit(tmp_path):
     [
         ([], "is empty"),
         ([0, -1], "record 1: has the label -1"),
-        ([0, 2.5], "record 1: has the label 2.5"),
         ([0, float("nan")], "sample 1 has the label nan"),
         ([0, (1, 2)], "record 1: has 2 labels, and record 0 has 1"),
         ([(1, 2), (3, 4)], "record 0: has 2 label values"),
@@ -113,6 +112,12 @@ def test_an_index_selects_records_and_must_fit(tmp_path):
 def test_records_that_cannot_be_classified_are_named(tmp_path, labels, message):
     with pytest.raises(DataError, match=f"a.rec.*{message}"):
         load_splits(save_records(tmp_path / "a.rec", labels))
+
+
+def test_records_hold_a_number_if_it_has_fractions_or_the_task_says_so(tmp_path):
+    for labels, task in (([0, 2.5], None), ([0, -1], "number")):
+        train = load_splits(save_records(tmp_path / "a.rec", labels), split=False, task=task).train
+        assert (train.task, train.labels.tolist()) == ("number", labels)
 
 
 def test_mnist_files_are_read_singly_or_as_a_folder(records, tmp_path):
