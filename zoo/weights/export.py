@@ -36,7 +36,7 @@ def to_timm(
         known = family.timm if family and family.timm else catalog.timm_names()
         raise WeightsError(
             f"timm has no architecture that computes what {name} does; it has "
-            f"{some_of(known, 12)}. Export to ONNX or to an MXNet checkpoint instead."
+            f"{some_of(known, 12)}. Export to ONNX instead."
         )
     architecture, keys = next(iter(found.items()))
     naming, body = family.timm_naming, Graph.of(family.timm[architecture].body())
