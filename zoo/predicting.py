@@ -15,7 +15,7 @@ from session.data.labels import Task
 from session.errors import ConfigError, WeightsError
 from session.models.session import Session, load_arrays
 from session.weights.stored import PathLike
-from zoo.assembly import assemble, check_model
+from zoo.assembly import Assembly, assemble, check_model
 from zoo.weights.opening import Pretrained, open_weights
 
 logger = logging.getLogger(__name__)
@@ -56,6 +56,7 @@ class Predictor:
         self._opened(opened)
 
     def _opened(self, weights: Pretrained) -> None:
+        """Tells what had to be assumed. The commands have their own way."""
         for guess in filter(None, (weights.size_note, weights.pixel_note)):
             logger.warning("%s: %s", weights.source, guess)
 
@@ -129,3 +130,13 @@ class Predictor:
             load_arrays(session, self._network.arrays, source=self._source)
             self._session = session
         return self._session
+
+
+def network_of(predictor: Predictor) -> Assembly:
+    return predictor._network
+
+
+def rows_for(predictor: Predictor, pictures: Dataset, *, embeds: bool) -> Iterator[NDArray[Any]]:
+    """Each picture's row of `embed` or of `predict`, as soon as its batch is done."""
+    for outputs in predictor._outputs(pictures, embeds=embeds):
+        yield from outputs if embeds else predictor._ended(outputs)

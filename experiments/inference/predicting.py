@@ -19,6 +19,7 @@ from experiments.terminal.screen import Screen
 from experiments.terminal.text import counted
 from session.data.splits import load_pictures
 from session.errors import ConfigError, DataError
+from zoo.predicting import rows_for
 
 _Rows = Iterator[tuple[str, NDArray[Any]]]
 
@@ -55,7 +56,7 @@ def predict(settings: Prediction) -> None:
 
         def named_rows() -> _Rows:
             nonlocal done
-            rows = trained.rows(pictures, embeds=settings.embeddings)
+            rows = rows_for(trained, pictures, embeds=settings.embeddings)
             tracked = track(
                 rows, "Predicting", len(pictures), console=screen.console, transient=True
             )

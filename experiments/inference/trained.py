@@ -1,16 +1,12 @@
 """Trained weights, opened for use with their own head."""
 
-from collections.abc import Iterator
 from typing import Any
-
-from numpy.typing import NDArray
 
 from experiments.settings.resolving import check_size, input_shape, notes_that_hold, with_overrides
 from experiments.settings.uses import TrainedModel
 from experiments.terminal.screen import Screen
 from session import ModelInfo
-from session.data import Dataset
-from zoo import Predictor
+from zoo.predicting import Predictor, network_of
 from zoo.weights.opening import Pretrained
 
 
@@ -20,7 +16,7 @@ class Trained(Predictor):
     def __init__(self, settings: TrainedModel, screen: Screen, **options: Any) -> None:
         with screen.busy(f"Opening {settings.weights}"):
             super().__init__(settings.weights, model=settings.model, **options)
-        self.source, self.network = self._source, self._network
+        self.network = network_of(self)
         if not self._stated.preprocessing:
             screen.note(*notes_that_hold(self.network, settings))
         self.preprocessing = with_overrides(self.preprocessing, settings)
@@ -28,6 +24,7 @@ class Trained(Predictor):
         check_size(self.network, self.preprocessing)
 
     def _opened(self, weights: Pretrained) -> None:
+        self.source = weights.source
         self._stated = weights.info or ModelInfo()
 
     @property
@@ -43,8 +40,3 @@ class Trained(Predictor):
             "target": network.classes[0] if self.task == "number" else None,
         }
         return self._stated.model_copy(update=found)
-
-    def rows(self, pictures: Dataset, *, embeds: bool) -> Iterator[NDArray[Any]]:
-        """Each picture's row of `embed` or of `predict`, as soon as its batch is done."""
-        for outputs in self._outputs(pictures, embeds=embeds):
-            yield from outputs if embeds else self._ended(outputs)

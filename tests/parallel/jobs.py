@@ -10,6 +10,7 @@ from tests.library import nets
 
 ROOT = Path(__file__).parents[2]
 METRIC = metrics.CrossEntropy() + metrics.Accuracy() + metrics.F1() + metrics.Confusion()
+METRIC += metrics.AveragePrecision()  # whose samples are joined, not summed
 SGD = optim.SGD(0.05, momentum=0.9, weight_decay=0.01, clip_norm=0.5)
 # Batches of 7 leave one of 8 contexts idle, and the last batch, of 1, all but one.
 TRAIN, VAL, BATCH = 29, 11, 7
