@@ -247,7 +247,7 @@ def _read(experiment: Experiment, data: Data, division: Division, screen: Screen
             data,
             divide=division,
             skip_bad=experiment.skip_bad,
-            task=experiment.task,
+            task=experiment.task or (None if isinstance(data, str) else data.task),
             label=experiment.label,
             images=experiment.images or (),
             val=experiment.val,
