@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from session.data.dataset import Dataset, Reading
+from session.data.dataset import VAL_WORDS, Dataset, Reading
 from session.data.decoding import SUFFIXES
 from session.data.labels import UnlabelledError, encode_names, listed
-from session.data.names import is_batch, is_no_class, part_of
+from session.data.names import is_batch, is_no_class, is_place, part_of
 from session.data.stores import FileStore
 from session.errors import DataError
 
@@ -117,6 +117,8 @@ def _are_lots(folders: list[Path], reading: Reading) -> bool:
     """Whether the classes are a level further down, as in fold_0/cat and fold_1/cat."""
     if reading.label in FOLDER_LABELS:
         return reading.label == "subfolder"
+    if _are_lots_like_the_training_part(folders, reading):
+        return True
     if not (shared := shares_classes(folders)):
         return len(folders) > 1 and all(is_no_class(f.name) and has_classes(f) for f in folders)
     names, has_parts = [folder.name for folder in folders], any(map(part_of, shared))
@@ -127,12 +129,29 @@ def _are_lots(folders: list[Path], reading: Reading) -> bool:
                 "Give the path of one of them."
             )
         return True
+    if all(map(is_place, names)) and not (has_parts or reading.as_released):
+        reading.notes.append(
+            f"The classes are the folders inside {listed(names, 3)}. If those places are the "
+            "classes, give --label folder."
+        )
+        return True
     remedy = "" if has_parts else " If those are the classes, give --label subfolder."
+    if parts := [folder for folder in folders if part_of(folder.name) in VAL_WORDS]:
+        remedy = f" To validate on one, give the other as --data, and --val {parts[0]}."
     reading.notes.append(
         f"The classes are {listed(names, 3)}, and the folders that they share, "
         f"{listed(shared, 3)}, are merged.{remedy}"
     )
     return False
+
+
+def _are_lots_like_the_training_part(folders: list[Path], reading: Reading) -> bool:
+    """A validation part may be a single lot, such as one site, whose inner folders tell."""
+    known = set(reading.learnt.classes) if reading.learnt else set()
+    is_lot = (is_batch(each.name) or is_place(each.name) for each in folders)
+    if not known or not all(is_lot) or known.intersection(each.name for each in folders):
+        return False
+    return any(inner.name in known for each in folders for inner in picture_folders(each))
 
 
 def read_file_names(folder: Path, reading: Reading) -> Dataset:

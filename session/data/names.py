@@ -14,6 +14,7 @@ _PICTURE_WORDS = {
 }
 # These may begin the names of classes too, as in part_1 and part_2 of a machine.
 _BATCH_WORDS = {"part", "batch", "set", "split", "chunk", "shard", "cv"}
+_PLACE = re.compile(r"(site|hospital|clinic|centre|center|lab)[\W_]*(\d+|[a-z])", re.IGNORECASE)
 
 
 def words_of(name: str) -> list[str]:
@@ -49,6 +50,11 @@ def is_batch(name: str) -> bool:
     """Whether a folder is named as one of several lots: fold_0, Batch 2."""
     words = words_of(name)
     return is_no_class(name) or not {*_BATCH_WORDS, "fold"}.isdisjoint(words[-2:-1])
+
+
+def is_place(name: str) -> bool:
+    """Whether a folder is named as one of several places: siteA or Hospital 2, not black_lab."""
+    return _PLACE.fullmatch(name) is not None
 
 
 def partner_of(name: str, others: Iterable[str], *, exactly: bool) -> str | None:

@@ -311,6 +311,25 @@ def test_folders_that_repeat_inside_classes_are_pointed_out(tree):
     assert counts(data.load(root, label="subfolder")) == {"a": 2, "b": 2}
 
 
+def test_classes_inside_numbered_places_are_the_classes(tree):
+    root = tree("siteA/a/1.png siteA/b/1.png Hospital_2/a/1.png Hospital_2/b/1.png")
+    assert counts(data.load(root)) == {"a": 2, "b": 2}
+    assert "give --label folder" in load_splits(root, split=False).notes[0]
+    assert data.load(root, label="folder").classes == ("Hospital_2", "siteA")
+    assert load_splits(root, split=False, as_released=True).val.classes == ("Hospital_2", "siteA")
+
+
+def test_the_validation_part_may_be_one_place(tree):
+    places = ("train/site_1", "train/site_2", "val/site_3")
+    root = tree(" ".join(f"{place}/{name}/1.png" for place in places for name in "ab"))
+    assert counts(load_splits(root).val) == {"a": 1, "b": 1}
+
+
+def test_a_validation_folder_without_a_known_partner_is_pointed_out(tree):
+    root = tree("trn/a/1.png trn/b/1.png val/a/1.png val/b/1.png")
+    assert f"--val {root / 'val'}" in load_splits(root, split=False).notes[0]
+
+
 def test_the_validation_part_may_be_any_source(tree):
     root = tree("one/a/1.png one/b/1.png two/b/1.png", {"l.csv": "two/b/1.png,a\n"})
     for val, label in (("two", 1), ("l.csv", 0)):
