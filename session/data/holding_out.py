@@ -17,8 +17,9 @@ from session.errors import DataError
 Numbers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
-# Among fewer units than this, chance strays too far, so each class gives its exact share.
-_LEAST_FOR_CHANCE = 50
+# Among fewer units than this, chance needs correcting so often that it is no steadier than exact
+# shares, so each class gives its exact share.
+_LEAST_FOR_CHANCE = 32
 # How far the held-out part may be from the size asked for, as a share of that size.
 _LEEWAY = 0.5
 # So many copies that are so much of their class are parted, or the class could not be scored.

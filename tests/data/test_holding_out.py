@@ -56,6 +56,15 @@ def test_in_a_small_set_each_class_gives_its_share_and_a_newcomer_moves_few():
         assert len(before - held(numbers(labels, [*range(30), newcomer]))) <= 1
 
 
+def test_among_a_few_dozen_a_newcomer_seldom_moves_another():
+    """Exact shares would move one for about every fourth newcomer, and chance alone for none."""
+    moves = 0
+    for values in np.arange(41 * 60).reshape(60, 41):
+        before, after = (held(numbers(part % 3, part)) for part in (values[:-1], values))
+        moves += before != after - {values[-1]}
+    assert moves <= 6
+
+
 @pytest.mark.parametrize("count", [20, 200])
 def test_copies_fall_on_one_side_even_under_other_labels(count):
     dataset = numbers(np.arange(3 * count) % 3, np.arange(3 * count) // 3)
