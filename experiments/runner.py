@@ -140,7 +140,8 @@ def _report(job: Job, recorder: Recorder) -> None:
     if recorder.best and recorder.history and ranks().rank == 0:
         start = [recorder.start] if recorder.start and job.recipe.epochs else []
         rows = [*start, *recorder.history]
-        write_report(recorder.folder.report, job.experiment, rows, job.val.dataset, recorder.best)
+        path, leak = recorder.folder.report, job.provenance.leak
+        write_report(path, job.experiment, rows, job.val.dataset, recorder.best, leak)
 
 
 def _train(job: Job, recorder: Recorder, display: ProgressDisplay, screen: Screen) -> None:

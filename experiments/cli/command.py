@@ -2,6 +2,7 @@
 
 import io
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from pkgutil import resolve_name
 
@@ -32,6 +33,8 @@ def _exit_status(work: Callable[[], object]) -> int:
     from session.parallel import report_failure
 
     tolerate_any_name()
+    # Pillow's remarks on damaged tags name no file. Where the pixels suffer, our own error does.
+    warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
     try:
         outcome = work()
         sys.stdout.flush()

@@ -34,9 +34,17 @@ Rows = Sequence[Mapping[str, float]]
 
 
 def write_report(
-    path: Path, experiment: Experiment, rows: Rows, val: Dataset, best: Validation
+    path: Path,
+    experiment: Experiment,
+    rows: Rows,
+    val: Dataset,
+    best: Validation,
+    warning: str | None = None,
 ) -> None:
-    """`rows` are the epochs' results, after those of the starting weights if they were scored."""
+    """`rows` are the epochs' results, after those of the starting weights if they were scored.
+
+    `warning` is a reason to doubt the scores.
+    """
     model = experiment.model or experiment.pretrained
     data = PurePath(experiment.data).name if isinstance(experiment.data, str) else "a data set"
     title = f"{PurePath(str(model)).name} on {data}"
@@ -52,6 +60,7 @@ def write_report(
     body = tag(
         "body",
         tag("h1", title),
+        tag("p", warning, class_="warning") if warning else "",
         _headline(experiment, rows, val, best),
         _curves(rows, task_of(val)) if rows[-1]["epoch"] else "",
         tag("div", *(part(val, best) for part in overviews), class_="pair"),

@@ -27,6 +27,10 @@ logger = logging.getLogger(__name__)
 
 _CHANGE = "{name}={old}, and now has {name}={new}"
 _OF_SAMPLES = ("samples", "labels_checksum", "images_checksum")
+_OTHER_SAMPLES = (
+    " With other samples, validation may be on some that the model has trained on. If version 0.1"
+    ' began the run on a part from Dataset.split, give split by="position" to get the same parts.'
+)
 
 
 class _LoopState(BaseModel):
@@ -126,13 +130,16 @@ class RunFile:
         """Half an epoch cannot go on in another order. Any other change may well be meant."""
         order = {key: x for key, x in self.order.items() if not (mended and key in _OF_SAMPLES)}
         reordered = changes(state.order, order, _CHANGE)
+        has_other_samples = any(state.order.get(key) != order.get(key) for key in _OF_SAMPLES)
+        advice = _OTHER_SAMPLES if has_other_samples and not mended else ""
         if reordered and state.batch:
             raise ConfigError(
                 f"{self.path}: the run stopped in mid-epoch with {'; '.join(reordered)}. Resume "
                 "it with the same data, or with mended=True if only bad pictures have changed."
+                + advice
             )
         if changed := reordered + changes(state.optimizer, _described(self.optimizer), _CHANGE):
-            logger.warning("%s: the run had %s.", self.path, "; ".join(changed))
+            logger.warning("%s: the run had %s.%s", self.path, "; ".join(changed), advice)
 
 
 def callback_state(path: Path, kind: str) -> dict[str, Any]:

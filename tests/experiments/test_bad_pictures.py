@@ -1,5 +1,6 @@
 """A bad picture that a run meets late, and each way to go on from there."""
 
+import io
 import json
 import re
 import shlex
@@ -10,7 +11,14 @@ import pytest
 from PIL import Image
 
 from session.formats.container import read_file
-from tests.experiments.helpers import changed, command, metrics_of, refusal, succeeds
+from tests.experiments.helpers import (
+    changed,
+    command,
+    metrics_of,
+    refusal,
+    succeeds,
+    write_pictures,
+)
 from tests.experiments.test_leaks import VERSION1
 from tests.fixtures import version1_cases as cases
 
@@ -121,3 +129,13 @@ def test_a_run_of_the_first_release_may_begin_to_skip_but_not_take_other_data():
     assert command(*flags).status == 0
     shutil.copy("pictures/red/0.bmp", "pictures/blue/0.bmp")
     assert "has other images" in refusal(*flags)
+
+
+def test_a_damaged_tag_on_good_pixels_prints_no_raw_warning(network, recwarn):
+    path = write_pictures(Path("tagged")) / "red" / "tag.jpg"
+    one_tag_beyond_the_end = b"Exif\0\0II*\0\x08\0\0\0\x01\0\x0e\x01\x02\0\xff\0\0\0\xff\0\0\0"
+    Image.new("RGB", (8, 8)).save(path, exif=one_tag_beyond_the_end)
+    with pytest.warns(UserWarning, match="tag|EXIF"):
+        Image.open(io.BytesIO(path.read_bytes())).getexif()
+    succeeds("finetune", "--data", "tagged", "-m", network, "--dry-run")
+    assert not [each for each in recwarn if "PIL" in each.filename]

@@ -31,7 +31,9 @@ def said(*flags):
 
 def test_scoring_on_training_pictures_says_how_many(trained, pictures):
     flags = "-p", trained, "--data", pictures, "--epochs", 0
-    assert "24 of the 30 validation pictures are ones that the model has trained on" in said(*flags)
+    warning = "24 of the 30 validation pictures are ones that the model has trained on"
+    assert warning in said(*flags, "--out", "scored")
+    assert warning in Path("scored/report.html").read_text("utf-8")
     assert "trained on" not in said(*flags, "--val-fraction", 0.2, "--dry-run")
 
 

@@ -244,6 +244,7 @@ def test_callbacks_and_history_keep_arrays_and_nan_over_a_resume(file):
         ({"train": nets.loader(batch_size=5, shuffle=True)}, "batch_size=4, .* batch_size=5"),
         ({"train": nets.loader(shuffle=True, seed=1)}, "seed=0, and now has seed=1"),
         ({"train": nets.loader(shuffle=True, data_seed=1)}, "labels_checksum=.*images_checksum="),
+        ({"train": nets.loader(shuffle=True, data_seed=2)}, 'give split by="position"'),
         ({"accumulate": 2}, "accumulate=1, and now has accumulate=2"),
         ({"metric": metrics.F1()}, "Resume it with the same metric"),
     ],
@@ -263,6 +264,7 @@ def test_a_change_between_epochs_is_named_in_a_warning(file, caplog):
     changes = {"train": nets.loader(12, shuffle=True), "optimizer": optim.Adam(0.01)}
     run(nets.conv_session(), epochs=3, checkpoint=file, resume=True, **changes)
     assert "samples=20, and now has samples=12" in caplog.text
+    assert 'give split by="position"' in caplog.text
     assert "optimizer=sgd, and now has optimizer=adam" in caplog.text
 
 
