@@ -12,6 +12,7 @@ from session.config import Config
 from session.data import Dataset, Loader, Preprocessing
 from session.data.given import Pictures, as_dataset
 from session.data.labels import Task
+from session.data.survey import levels_of
 from session.errors import ConfigError, WeightsError
 from session.models.session import Session, load_arrays
 from session.weights.stored import PathLike
@@ -91,7 +92,7 @@ class Predictor:
 
     def _outputs(self, pictures: Dataset, *, embeds: bool) -> Iterator[NDArray[np.float32]]:
         """The logits or the embeddings, a batch at a time."""
-        network, transforms = self._network, self.preprocessing.transforms()
+        network, transforms = self._network, self._preprocessing_for(pictures).transforms()
         session = self._session_for(min(self._batch_size, len(pictures)))
         names, done = (network.input_name, f"{network.input_name} label"), 0
         for batch in Loader(
@@ -108,6 +109,13 @@ class Predictor:
                 )
             done += len(rows)
             yield rows
+
+    def _preprocessing_for(self, pictures: Dataset) -> Preprocessing:
+        """A model of version 1 has levels that it does not state, and only for picture files."""
+        known = self._network.levels
+        if self.preprocessing.levels or not (known and levels_of(pictures)):
+            return self.preprocessing
+        return self.preprocessing.model_copy(update={"levels": known})
 
     def _ended(self, logits: NDArray[np.float32]) -> NDArray[Any]:
         """A sigmoid weighs each logit against 0, and a softmax against all of its row."""

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import zoo
 from experiments import Experiment
 from experiments.terminal.screen import Screen
 from experiments.training.job import prepare
@@ -101,6 +102,15 @@ def test_a_released_run_keeps_its_scale_and_is_told_of_a_better_one():
     weights = str(RELEASED / "best.params")
     assert first_pixels(pretrained=weights, new_head=True)[0] == [187, 187]
     assert first_pixels(pretrained=weights, levels=(0, 15_000))[0] == [51, 51]
+
+
+def test_a_predictor_keeps_the_scale_of_a_released_model():
+    deep = Image.fromarray(np.full((8, 8), 12 * 257, np.uint16))
+    deep.save("deep.png")
+    predictor = zoo.Predictor(RELEASED / "best.params")
+    expected = predictor.predict(Image.new("L", (8, 8), 12))
+    assert np.array_equal(predictor.predict("deep.png"), expected)
+    assert np.array_equal(predictor.predict(deep), expected)
 
 
 def test_a_mirror_that_swaps_two_classes_is_pointed_out(network):
