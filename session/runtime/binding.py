@@ -1,16 +1,16 @@
 """A graph and a `Config`, checked against each other."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from session.base.patterns import match_rules
 from session.config import Config
 from session.errors import ConfigError, GraphError, did_you_mean
-from session.graph.op import Variable
+from session.graph.op import Constant, Parameter, Shape, Variable
 from session.graph.ops.arithmetic import Add, Divide, Multiply, ScalarAffine
 from session.graph.ops.loss import Loss, SoftmaxOutput
 from session.graph.ops.norm import BatchNorm
-from session.graph.symbol import Graph
+from session.graph.symbol import Graph, Symbol
 from session.metrics.predictions import Objective
 
 
@@ -111,19 +111,33 @@ class Binding:
             "so devices cannot share a batch. Keep the samples apart along the first axis, as "
             "reshape(x, (0, -1)) does, or use one device."
         )
-        doubled = {name: (2 * shape[0], *shape[1:]) for name, shape in self.config.data.items()}
+        doubled = {name: _doubled(shape) for name, shape in self.config.data.items()}
         try:
-            shapes = self.graph.infer_shapes(doubled)
+            self.graph.infer_shapes(doubled)
         except GraphError as error:
             raise GraphError(f"The network fits one batch size, {remedy} ({error})") from None
         by_sample = set(self.graph.inputs)
         for node in self.graph.nodes:
             if any(source.name in by_sample for source in node.inputs):
-                by_sample.add(node.name)
-                rows, *rest = self.shapes[node.name]
-                is_across = node.op.mixes_samples(self.shapes[node.inputs[0].name])
-                if is_across or shapes[node.name] != (2 * rows, *rest):
+                if not self.keeps_samples_apart(node, by_sample):
                     raise GraphError(f"{node.name}: mixes the samples of a batch, {remedy}")
+                by_sample.add(node.name)
+
+    def keeps_samples_apart(self, node: Symbol, by_sample: Collection[str]) -> bool:
+        """Whether a sample's rows of the result need only its own rows of the inputs `by_sample`.
+
+        Broadcasting can pair every sample with every other, which shows in a larger batch's shapes.
+        """
+        if node.op.mixes_samples(self.shapes[node.inputs[0].name]):
+            return False
+        shapes = (
+            _doubled(self.shapes[x.name]) if x.name in by_sample else self.shapes[x.name]
+            for x in node.inputs
+        )
+        try:
+            return node.op.shape(*shapes) == _doubled(self.shapes[node.name])
+        except GraphError:
+            return False
 
     def _losses_in_arithmetic(self) -> list[str]:
         """The losses written as in `a + 0.3 * b`. One that is an output too is a prediction."""
@@ -148,7 +162,14 @@ class Binding:
                     yield from (mean, variance)
 
 
+def _doubled(shape: Shape) -> Shape:
+    return (2 * shape[0], *shape[1:])
+
+
 def _check_names(graph: Graph, config: Config) -> None:
+    for output in graph.outputs:
+        if isinstance(output.op, Parameter | Constant) and output.op.size:
+            raise GraphError(f"{output.name}: a {output.op.kind} by itself cannot be an output.")
     for name in config.data:
         if name not in graph.inputs and name not in graph.labels:
             hint = did_you_mean(name, graph.inputs)

@@ -150,9 +150,10 @@ def frozen_edge(binding: Binding, trainable: Collection[str], kept: Iterable[str
         inputs = {source.name for source in node.inputs}
         is_settled = all(name in frozen or name in constant for name in inputs)
         if inputs and is_settled and _is_steady(node, binding):
+            has_a_row_each = binding.shapes[node.name][0] == binding.batch_size
             if inputs.isdisjoint(frozen):
                 constant.add(node.name)
-            elif _keeps_samples_apart(node, binding):
+            elif has_a_row_each and binding.keeps_samples_apart(node, frozen):
                 frozen.add(node.name)
     rest = graph.needed_for([*binding.outputs, *kept], frozen)
     if any(node.name in graph.inputs for node in rest):
@@ -177,9 +178,3 @@ def _is_steady(node: Symbol, binding: Binding) -> bool:
     if isinstance(node.op, Dropout):
         return node.op.rate == 0
     return not isinstance(node.op, Loss)
-
-
-def _keeps_samples_apart(node: Symbol, binding: Binding) -> bool:
-    if node.op.mixes_samples(binding.shapes[node.inputs[0].name]):
-        return False
-    return binding.shapes[node.name][0] == binding.batch_size

@@ -108,6 +108,17 @@ def test_a_change_to_the_model_clears_the_cache(hook, change, tmp_path):
     assert val == 2 * 7
 
 
+def test_pairs_of_samples_are_made_from_each_batch_anew():
+    def make_session():
+        features = layers.dense(layers.variable("x"), 5, name="body.out")
+        pairs = layers.linear(layers.abs(features[:, None] - features), 5)
+        logits = layers.dense(features + layers.mean(pairs, axis=1), 4)
+        net = layers.softmax_output(logits, layers.variable("y"))
+        return Session(net, nets.conv_session(fixed_params=BODY).config)
+
+    assert images_read(make_session) == (18, 7)
+
+
 def test_a_reconfigure_that_changes_nothing_keeps_the_cache():
     callback = Callback()
     callback.on_epoch_begin = lambda progress: progress.model.reconfigure(fixed_params=BODY)
