@@ -59,7 +59,8 @@ class _Arranger:
         usual, wanted = self._usual(shape, on_maps), [self._usual(x.shape, on_maps) for x in inputs]
         match op:
             case Given(source="parameter"):
-                return self._parameters.slots[op.name].layout, []
+                stored = self._parameters.slots[op.name].layout
+                return self._usual(shape, on_maps=False) if stored == ROW_ORDER else stored, []
             case Convolve() | ConvolveInputGradient():
                 return usual, [wanted[0], given[1]]
             case Elementwise():

@@ -335,6 +335,14 @@ def test_batch_norm_keeps_its_precision_under_a_large_mean():
     np.testing.assert_allclose(found, trial.inputs["x"].var((0, 2, 3), np.float64), rtol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [(2, 1, 6, 5), (2, 5, 1, 1), (2, 3, 6, 5)])
+def test_a_parameter_may_be_the_picture(check, shape):
+    picture = layers.parameter("picture", shape)
+    filtered = layers.conv2d(picture, 4, 3, stride=2, padding=1)
+    pooled = layers.max_pool(picture, 3, stride=2, padding=1)
+    check(layers.concat(filtered, pooled) * x, (2, 1, 1, 1))
+
+
 def test_weights_that_two_layers_share_are_left_to_the_reference(check):
     first = layers.conv2d(x, 4, 3, padding=1, bias=False, name="tied")
     plan = check(layer(first.op, layers.relu(first), first.inputs[1]), (2, 4, 6, 6))
