@@ -127,6 +127,8 @@ class Parameter(Variable):
     def __post_init__(self) -> None:
         if self.size is not None and not (self.size and min(self.size) > 0):
             raise GraphError(f"parameter: a shape has axes of 1 or more, unlike {self.size}.")
+        if not math.isfinite(self.initial or 0):
+            raise GraphError(f"parameter: initial must be a finite number, not {self.initial}.")
 
 
 @dataclass(frozen=True)

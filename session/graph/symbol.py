@@ -85,9 +85,9 @@ class Symbol:
     def __truediv__(self, other: Symbol | float) -> Symbol:
         if isinstance(other, Symbol):
             return Symbol(Divide(), (self, other))
-        if _operand("/", other) == 0:
+        if (divisor := _operand("/", other)) == 0:
             raise GraphError("/ cannot divide a symbol by 0.")
-        return self * (1 / other)
+        return self * (1 / divisor)
 
     def __rtruediv__(self, other: float) -> Symbol:
         return self**-1 * _operand("/", other)
@@ -99,6 +99,9 @@ class Symbol:
 
     def __matmul__(self, other: Symbol) -> Symbol:
         return layer(MatMul(), self, other)
+
+    def __rmatmul__(self, other: Symbol) -> Symbol:
+        return layer(MatMul(), other, self)
 
     __radd__ = __add__
     __rmul__ = __mul__
