@@ -144,3 +144,10 @@ def test_weights_and_shapes_that_do_not_fit_are_refused_before_writing(export, t
     with pytest.raises(FormatError, match="no deviation of 0"):
         export(graph, arrays, input_shape=shape, std=[0])
     assert not list(tmp_path.iterdir())
+
+
+def test_an_axis_that_is_a_multiple_of_the_batch_is_not_named_as_the_batch(export):
+    x = layers.variable("x")
+    graph = Graph.of([layers.relu(x), layers.reshape(x, (-1, 2))])
+    model = export(graph, {}, input_shape=(4,), probabilities=False)
+    assert [output.shape for output in model.get_outputs()] == [["batch", 4], [None, 2]]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from session.errors import FormatError, GraphError
 from session.formats.atomic import atomic_write
 from session.formats.exported import exported_parameters
-from session.formats.onnx.model import BATCH, Model
+from session.formats.onnx.model import BATCH, Axes, Model
 from session.formats.onnx.model import require_onnx as require_onnx
 from session.formats.onnx.operators import Translator
 from session.graph.op import Shape
@@ -50,11 +50,18 @@ def write_onnx(
     graph = _inference_graph(graph, probabilities=probabilities)
     parameters = exported_parameters(graph, arrays, path)
     samples = _sample_shapes(graph, input_shape)
-    shapes = _batch_shapes(
-        graph, samples, {name: array.shape for name, array in parameters.items()}
-    )
+    fewer, more = _trial_shapes(graph, samples, {n: array.shape for n, array in parameters.items()})
+    shapes = {
+        name: tuple(m if m == n else BATCH for m, n in zip(shape, more[name], strict=True))
+        for name, shape in fewer.items()
+    }
 
-    model = Model((node.name for node in graph.nodes), {name: shapes[name] for name in samples})
+    def declared(name: str) -> Axes:
+        """Runtimes take axes of one name to be equal, so a multiple of the batch has none."""
+        pairs = zip(fewer[name], more[name], strict=True)
+        return [m if m == n else "batch" if (m, n) == _TRIAL_BATCHES else None for m, n in pairs]
+
+    model = Model((node.name for node in graph.nodes), {name: declared(name) for name in samples})
     translator = Translator(model, shapes, parameters)
     first = next(iter(samples))
     value, sample = first, samples[first]
@@ -70,7 +77,7 @@ def write_onnx(
         translator.translate(node)
     for output in graph.outputs:
         name = "probabilities" if probabilities and len(graph.outputs) == 1 else output.name
-        model.add_output(name, translator.value_of(output), shapes[output.name])
+        model.add_output(name, translator.value_of(output), declared(output.name))
 
     texts = {
         key: value if isinstance(value, str) else json.dumps(value)
@@ -135,23 +142,19 @@ def _is_logits(node: Symbol) -> bool:
     return not isinstance(node.op, Loss | Softmax)
 
 
-def _batch_shapes(
+def _trial_shapes(
     graph: Graph, samples: Mapping[str, Shape], parameters: Mapping[str, Shape]
-) -> dict[str, Shape]:
-    """Every node's shape, with `BATCH` for the axes that depend on the batch size."""
+) -> list[dict[str, Shape]]:
+    """Every node's shape at each of two batch sizes, which shows the axes that depend on it."""
 
     def shapes_at(batch: int) -> dict[str, Shape]:
         inputs = {name: (batch, *shape) for name, shape in samples.items()}
         return graph.infer_shapes({**parameters, **inputs})
 
     try:
-        fewer, more = map(shapes_at, _TRIAL_BATCHES)
+        return list(map(shapes_at, _TRIAL_BATCHES))
     except GraphError as error:
         raise GraphError(
             f"An export must run at any batch size, with samples of shape {dict(samples)}, "
             f"and this network does not. {error}"
         ) from None
-    return {
-        name: tuple(m if m == n else BATCH for m, n in zip(shape, more[name], strict=True))
-        for name, shape in fewer.items()
-    }

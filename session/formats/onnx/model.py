@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from session.errors import FormatError
 from session.formats.symbol_json.document import Names
-from session.graph.op import Shape
 
 #: Stands in a shape for an axis that grows with the batch.
 BATCH = -1
+#: An input's or output's axes: each has a size, a name, or neither.
+Axes = list[int | str | None]
 # Old enough for the runtimes that people ship with; the newest that `onnx` knows is not.
 OPSET = 17
 _IR_VERSION = 8
@@ -31,14 +32,14 @@ def require_onnx() -> None:
 class Model:
     """Collects nodes and constants. `reserved` names are given out only to those who own them."""
 
-    def __init__(self, reserved: Iterable[str], inputs: Mapping[str, Shape]) -> None:
+    def __init__(self, reserved: Iterable[str], inputs: Mapping[str, Axes]) -> None:
         self._names = Names(reserved)
         self._nodes: list[tuple[str, list[str], str, dict[str, Any]]] = []
         self._constants: dict[str, NDArray[Any]] = {}
         self._inputs = inputs
-        self._outputs: dict[str, Shape] = {}
+        self._outputs: dict[str, Axes] = {}
 
-    def add_output(self, name: str, value: str, shape: Shape) -> None:
+    def add_output(self, name: str, value: str, shape: Axes) -> None:
         if value != name or value in self._inputs or value in self._outputs:
             value = self.apply("Identity", value, stem=name)
         self._outputs[value] = shape
@@ -76,9 +77,8 @@ class Model:
                 f"{MAX_BYTES:,}. Export to another format."
             )
 
-        def declared(name: str, shape: Shape) -> Any:
-            sizes: list[int | str] = ["batch" if size == BATCH else size for size in shape]
-            return helper.make_tensor_value_info(name, TensorProto.FLOAT, sizes)
+        def declared(name: str, shape: Axes) -> Any:
+            return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
 
         inputs = [declared(name, shape) for name, shape in self._inputs.items()]
         outputs = [declared(name, shape) for name, shape in self._outputs.items()]
