@@ -18,8 +18,8 @@ from tests.zoo.test_transformers import write
 def test_a_transformer_trains_resumes_predicts_and_exports(pictures, tmp_path, monkeypatch):
     onnxruntime = pytest.importorskip("onnxruntime")
     # Compiling a transformer's kernels takes half a minute, and they have tests of their own.
-    for module in ("training.job", "inference.predicting"):
-        monkeypatch.setattr(f"experiments.{module}.Config", partial(Config, backend="reference"))
+    for module in ("experiments.training.job", "zoo.predicting"):
+        monkeypatch.setattr(f"{module}.Config", partial(Config, backend="reference"))
     (tmp_path / "start").mkdir()
     flags = "--data", pictures, "-p", write(tmp_path / "start", "transformers_dinov2_headless")
     flags += "--image-size", 8, "--schedule", "constant", "--head-epochs", 0, "--freeze", 1
