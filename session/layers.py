@@ -29,8 +29,8 @@ from session.graph.ops.reduce import Reduce
 from session.graph.ops.shape import Flatten, Reshape, Transpose
 from session.graph.symbol import Symbol, layer, nested_scope
 
+# `abs` and `sum` are public too. Here, `import *` would put them in place of Python's own.
 __all__ = [
-    "abs",
     "attention",
     "avg_pool",
     "batch_norm",
@@ -67,7 +67,6 @@ __all__ = [
     "softmax_output",
     "sqrt",
     "squared_error",
-    "sum",
     "tanh",
     "transpose",
     "variable",

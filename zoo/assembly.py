@@ -105,6 +105,8 @@ def assemble(
     # A zoo name in `model` gives a graph that stops at the logits, wherever the weights' own did.
     source = pretrained.graph if pretrained and pretrained.graph else weights.known_graph()
     ending = ending_of(weights.known_graph().outputs[0]) or ending_of(source.outputs[0])
+    if classes and task != "classes":
+        weights = _reading_all_parts(weights)
     if weights.one_logit:
         weights, ending = _with_two_logits(weights), "softmax"
     graph, sample = weights.known_graph(), weights.input_shape
@@ -251,6 +253,17 @@ def _in_zoo(weights: Pretrained, name: str) -> Pretrained:
     ours = Graph.of(net)
     arrays = weights.rekeyed(shared_parameters(ours, graph), ours)
     return replace(weights, graph=ours, arrays=arrays, names=(name,))
+
+
+def _reading_all_parts(weights: Pretrained) -> Pretrained:
+    """A class token tells what a picture is of. A tag or a number may hang on any corner of it."""
+    graph = weights.known_graph()
+    if not weights.name or find_head(graph.outputs[0]):
+        return weights
+    if (pooled := catalog.members()[weights.name].as_in(graph).pooled) is None:
+        return weights
+    ours = Graph.of(pooled().body(max(eps_values(graph))))
+    return replace(weights, graph=ours) if ours.parameters.keys() == graph.parameters.keys() else weights
 
 
 def _with_two_logits(weights: Pretrained) -> Pretrained:

@@ -35,12 +35,16 @@ class Network:
     Attributes:
         features: Takes the images, and its norms' eps or None.
         variant: Where publishers differ in details of one network, gives it with a graph's.
+    #: The same parameters, with features from all parts of the picture, where its own are not.
+    pooled: Callable[[], "Network"] | None = None
     """
 
     features: Callable[[Symbol, float | None], Symbol]
     input_shape: Shape
     block_count: int = 0
     variant: Callable[[Graph], "Network"] | None = None
+    #: The same parameters, with features from all parts of the picture, where its own are not.
+    pooled: Callable[[], "Network"] | None = None
 
     def as_in(self, graph: Graph) -> "Network":
         return self.variant(graph) if self.variant else self

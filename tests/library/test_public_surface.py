@@ -26,6 +26,7 @@ PARTS = [
     "schedules",
 ]
 MODULES = ["session", *(f"session.{part}" for part in PARTS), "zoo"]
+UNLISTED = {"session.layers": ("abs", "sum")}
 # Users get symbols and data sets from functions, so their constructors are free to change.
 CONSTRUCTED = {"Session", "Chain", "Meter", "Loader", "EarlyStopping", "Monitor"}
 
@@ -84,7 +85,7 @@ def describe(path, thing):
 
 def surface():
     for module in map(importlib.import_module, MODULES):
-        for name in sorted(module.__all__):
+        for name in sorted([*module.__all__, *UNLISTED.get(module.__name__, ())]):
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
     for row in (PlannedLayer, PlannedParameter, PlannedKernel):
         yield from describe(f"Plan's {row.__name__}", row)

@@ -1,5 +1,6 @@
 """The vision transformer. With layer scales it is DINOv2's."""
 
+from functools import partial
 from dataclasses import dataclass, replace
 
 from session.graph.ops.activation import Activation
@@ -63,7 +64,9 @@ class Transformer:
             return like.network(channels)
 
         side = max(USUAL_SIDE, self.patch)
-        return Network(self.features, (channels, side, side), self.depth, variant=variant)
+        pooled = partial(replace(self, with_mean=True).network, channels)
+        shape = (channels, side, side)
+        return Network(self.features, shape, self.depth, variant=variant, pooled=pooled)
 
     def features(self, x: Symbol, eps: float | None = None) -> Symbol:
         eps = self.eps if eps is None else eps
