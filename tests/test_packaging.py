@@ -47,6 +47,7 @@ def test_every_file_of_the_packages_is_installed(site):
     assert Path("session/py.typed") in files(site)
 
 
+@pytest.mark.slow
 def test_the_main_job_runs(fei, tmp_path):
     short = "-m resnext --data sample --limit 10"
     saving = "--epochs 0 -p zoo:resnext164 --save weights.params"

@@ -263,7 +263,11 @@ def _reading_all_parts(weights: Pretrained) -> Pretrained:
     if (pooled := catalog.members()[weights.name].as_in(graph).pooled) is None:
         return weights
     ours = Graph.of(pooled().body(max(eps_values(graph))))
-    return replace(weights, graph=ours) if ours.parameters.keys() == graph.parameters.keys() else weights
+    return (
+        replace(weights, graph=ours)
+        if ours.parameters.keys() == graph.parameters.keys()
+        else weights
+    )
 
 
 def _with_two_logits(weights: Pretrained) -> Pretrained:

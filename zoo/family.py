@@ -35,7 +35,7 @@ class Network:
     Attributes:
         features: Takes the images, and its norms' eps or None.
         variant: Where publishers differ in details of one network, gives it with a graph's.
-    #: The same parameters, with features from all parts of the picture, where its own are not.
+        pooled: Gives it with features from all parts of the picture too, and the same parameters.
     pooled: Callable[[], "Network"] | None = None
     """
 
@@ -43,7 +43,6 @@ class Network:
     input_shape: Shape
     block_count: int = 0
     variant: Callable[[Graph], "Network"] | None = None
-    #: The same parameters, with features from all parts of the picture, where its own are not.
     pooled: Callable[[], "Network"] | None = None
 
     def as_in(self, graph: Graph) -> "Network":

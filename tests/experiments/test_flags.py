@@ -18,6 +18,7 @@ from tests.experiments.helpers import refusal, succeeds
 
 ROOT = Path(__file__).parents[2]
 MODEL = "-h --help -m --model --image-size --mean --std --raw-pixels --no-raw-pixels --bgr --no-bgr"
+MODEL += " --fit --levels"
 TRAINING = f"""{MODEL} -p --pretrained --freeze --data --limit --val-fraction --skip-bad --recipe
     --split-by
     --epochs --head-epochs --batch-size --accumulate --optimizer --lr --lr-scale --schedule

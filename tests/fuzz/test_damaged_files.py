@@ -14,7 +14,9 @@ ROUNDS = 100
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", TARGETS)
-def test_damage_gives_a_result_or_one_of_our_errors(name, tmp_path):
+def test_damage_gives_a_result_or_one_of_our_errors(name, tmp_path, caplog):
+    # A note may quote half of a surrogate pair, which xdist cannot send to its controller.
+    caplog.set_level("CRITICAL", "session")
     target, rng = TARGETS[name](tmp_path), random.Random(0)
     for sample in target.samples:
         target.read(sample)

@@ -66,6 +66,7 @@ def test_the_list_of_modules_has_every_source():
     assert {module.file for module in MODULES} == {path.stem for path in FOLDER.glob("*.cu")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 def test_every_kernel_compiles_with_nvrtc(real_cupy, architecture):
     from cupy_backends.cuda.libs import nvrtc

@@ -63,6 +63,7 @@ def test_checkpoints_give_mxnets_outputs_without_their_symbol(tmp_path, mxnet_fi
     assert_close(softmax(outputs(assembly, expected["data"])), expected["output"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("symbol", ["resnet-18", "resnext-50", "resnet18_v1", "resnet50_v2"])
 def test_published_checkpoints_compute_the_same_without_their_symbol(tmp_path, external, symbol):
     net = load_symbol(external("public") / f"symbols/{symbol}-symbol.json")

@@ -25,12 +25,13 @@ from tests.zoo.support import (
     session_for,
     write_own,
 )
+from zoo.assembly import assemble
 from zoo.families.transformers.namings import unpack
 from zoo.families.transformers.networks import MEMBERS, Transformer
 from zoo.positions import position_table
 from zoo.structure.identity import eps_values, family_of, zoo_names
 from zoo.weights.export import timm_arguments, to_timm
-from zoo.weights.opening import open_weights
+from zoo.weights.opening import Pretrained, open_weights
 
 CASES = TRANSFORMERS["cases"]
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -272,6 +273,7 @@ def test_an_export_to_timm_reads_back_with_the_same_logits(tmp_path):
         timm_arguments(net, (3, 40, 80))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "member", "mean", "crop"),
     [
@@ -286,3 +288,19 @@ def test_hub_models_give_the_outputs_of_transformers(hub, name, member, mean, cr
     assert (found.mean, found.crop_fraction) == (mean, crop)
     for size, expected in zip(HUB_SIZES[name], TRANSFORMERS["hub"][name], strict=True):
         assert_close(outputs(assembly, noise((1, 3, *size))), expected)
+
+
+@pytest.mark.parametrize(("task", "width"), [("classes", 192), ("tags", 384), ("number", 384)])
+def test_tags_and_numbers_read_the_mean_of_the_tokens_too(task, width):
+    graph = Graph.of(zoo.build("vit_tiny", layers.variable("x"), num_classes=0))
+    shapes = graph.infer_shapes({"x": (1, 3, 32, 32)})
+    arrays = {name: np.zeros(shapes[name], np.float32) for name in graph.parameters}
+    weights = Pretrained(
+        "body", arrays, arrays, graph, names=("vit_tiny",), input_shape=(3, 32, 32)
+    )
+    network = assemble(None, weights, classes=["a"], task=task)
+    assert Graph.of(network.logits).infer_shapes({"x": (1, 3, 32, 32)})[network.embedding] == (
+        1,
+        width,
+    )
+    assert set(Graph.of(network.logits).parameters) == {*arrays, *network.head}

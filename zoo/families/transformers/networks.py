@@ -1,7 +1,7 @@
 """The vision transformer. With layer scales it is DINOv2's."""
 
-from functools import partial
 from dataclasses import dataclass, replace
+from functools import partial
 
 from session.graph.ops.activation import Activation
 from session.graph.ops.arithmetic import Add, Multiply
