@@ -1,4 +1,4 @@
-"""Declarative, typed training of convolutional networks."""
+"""Declarative, typed training of image models."""
 
 from session import callbacks, data, errors, init, layers, metrics, optim, parallel, schedules
 from session.config import Config

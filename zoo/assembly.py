@@ -256,7 +256,7 @@ def _in_zoo(weights: Pretrained, name: str) -> Pretrained:
 
 
 def _reading_all_parts(weights: Pretrained) -> Pretrained:
-    """A class token tells what a picture is of. A tag or a number may hang on any corner of it."""
+    """A class token tells what a picture is of. A tag or a number may hang on any detail."""
     graph = weights.known_graph()
     if not weights.name or find_head(graph.outputs[0]):
         return weights

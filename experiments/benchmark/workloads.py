@@ -25,8 +25,8 @@ SETS = {
         ("resnet50", 16, 224),
     ),
     "modern": (
-        ("dinov2_small", 16, 224),
-        ("convnext_tiny", 16, 224),
+        ("dinov2_small", 8, 224),
+        ("convnext_tiny", 8, 224),
         ("mobilenet_v3_large", 32, 224),
         ("efficientnet_b0", 32, 224),
     ),

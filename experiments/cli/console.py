@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="fei",
-        description="Trains, fine-tunes and uses convolutional networks.",
+        description="Trains, fine-tunes and uses image models.",
         epilog="fei COMMAND --help lists a command's flags.",
     )
     parser.add_argument("--version", action="version", version=version("fei-session"))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from session.graph.ops.activation import Activation
-from session.graph.ops.arithmetic import Add, Multiply
+from session.graph.ops.arithmetic import Add, Multiply, Power
 from session.graph.ops.reduce import Reduce
 from session.graph.ops.tokens import PositionedTokens
 from session.graph.symbol import Graph, Symbol, layer
@@ -37,6 +37,7 @@ class Transformer:
         grid: The side of the table of positions, in patches.
         resampling: How that table is fitted to a picture.
         with_mean: The features are the class token and, beside it, the mean of the other tokens.
+        with_quarters: Beside those, the same two after each earlier quarter of the blocks.
     """
 
     patch: int
@@ -50,6 +51,7 @@ class Transformer:
     eps: float = 1e-6
     resampling: PositionedTokens = PositionedTokens()  # noqa: RUF009
     with_mean: bool = False
+    with_quarters: bool = False
 
     @property
     def family(self) -> str:
@@ -61,10 +63,11 @@ class Transformer:
                 return self.network(channels)
             with_mean = any_pooling and any(isinstance(n.op, Reduce) for n in graph.nodes)
             like = replace(self, grid=table.side, resampling=table.resampling, with_mean=with_mean)
-            return like.network(channels)
+            with_quarters = with_mean and any(isinstance(n.op, Power) for n in graph.nodes)
+            return replace(like, with_quarters=with_quarters).network(channels)
 
         side = max(USUAL_SIDE, self.patch)
-        pooled = partial(replace(self, with_mean=True).network, channels)
+        pooled = partial(replace(self, with_mean=True, with_quarters=True).network, channels)
         shape = (channels, side, side)
         return Network(self.features, shape, self.depth, variant=variant, pooled=pooled)
 
@@ -72,12 +75,16 @@ class Transformer:
         eps = self.eps if eps is None else eps
         with scope(EMBEDDING):
             x = self._tokens(x)
+        quarters = {self.depth * n // 4 for n in (1, 2, 3) if self.with_quarters}
+        earlier = []
         for number in range(self.depth):
             with scope(f"{BLOCKS}.{number}"):
                 x = self._block(x, eps, class_only=number == self.depth - 1 and not self.with_mean)
+            if number + 1 in quarters:
+                earlier += [_standardised(part, eps) for part in _class_and_mean(x)]
         x = layer_norm(x, eps=eps, name=NORM)
         if self.with_mean:
-            x = concat(x[:, :1], mean(x[:, 1:], 1, keepdims=True), axis=2)
+            x = concat(*_class_and_mean(x), *earlier, axis=2)
         return flatten(x)
 
     def _tokens(self, x: Symbol) -> Symbol:
@@ -103,6 +110,16 @@ class Transformer:
 
     def _scaled(self, x: Symbol, name: str) -> Symbol:
         return x * parameter(name, (self.width,), role="norm") if self.layer_scale else x
+
+
+def _class_and_mean(tokens: Symbol) -> tuple[Symbol, Symbol]:
+    return tokens[:, :1], mean(tokens[:, 1:], 1, keepdims=True)
+
+
+def _standardised(x: Symbol, eps: float) -> Symbol:
+    """A layer norm with no parameters, as early tokens can be far smaller than the last."""
+    centred = x - mean(x, -1, keepdims=True)
+    return centred * (mean(centred**2, -1, keepdims=True) + eps) ** -0.5
 
 
 def block_sums(family: str, graph: Graph) -> list[Symbol]:
