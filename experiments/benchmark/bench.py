@@ -20,7 +20,7 @@ from session.errors import ConfigError
 from session.formats.onnx import write_onnx
 from session.formats.symbol_json import save_symbol
 from session.graph.symbol import Graph
-from zoo.weights.export import to_timm
+from zoo.weights.export import timm_arguments, to_timm
 
 _THREAD_VARIABLES = ("FEI", "OMP", "MKL", "OPENBLAS")
 _PROJECT = Path(__file__).parents[2]
@@ -47,19 +47,18 @@ class Bench:
 
     def export_for(self, peers: Sequence[Program]) -> None:
         """Writes the network with its initial values, in the formats that `peers` read."""
-        graph = Graph.of(self.workload.net())
+        graph, sample = Graph.of(self.workload.net()), self.workload.shape[1:]
         session = self.workload.session(context="cpu", backend="reference")
         arrays: dict[str, Any] = session.get_params()
         if any(peer.title == ONNX_RUNTIME.title for peer in peers):
-            path, sample = self._folder / harness.ONNX, self.workload.shape[1:]
+            path = self._folder / harness.ONNX
             write_onnx(path, graph, arrays, input_shape=sample, probabilities=False)
         if self.workload.has_symbol:
             save_symbol(graph, self._folder / harness.SYMBOL)
         else:
-            architecture, state, _ = to_timm(graph, arrays)
+            architecture, state, _ = to_timm(graph, arrays, sample)
             arguments, arrays = {"model_name": architecture, "num_classes": CLASSES}, dict(state)
-            if "pos_embed" in state:  # The table is resampled to the picture, as ours is.
-                arguments["dynamic_img_size"] = True
+            arguments |= timm_arguments(graph, sample)
             (self._folder / harness.TIMM).write_text(json.dumps(arguments), encoding="utf-8")
         np.savez(self._folder / harness.WEIGHTS, **arrays)
 

@@ -10,6 +10,7 @@ import pytest
 
 from tests.experiments.helpers import command, refusal, succeeds
 
+pytestmark = pytest.mark.slow
 BENCHMARK = "benchmark.__main__"
 BRIEFLY = ("--seconds", 0, "--threads", 1, "--rounds", 1)
 # LeNet's multiply-accumulates for one image: two convolutions and two dense layers.

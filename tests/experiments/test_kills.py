@@ -7,9 +7,12 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 from session.formats.container import read_file
 from tests.experiments.helpers import changed, metrics_of, succeeds
 
+pytestmark = pytest.mark.slow
 KILLS = int(os.environ.get("FEI_TEST_KILLS", "3"))
 ROOT = Path(__file__).parents[2]
 CHECKPOINT = Path("broken/checkpoint.params")

@@ -10,6 +10,7 @@ import pytest
 from tests.experiments.helpers import metrics_of, refusal, succeeds
 from zoo.weights.sources import check_source
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 NAME = "zoo:resnext164"
 # What MXNet 1.9.1 gives with the same file on the sample's 500 test images.

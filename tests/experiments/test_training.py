@@ -267,6 +267,7 @@ def test_tensorboard_gets_each_epochs_results(tiny):
         assert math.isclose(found["val/ce", row["epoch"]], row["val_ce"], rel_tol=1e-6)
 
 
+@pytest.mark.slow
 def test_gluoncvs_resnet20_gives_mxnets_accuracy(external):
     model, data = external("public") / "cifar-resnet20-v1", external("cifar-10-batches-bin")
     succeeds("cifar10", "-p", model, "--data", data, "--epochs", 0, "--out", "run")

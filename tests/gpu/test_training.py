@@ -76,6 +76,7 @@ def test_bfloat16_learns_and_keeps_float32_weights(device):
     assert short < 0.6 * session.reconfigure(dtype="float32").plan().peak_bytes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["auto", "reference"])
 def test_every_operator_that_mxnet_recorded_runs(device, backend):
     for case in OPERATORS:

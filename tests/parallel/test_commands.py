@@ -23,6 +23,7 @@ from tests.library import nets
 from tests.parallel import jobs
 from tests.parallel.running import mpiexec
 
+pytestmark = pytest.mark.slow
 pytest.importorskip("mpi4py")
 
 

@@ -40,6 +40,7 @@ TIMM_CONFIG = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "naming"), [(name, naming) for name, case in CASES.items() for naming in case["keys"]]
 )

@@ -161,6 +161,7 @@ def test_the_hub_is_used_once_and_its_failures_are_explained(tmp_path):
     assert "cannot be reached" in unreachable
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "network", "crop", "class_names"),
     [
