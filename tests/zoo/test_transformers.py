@@ -290,9 +290,7 @@ def test_hub_models_give_the_outputs_of_transformers(hub, name, member, mean, cr
         assert_close(outputs(assembly, noise((1, 3, *size))), expected)
 
 
-@pytest.mark.parametrize(
-    ("task", "width"), [("classes", 192), ("tags", 8 * 192), ("number", 8 * 192)]
-)
+@pytest.mark.parametrize(("task", "width"), [("classes", 192), ("tags", 1536), ("number", 1536)])
 def test_tags_and_numbers_read_the_mean_and_earlier_blocks_too(task, width):
     graph = Graph.of(zoo.build("vit_tiny", layers.variable("x"), num_classes=0))
     shapes = graph.infer_shapes({"x": (1, 3, 32, 32)})
