@@ -16,6 +16,7 @@ def _check_context(context: str) -> str:
 
 
 _Context: TypeAlias = Annotated[str, AfterValidator(_check_context)]
+FrozenDtype: TypeAlias = Literal["float32", "auto", "bfloat16", "int16", "int8"]
 _InputShape: TypeAlias = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 
 
@@ -36,6 +37,9 @@ class Config(Value):
         backend: "reference" runs the plain NumPy or CuPy kernels, unfused.
         dtype: "float64" needs the reference backend. "bfloat16" needs a GPU, and is the type of
             images and feature maps: parameters, and all arrays that go in or out, stay float32.
+        frozen_dtype: The numbers that a CPU multiplies in layers that are fixed or only predict.
+            "auto" is the fastest type that the processor has, and "float32" on any other device.
+            Parameters, sums and all arrays stay float32.
         tf32: Whether a GPU may round the factors of float32 products to 11 bits, which is faster.
         cuda_graph: Whether a GPU replays each pass as a captured CUDA graph.
         input_grads: The inputs whose gradients `Session.backward` returns.
@@ -50,6 +54,7 @@ class Config(Value):
     context: _Context | Annotated[tuple[_Context, ...], Field(min_length=1)] = "auto"
     backend: Literal["auto", "reference"] = "auto"
     dtype: Literal["float32", "float64", "bfloat16"] = "float32"
+    frozen_dtype: FrozenDtype = "float32"
     tf32: bool = True
     cuda_graph: bool = False
     input_grads: tuple[str, ...] = ()

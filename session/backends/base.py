@@ -164,6 +164,8 @@ class Backend(Target, ABC):
     #: Where it runs and at what precision, for people to read.
     description: str = "cpu"
     dtype: np.dtype[Any]
+    #: The type of the factors in layers that are fixed or only predict. It is never "auto".
+    frozen_dtype: str = "float32"
     #: The memory of the device that is in use before any array is.
     overhead_bytes: int = 0
     #: What a device offers that works while the host goes on.

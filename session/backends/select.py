@@ -17,6 +17,7 @@ def select_backend(
     backend: str,
     dtype: str,
     *,
+    frozen_dtype: str = "float32",
     tf32: bool = True,
     cuda_graph: bool = False,
     local_rank: int = 0,
@@ -30,6 +31,8 @@ def select_backend(
         raise ConfigError(f'dtype "{dtype}" needs {remedy}.')
     kind, number = parse_context(context)
     needs_gpu = kind == "gpu" or (kind == "auto" and dtype == "bfloat16")
+    if frozen_dtype not in ("float32", "auto"):
+        raise ConfigError(f'frozen_dtype "{frozen_dtype}" has no kernel here. Use "auto".')
     if needs_gpu or (kind == "auto" and backend != "reference" and _is_gpu_likely()):
         from session.backends.gpu.opening import open_backend
 

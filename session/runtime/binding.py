@@ -55,7 +55,8 @@ class Binding:
         """Whether the engine of one serves the other too."""
         fields = ("data", "context", "backend", "dtype", "tf32", "cuda_graph", "input_grads")
         return self.fixed == other.fixed and all(
-            getattr(self.config, name) == getattr(other.config, name) for name in fields
+            getattr(self.config, name) == getattr(other.config, name)
+            for name in (*fields, "frozen_dtype")
         )
 
     @property

@@ -165,6 +165,7 @@ def place(binding: Binding, ranks: Ranks) -> Replicas:
                 context,
                 config.backend,
                 config.dtype,
+                frozen_dtype=config.frozen_dtype,
                 tf32=config.tf32,
                 cuda_graph=config.cuda_graph,
                 local_rank=ranks.local_rank,
