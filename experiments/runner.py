@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from experiments.report.contents import Report
 from experiments.report.page import write_report
 from experiments.report.progress import ProgressDisplay
 from experiments.report.summary import show_job, show_outcome, show_plan
@@ -140,8 +141,16 @@ def _report(job: Job, recorder: Recorder) -> None:
     if recorder.best and recorder.history and ranks().rank == 0:
         start = [recorder.start] if recorder.start and job.recipe.epochs else []
         rows = [*start, *recorder.history]
-        path, leak = recorder.folder.report, job.provenance.leak
-        write_report(path, job.experiment, rows, job.val.dataset, recorder.best, leak)
+        report = Report(
+            job.experiment,
+            job.val.dataset,
+            recorder.best,
+            weights=recorder.folder.best,
+            seconds=sum(row["seconds"] for row in rows),
+            history=rows,
+            warnings=[job.provenance.leak] if job.provenance.leak else [],
+        )
+        write_report(recorder.folder, report)
 
 
 def _train(job: Job, recorder: Recorder, display: ProgressDisplay, screen: Screen) -> None:

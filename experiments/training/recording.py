@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ from experiments.training.thresholds import choose_thresholds
 from session import Session, evaluate, metrics
 from session.base.values import changes
 from session.callbacks import Callback, Progress, improves
-from session.data import Loader
+from session.data import Dataset, Loader
 from session.data.loader import checksums
 from session.models.session import engine_of
 from session.parallel import ranks
@@ -44,6 +44,31 @@ class Validation:
     guesses: NDArray[Any]
     confidences: NDArray[np.float32]
     thresholds: Sequence[float] = ()
+
+    @classmethod
+    def of_outputs(
+        cls, outputs: NDArray[Any], val: Dataset, thresholds: Sequence[float] = ()
+    ) -> Self:
+        """Judges what `Predictor.predict` gives for `val`, by that data's task, as epoch 0.
+
+        Tags need their `thresholds`.
+        """
+        task, outputs = task_of(val), outputs.reshape(len(val), -1)
+        meter = metrics.Meter(task.metric, "val")
+        meter.update({"y": val.labels}, [outputs])
+        results = {"epoch": 0, **meter.results(), **_at_thresholds(outputs, val, thresholds)}
+        row = {name: results[name] for name in task.results if name in results}
+        return cls(0, row, task.guess(outputs), outputs.max(axis=1), thresholds)
+
+
+def _at_thresholds(
+    probabilities: NDArray[Any], val: Dataset, thresholds: Sequence[float]
+) -> dict[str, float]:
+    if not thresholds:
+        return {}
+    meter = metrics.Meter(metrics.TagF1(thresholds=tuple(thresholds), skip_empty=True), "val")
+    meter.update({"y": val.labels}, [probabilities])
+    return meter.results()
 
 
 class _State(BaseModel):
@@ -177,10 +202,7 @@ class Recorder(Callback):
         in_order = (part for parts in by_batch for part in parts if part)
         guesses, confidences = map(np.concatenate, zip(*in_order, strict=True))
         thresholds = session.info.thresholds if session.info else ()
-        if thresholds:
-            meter = metrics.Meter(metrics.TagF1(thresholds=thresholds, skip_empty=True), "val")
-            meter.update({"y": self._val.dataset.labels}, [guesses])
-            results = {**results, **meter.results()}
+        results = {**results, **_at_thresholds(guesses, self._val.dataset, thresholds)}
         row = {name: results[name] for name in self.task.results if name in results}
         return Validation(row["epoch"], row, guesses, confidences, thresholds)
 
