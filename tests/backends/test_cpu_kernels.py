@@ -1,6 +1,7 @@
 """The fast kernels against the float64 reference, on shapes drawn from a fixed seed."""
 
 import math
+import os
 import random
 
 import numpy as np
@@ -20,6 +21,7 @@ from session.graph.symbol import layer
 from tests.backends.harness import Trial, assert_close
 
 GUARD = 1024
+MOST_SEEDS = int(os.environ.get("FEI_TEST_SEEDS", "1000"))  # fewer, for an emulator
 WIDTHS = (1, 2, 3, 5, 8, 15, 16, 17, 20, 32, 33, 48, 70)
 x = layers.variable("x")
 
@@ -41,7 +43,7 @@ def seeded(cases):
 
     def decorate(test):
         def run(check):
-            for seed in range(cases):
+            for seed in range(min(cases, MOST_SEEDS)):
                 draw = Draw(seed)
                 while True:
                     try:

@@ -205,6 +205,13 @@ def test_a_damaged_cache_mends_itself(load_afresh, tmp_path):
     assert load_afresh(tmp_path) == ""
 
 
+def test_a_cache_that_numba_has_rewritten_is_not_damaged(load_afresh, tmp_path, monkeypatch):
+    load_afresh(tmp_path)
+    monkeypatch.setattr("numba.core.caching.Cache._index_key", lambda *_: "another key")
+    assert load_afresh(tmp_path) + load_afresh(tmp_path) == ""
+    assert len(list(tmp_path.rglob("*.nbc"))) == 2
+
+
 def test_an_unwritable_cache_is_reported_with_the_remedy(load_afresh, tmp_path):
     (tmp_path / "file").touch()
     assert "Set FEI_CACHE_DIR" in load_afresh(tmp_path / "file")

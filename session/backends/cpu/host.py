@@ -45,6 +45,10 @@ def is_x86() -> bool:
     return bool(binding.get_process_triple().startswith("x86_64"))
 
 
+def is_arm() -> bool:
+    return bool(binding.get_process_triple().startswith(("aarch64", "arm64")))
+
+
 def _instruction_set() -> str:
     if not is_x86():
         return "neon"

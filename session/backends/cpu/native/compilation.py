@@ -120,7 +120,8 @@ def _load_one(kernel: Kernel, folder: Path | None) -> None:
         if folder.exists() and not is_intact:
             shutil.rmtree(folder)
         kernel._build(folder)
-        if not is_intact:
+        # Numba may refuse a sound entry and write another, as 0.61 does once a source is touched.
+        if not kernel._compiled.cache_hits:
             seal.write_bytes(_checksum(folder))
     except OSError as error:
         _log.warning("The kernel %s cannot be kept in %s: %s", kernel.name, folder, error)

@@ -7,7 +7,7 @@ run repeats bit for bit, and a thread that the system has paused holds up only i
 from llvmlite import ir
 from numba.core import cgutils
 
-from session.backends.cpu.host import is_x86
+from session.backends.cpu.host import is_arm, is_x86
 from session.backends.cpu.native.compilation import Kernel
 from session.backends.cpu.native.primitives import Builder, call_llvm, primitive
 from session.backends.cpu.native.structs import Floats, Longs
@@ -47,6 +47,8 @@ def _call(builder: Builder, address: int) -> None:
 def _pause(builder: Builder) -> None:
     if is_x86():
         call_llvm(builder, "llvm.x86.sse2.pause", _VOID)
+    elif is_arm():  # most Arm cores ignore YIELD, while ISB takes about as long as x86's PAUSE
+        call_llvm(builder, "llvm.aarch64.isb", _VOID, _I32(15))
 
 
 @primitive
