@@ -8,18 +8,18 @@ import gc
 import logging
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
+from session.base.machine import cgroup_memory
 from session.compiler.layout import Array
 from session.errors import DeviceError
 
 logger = logging.getLogger(__name__)
 
 _WORTH_COUNTING, _WORTH_ASKING = 1 << 20, 1 << 28
-_CGROUP_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")  # versions 2 and 1
+#: For loading or compiling with LLVM, and for the stacks of new threads.
+_SPARE_ADDRESSES = 256 << 20
 _REMEDY = (
     "Use smaller images, a smaller batch or a smaller network. With --accumulate, or accumulate= "
     "in fit, an update keeps its size."
@@ -28,20 +28,39 @@ _REMEDY = (
 _granted: dict[int, int] = {}
 
 
-def memory_limit(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The bytes of memory and swap that the machine has, or that its container may use."""
-    limits = [psutil.virtual_memory().total]
-    for name in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):  # there is no such file, or it says "max"
-            limits.append(int((cgroup / name).read_text()))
-    return int(min(limits) + psutil.swap_memory().total)
+def memory_limit() -> int:
+    """The bytes of memory and swap that the machine has, or that its cgroups may use."""
+    return int(min([psutil.virtual_memory().total, *cgroup_memory()]) + _swap_bytes())
+
+
+def _swap_bytes() -> int:
+    try:
+        return int(psutil.swap_memory().total)
+    except (OSError, RuntimeError):  # on Windows it reads performance counters, which may be off
+        return 0
+
+
+def require_address_space(size: int = 0) -> None:
+    """Under `ulimit -v`, makes sure of `size` bytes and of room for LLVM, which would crash."""
+    if not hasattr(psutil, "RLIMIT_AS"):  # Windows has no such limit, and macOS ignores it
+        return
+    process = psutil.Process()
+    limit, _ = process.rlimit(psutil.RLIMIT_AS)
+    needed = process.memory_info().vms + size + _SPARE_ADDRESSES
+    if limit != psutil.RLIM_INFINITY and needed > limit:
+        raise DeviceError(
+            f"The process needs {needed / 1e6:,.0f} MB of address space, or more, and ulimit -v "
+            f"allows {limit / 1e6:,.0f} MB. Raise that limit, or use a smaller batch."
+        )
 
 
 def allocate(size: int, make: Callable[[], Array]) -> Array:
     """Guards a call that gives a new buffer of `size` bytes."""
     total = size + _granted_bytes()
-    if size >= _WORTH_COUNTING and total >= _WORTH_ASKING:
-        _require_room(size)
+    if size >= _WORTH_COUNTING:
+        require_address_space(size)
+        if total >= _WORTH_ASKING:
+            _require_room(size)
     try:
         buffer = make()
     except MemoryError:

@@ -5,6 +5,7 @@ import logging
 
 from session.backends.base import Backend
 from session.backends.gpu import libraries
+from session.backends.host_memory import require_address_space
 from session.backends.reference.backend import ReferenceBackend
 from session.base.checks import parse_context
 from session.errors import ConfigError, DeviceError
@@ -51,6 +52,7 @@ def select_backend(
         return ReferenceBackend(dtype)
     if dtype == "bfloat16":
         raise ConfigError(f'dtype "bfloat16" needs a GPU, but context is "{context}".')
+    require_address_space()
     from session.backends.cpu.backend import CpuBackend
 
     return CpuBackend()

@@ -1,7 +1,6 @@
 """Batches from a data set: shuffled, transformed and made ahead of time."""
 
 import copy
-import os
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from session.base.checks import whole_number
+from session.base.machine import usable_cores
 from session.data.dataset import Dataset, has_labels, storage_of
 from session.data.draws import Purpose, permutation
 from session.data.levels import to_bytes
@@ -192,4 +192,4 @@ def _default_threads(dataset: Dataset) -> int:
     """One thread keeps up with arrays. Decoding gains from more, where there are cores."""
     if isinstance(storage_of(dataset)[0], ArrayStore):
         return 1
-    return min(max((os.cpu_count() or 1) // 2, 1), _MOST_THREADS)
+    return min(max(usable_cores() // 2, 1), _MOST_THREADS)

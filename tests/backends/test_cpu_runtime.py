@@ -217,22 +217,6 @@ def test_an_unwritable_cache_is_reported_with_the_remedy(load_afresh, tmp_path):
     assert "Set FEI_CACHE_DIR" in load_afresh(tmp_path / "file")
 
 
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({"cpu.max": "150000 100000"}, 2),
-        ({"cpu.max": "max 100000"}, None),
-        ({"cpu/cpu.cfs_quota_us": "400000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 4),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
-    ],
-)
-def test_a_containers_quota_limits_the_threads(tmp_path, files, cores):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert host._quota(tmp_path) == cores
-
-
 def test_a_wrong_thread_count_is_named(monkeypatch):
     monkeypatch.setenv("FEI_NUM_THREADS", "many")
     with pytest.raises(ConfigError, match="FEI_NUM_THREADS is 'many'"):

@@ -1,4 +1,10 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import psutil
@@ -9,6 +15,7 @@ from session.backends.host_memory import allocate, memory_limit
 from session.errors import DeviceError
 
 GB = 10**9
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
@@ -30,11 +37,38 @@ def machine(monkeypatch):
         ("memory/memory.limit_in_bytes", "9223372036854771712\n", 9 * GB),
     ],
 )
-def test_the_limit_is_the_machines_or_its_containers(machine, tmp_path, file, text, limit):
+def test_the_limit_is_the_machines_or_its_containers(
+    machine, tmp_path, monkeypatch, file, text, limit
+):
     machine(8 * GB, 8 * GB, swap=GB)
+    monkeypatch.setattr("session.base.machine.CGROUPS", tmp_path)
     (tmp_path / file).parent.mkdir(exist_ok=True)
     (tmp_path / file).write_text(text)
-    assert memory_limit(tmp_path) == limit
+    assert memory_limit() == limit
+
+
+@pytest.mark.parametrize("fault", [RuntimeError("PdhAddEnglishCounterW failed"), OSError()])
+def test_swap_that_cannot_be_measured_counts_as_none(machine, monkeypatch, fault):
+    machine(GB // 10, GB // 10)
+    monkeypatch.setattr(psutil, "swap_memory", Mock(side_effect=fault))
+    assert memory_limit() == GB // 10
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="ulimit -v binds on Linux")
+@pytest.mark.parametrize("before", ["", "import session.backends.cpu.backend"])
+def test_too_little_address_space_is_refused_before_llvm_can_crash(tmp_path, before):
+    program = f"""
+import psutil
+from tests.library import nets
+{before}
+process = psutil.Process()
+process.rlimit(psutil.RLIMIT_AS, [process.memory_info().vms + (20 << 20)] * 2)
+nets.conv_session().forward_only(nets.batch())
+"""
+    settings = os.environ | {"FEI_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-c", program]
+    ran = subprocess.run(command, cwd=ROOT, env=settings, capture_output=True, text=True)
+    assert re.search(r"DeviceError: .* ulimit -v allows [\d,]+ MB. Raise", ran.stderr)
 
 
 @pytest.mark.parametrize("backend", ["auto", "reference"])

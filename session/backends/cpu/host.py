@@ -1,13 +1,12 @@
 """What the processor offers, and the environment variables that override it."""
 
 import functools
-import math
 import os
-from pathlib import Path
 from typing import NamedTuple
 
 from llvmlite import binding
 
+from session.base.machine import usable_cores
 from session.errors import ConfigError
 
 #: Floats in a vector on every processor: two AVX2 registers, four of NEON or one of AVX-512.
@@ -57,22 +56,9 @@ def _instruction_set() -> str:
 
 
 def thread_count() -> int:
-    """FEI_NUM_THREADS, or else the cores that the affinity mask and the cgroup's quota allow."""
+    """FEI_NUM_THREADS, or else the cores that this process may use."""
     if setting := os.environ.get("FEI_NUM_THREADS"):
         if not (setting.isdecimal() and 1 <= int(setting) <= 1024):
             raise ConfigError(f"FEI_NUM_THREADS is {setting!r}; use a number from 1 to 1024.")
         return int(setting)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(cores or 1, _quota(Path("/sys/fs/cgroup")) or 1024))
-
-
-def _quota(root: Path) -> int | None:
-    """The cores' worth of time that a container may use, under cgroups version 2 or 1."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = map(int, " ".join((root / name).read_text() for name in names).split())
-        except (OSError, ValueError):
-            continue
-        if quota > 0:
-            return math.ceil(quota / period)
-    return None
+    return min(usable_cores(), 1024)

@@ -28,6 +28,7 @@ from numba.core.codegen import get_host_cpu_features
 from session.backends.cpu.host import tile_sizes
 from session.backends.cpu.native.primitives import OPTIONS
 from session.backends.cpu.native.structs import numba_type
+from session.backends.host_memory import require_address_space
 from session.base.cache_folder import cache_folder
 
 _log = logging.getLogger("session.backends")
@@ -84,6 +85,7 @@ def load_kernels(kernels: Iterable[Kernel]) -> None:
             if new:
                 _log.info("Compiling %d CPU kernels, which is done once on a machine.", len(new))
             for kernel in missing:
+                require_address_space()
                 _load_one(kernel, root and root / kernel.name)
 
 
