@@ -178,6 +178,16 @@ def test_divergence_is_reported_before_statistics_or_weights_change():
     nets.assert_same(session.get_params(), before)
 
 
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+@pytest.mark.parametrize("scale", [1e20, 1e25])
+def test_inputs_whose_variance_overflows_change_nothing(backend, scale):
+    session, batch = nets.conv_session(backend=backend), nets.batch()
+    before = session.get_params()
+    with pytest.raises(DivergenceError, match="check the scale of the inputs"):
+        session.fit_and_eval(PLAIN, batch | {"x": batch["x"] * scale})
+    nets.assert_same(session.get_params(), before)
+
+
 @pytest.mark.parametrize(
     ("optimizer", "metric", "message"),
     [

@@ -37,7 +37,8 @@ def channel_sum(xp: ArrayModule, op: ChannelSum, x: Array) -> Array:
 def moments(xp: ArrayModule, op: Moments, x: Array) -> Array:
     count = x.size // x.shape[1]
     mean = _sum(xp, x) / count
-    return xp.stack([mean, _sum(xp, (x - _by_channel(mean.astype(x.dtype), x)) ** 2) / count])
+    variance = _sum(xp, (x - _by_channel(mean.astype(x.dtype), x)) ** 2) / count
+    return xp.stack([mean, xp.where(variance > xp.finfo(x.dtype).max, xp.nan, variance)])
 
 
 @kernel(CentredSums)

@@ -26,7 +26,11 @@ class ChannelSum(Sums):
 
 @dataclass(frozen=True)
 class Moments(Sums):
-    """Two rows: the mean of x and its biased variance."""
+    """Two rows: the mean of x and its biased variance.
+
+    A variance that overflows is NaN. Infinity would scale x to 0, and so pass the check of the
+    outputs on its way into the running variance.
+    """
 
 
 @dataclass(frozen=True)

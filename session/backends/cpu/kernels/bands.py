@@ -6,6 +6,8 @@ through the epilogue, and takes their sums. So the arithmetic between the two se
 fusion.
 """
 
+import math
+
 from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels.blend import Blend, blend_run
 from session.backends.cpu.kernels.prefetch import want
@@ -187,6 +189,9 @@ def map_bands(job: MapJob, chunk: int, scratch: Floats) -> None:
         emit(job.sink, scratch, band, chunk, channels, scratch)
 
 
+_LARGEST_FLOAT = 3.4e38
+
+
 class TotalsJob(Struct):
     totals: Doubles
     chunks: int
@@ -212,7 +217,7 @@ def finish_sums(job: TotalsJob, sample: int, scratch: Floats) -> None:
         if job.sums == MOMENTS:
             first /= job.pixels
             second = second / job.pixels - first * first
-            second = 0.0 if second < 0 else second
+            second = 0.0 if second < 0 else math.nan if second > _LARGEST_FLOAT else second
         job.output[sample * width + channel] = first * job.scale
         if job.sums == MOMENTS or job.sums == CENTRED_SUMS:
             job.output[width + channel] = second

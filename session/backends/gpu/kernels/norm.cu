@@ -23,6 +23,7 @@ KERNEL finish_sums(float* sums, const double* partials, int chunks, int channels
         first /= count;
         second = second / count - first * first;
         if (second < 0) second = 0;
+        if (second > 3.4e38) second = sqrtf(-1);  // NaN: see Moments
     }
     sums[channel] = first;
     if (rows > 1) sums[channels + channel] = second;
