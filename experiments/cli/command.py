@@ -49,7 +49,10 @@ def _exit_status(work: Callable[[], object]) -> int:
     except MemoryError:
         message = "Out of memory. Lower --batch-size or --image-size."
     except KeyboardInterrupt:
-        report_failure("Interrupted.", INTERRUPTED)
+        try:
+            report_failure("Interrupted.", INTERRUPTED)
+        except OSError:  # the terminal has been closed
+            discard(sys.stderr)
         return INTERRUPTED
     lines = "\n".join(map(printable, as_typed(message).split("\n")))
     report_failure(f"error: {lines}", USER_MISTAKE)

@@ -6,12 +6,14 @@ from contextlib import suppress
 
 from session.errors import SessionError
 from session.parallel.base import Ranks
-from session.parallel.launcher import require_mpi
+from session.parallel.launcher import rank_timeout, require_mpi
+from session.parallel.watchdog import deadline
 
 __all__ = ["ranks"]
 
 #: Where MPICH with its relatives, and Open MPI, tell a process how many were started.
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+_JOINING_SECONDS = 120.0
 
 
 @functools.cache
@@ -26,7 +28,13 @@ def ranks() -> Ranks:
     if size == 1:
         return Ranks()
     require_mpi()
-    from session.parallel.mpi import MpiRanks
+    seconds = rank_timeout(_JOINING_SECONDS)
+    message = (
+        f"error: not all {size} ranks have imported session after {seconds:g} s, so one may have "
+        "died. If they are only slow, set FEI_RANK_TIMEOUT to more seconds. The job ends."
+    )
+    with deadline(seconds, message):  # importing MPI waits for all ranks
+        from session.parallel.mpi import MpiRanks
 
     joined = MpiRanks(size)
     for name in sizes:  # or a program that this rank starts would take itself for a rank

@@ -21,9 +21,9 @@ from typing import NoReturn
 
 from session.backends.cpu.host import thread_count
 from session.base.arrays import Array
-from session.errors import ConfigError, DeviceError
+from session.errors import DeviceError
 from session.parallel.base import Ranks, T
-from session.parallel.launcher import INSTALL_MPI, end_with_launcher
+from session.parallel.launcher import INSTALL_MPI, follow_launcher, rank_timeout
 
 try:
     from mpi4py import MPI
@@ -44,7 +44,7 @@ _SPIN_SECONDS = 0.0002
 
 class MpiRanks(Ranks):
     def __init__(self, expected_size: int) -> None:
-        self._timeout = _timeout_seconds()
+        self._timeout = rank_timeout(_USUAL_TIMEOUT_SECONDS)
         self._world = MPI.COMM_WORLD.Dup()  # a user's own messages can never meet ours
         self.rank, self.size = self._world.rank, self._world.size
         if self.size != expected_size:
@@ -57,9 +57,8 @@ class MpiRanks(Ranks):
         sys.excepthook = self._report_uncaught
         atexit.register(self._leave)
         self.local_rank = _share_machine(self, MPI.Get_processor_name())
-        if self.rank == 0:
-            end_with_launcher()
-        else:
+        follow_launcher()
+        if self.rank > 0:
             logging.getLogger("session").setLevel(logging.ERROR)
 
     def gather(self, value: T, purpose: str) -> list[T]:
@@ -150,14 +149,6 @@ class MpiRanks(Ranks):
         if self._is_busy:
             self.fail(f"error: rank {self.rank} exited in the middle of an exchange.", 1)
         self._agree(_LEAVING, math.inf)  # another may still have long work of its own
-
-
-def _timeout_seconds() -> float:
-    setting = os.environ.get("FEI_RANK_TIMEOUT", str(_USUAL_TIMEOUT_SECONDS))
-    with suppress(ValueError):
-        if float(setting) > 0:
-            return float(setting)
-    raise ConfigError(f"FEI_RANK_TIMEOUT is {setting!r}; use a number of seconds above 0.")
 
 
 def _share_machine(ranks: Ranks, machine: str) -> int:

@@ -1,5 +1,6 @@
 """The training commands with --processes, and under an mpiexec of the user's own."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -93,6 +94,24 @@ def test_ctrl_c_stops_all_ranks_with_a_checkpoint(flags, tmp_path):
     assert "--processes is 3, and the run has 2" in refusal(
         "finetune", "--resume", "--out", tmp_path, "--processes", 3
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("processes", [1, 2])
+def test_a_closed_terminal_leaves_a_checkpoint(flags, tmp_path, processes):
+    words = [*flags, "--epochs", 100_000, "--processes", processes, "--out", tmp_path]
+    window, terminal = os.openpty()
+    with subprocess.Popen(
+        [sys.executable, "-m", "experiments.finetune", *map(str, words)],
+        cwd=jobs.ROOT,
+        preexec_fn=lambda: os.login_tty(terminal),
+    ) as job:
+        while job.poll() is None and not (tmp_path / "checkpoint.params").exists():
+            os.read(window, 4096)
+        os.close(window)
+    os.close(terminal)
+    assert job.returncode == 130
+    assert (tmp_path / "report.html").exists()  # which is written after the last checkpoint
 
 
 def test_no_rank_outlives_a_killed_command(flags, tmp_path):

@@ -92,6 +92,13 @@ def test_a_rank_that_stalls_ends_the_job_after_the_time_out(tmp_path):
     assert_fault_ends_the_job("stalls", message, tmp_path, FEI_RANK_TIMEOUT="3")
 
 
+def test_a_rank_that_dies_before_it_imports_session_ends_the_job():
+    program = "import os; assert os.environ['PMI_RANK'] == '0'; import session"
+    job = mpiexec(2, "-c", program, FEI_RANK_TIMEOUT="0.5")
+    assert job.returncode != 0
+    assert "not all 2 ranks have imported session after 0.5 s" in job.stderr
+
+
 def test_an_error_on_all_ranks_is_shown_once():
     job = mpiexec(2, "-c", "import session; raise OSError('shared')")
     assert job.returncode != 0 and job.stderr.count("OSError: shared") == 1
