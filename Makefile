@@ -25,8 +25,11 @@ lint: $(VENV)/installed-dev
 weights.params: | $(VENV)/installed
 	cp zoo/trained/resnext164.params $@
 
+# A Python that cannot do the job must leave nothing that the next try would take for done.
 $(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { echo "error: $(PYTHON)" \
+		"is not Python 3.11 or later. Name one, as in: make PYTHON=python3.12" >&2; exit 2; }
+	$(PYTHON) -m venv $(VENV) || { rm -f $(BIN)/python*; exit 2; }
 
 $(VENV)/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e .
