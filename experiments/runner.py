@@ -1,6 +1,5 @@
 """Running an experiment from start to end."""
 
-import shlex
 from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +16,7 @@ from experiments.runs.folder import RunFolder, check_writable, copy_file, new_fo
 from experiments.runs.resuming import resumed
 from experiments.settings.experiment import Experiment, given_in_python
 from experiments.terminal.screen import Screen
+from experiments.terminal.shell import command_line
 from experiments.terminal.text import as_typed
 from experiments.training.job import Job, prepare
 from experiments.training.mxnet_checkpoints import MxnetCheckpoints, symbol_file
@@ -192,5 +192,5 @@ def _resuming_command(experiment: Experiment, folder: RunFolder) -> str:
     if given_in_python(experiment):
         return f"run the same Experiment with resume=True and out={str(folder.path)!r}"
     save = ["--save", str(experiment.save)] if experiment.save else []
-    flags = shlex.join(["--resume", "--out", str(folder.path), *save])
+    flags = command_line(["--resume", "--out", str(folder.path), *save])
     return f"{as_typed(f'python -m experiments.{experiment.preset}')} {flags}"

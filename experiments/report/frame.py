@@ -4,7 +4,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from experiments.report.markup import Markup, tag
-from session.formats.atomic import atomic_write
+from session.formats.atomic import atomic_write, unless_in_use
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
@@ -19,5 +19,5 @@ def write_page(path: Path, title: str, *content: str) -> None:
         tag("style", Markup(files("experiments.report").joinpath("style.css").read_text("utf-8"))),
     )
     body = tag("body", tag("h1", title), *content)
-    with atomic_write(path) as stream:
+    with unless_in_use(), atomic_write(path) as stream:
         stream.write(f"<!doctype html>\n{tag('html', head, body, lang='en')}\n".encode())

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from experiments.settings.config_file import encode_experiment
 from experiments.settings.experiment import Experiment
 from session.errors import ConfigError, FormatError
-from session.formats.atomic import atomic_write, write_error
+from session.formats.atomic import atomic_write, unless_in_use, write_error
 from session.formats.text import read_text
 
 RUNS = Path("runs")
@@ -87,7 +87,7 @@ class RunFolder:
 
     def write_metrics(self, rows: Sequence[Mapping[str, Any]]) -> None:
         """All rows each time, so that an epoch done again after a crash is not listed twice."""
-        with atomic_write(self.metrics) as stream:
+        with unless_in_use(), atomic_write(self.metrics) as stream:
             for row in rows:
                 finite = {key: x if math.isfinite(x) else None for key, x in row.items()}
                 stream.write(json.dumps(finite).encode() + b"\n")
@@ -146,4 +146,5 @@ def link_file(source: Path, target: Path) -> None:
         os.link(source.resolve(), temporary)
         temporary.replace(target)
     except OSError:  # FAT and many network disks have no hard links
+        temporary.unlink(missing_ok=True)
         copy_file(source, target)

@@ -17,7 +17,15 @@ from pydantic import (
 
 from experiments.settings.flags import flag
 from experiments.settings.in_python import IN_PYTHON, Augment, Data
-from experiments.settings.model import Context, Dtype, Location, ModelSettings, OneOrMore, Source
+from experiments.settings.model import (
+    Context,
+    Dtype,
+    Location,
+    ModelSettings,
+    OneOrMore,
+    Patterns,
+    Source,
+)
 
 PresetName = Literal["cifar10", "finetune", "mnist"]
 OptimizerName = Literal["sgd", "adam", "adamw"]
@@ -107,7 +115,7 @@ class Experiment(ModelSettings):
         "list: filename or subfolder",
         "COLUMN",
     )
-    images: Annotated[tuple[Source, ...], OneOrMore] | None = _data_flag(
+    images: Annotated[tuple[Source, ...], Patterns, OneOrMore] | None = _data_flag(
         None, "the folders that hold a list's pictures", "DIR", nargs="+"
     )
     val: Data | None = _data_flag(None, "the data to validate on, in any form of --data", "D")

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from experiments.settings.flags import Settings, flag
+from experiments.terminal.shell import expanded
 
 MOST_PIXELS_A_SIDE = 8192
 
@@ -50,6 +51,13 @@ def _check_context(context: str) -> str:
     return context.lower()
 
 
+def _with_matches(names: Any) -> Any:
+    if not isinstance(names, list | tuple) or not all(isinstance(n, str | Path) for n in names):
+        return names
+    return [match for name in names for match in expanded(_located(name))]
+
+
+Patterns = BeforeValidator(_with_matches)
 OneOrMore = BeforeValidator(_listed)
 Source = Annotated[str, BeforeValidator(_located)]
 Location = Annotated[Path, BeforeValidator(_located)]

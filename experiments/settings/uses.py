@@ -1,11 +1,11 @@
 """The settings of the commands that use what training left."""
 
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import PositiveInt, model_validator
 
 from experiments.settings.flags import Settings, flag
-from experiments.settings.model import Context, Location, ModelSettings, Source
+from experiments.settings.model import Context, Location, ModelSettings, Patterns, Source
 
 
 class TrainedModel(ModelSettings):
@@ -18,7 +18,7 @@ class TrainedModel(ModelSettings):
 
 
 class Prediction(TrainedModel):
-    pictures: tuple[Location, ...] = flag(
+    pictures: Annotated[tuple[Location, ...], Patterns] = flag(
         ..., "files, or folders to search", "PICTURE", nargs="+", positional=True
     )
     out: Location | None = flag(
@@ -54,6 +54,6 @@ class Export(TrainedModel):
 
 
 class Comparison(Settings):
-    runs: tuple[Location, ...] = flag(
+    runs: Annotated[tuple[Location, ...], Patterns] = flag(
         ..., "run folders, or a folder of them", "RUN", nargs="+", positional=True
     )

@@ -13,6 +13,7 @@ from session.data.folders import is_picture, list_folder
 from session.data.labels import is_number, listed
 from session.data.names import is_no_class, part_of
 from session.errors import DataError
+from session.formats.file_names import storable
 
 _IMPLIED_SUFFIXES = (".jpg", ".png", ".jpeg", ".tif", ".JPG", ".JPEG", ".PNG")
 _PROBED_NAMES = 20
@@ -131,7 +132,7 @@ def _pictures(folder: Path, depth: int) -> Iterator[Path]:
 def _steps(name: str) -> list[str]:
     """The folders and the file of a path or an address, in one spelling."""
     steps = re.split(r"[/\\]|\?d=", unicodedata.normalize("NFC", name).casefold())
-    return [step for step in steps if step not in ("", ".", "..")] or [""]
+    return [storable(step).casefold() for step in steps if step not in ("", ".", "..")] or [""]
 
 
 def _unpadded(stem: str) -> str:
@@ -153,7 +154,11 @@ def _in_folder(base: Path, name: str) -> Path | None:
     forms = (unicodedata.normalize(form, portable) for form in ("NFC", "NFD"))
     # Through bytes, a UTF-8 name is also found where the locale claims another encoding.
     spellings = [name, *(os.fsdecode(form.encode()) for form in forms)]
+    unpacked = "/".join(map(storable, portable.split("/")))
+    spellings.append(unpacked)
     if not is_picture(Path(name)):
-        spellings += [portable + suffix for suffix in _IMPLIED_SUFFIXES]
+        spellings += [
+            stem + suffix for stem in (portable, unpacked) for suffix in _IMPLIED_SUFFIXES
+        ]
     # Unlike `Path.is_file`, this answers False for a name that is too long.
     return next((base / file for file in spellings if os.path.isfile(base / file)), None)  # noqa: PTH113

@@ -13,6 +13,7 @@ from typing import IO, Any
 from session.errors import FormatError
 from session.formats.atomic import write_error
 from session.formats.binary import GZIP_MAGIC, open_binary, size_of
+from session.formats.file_names import storable
 from session.formats.npz import ZIP_ERRORS, ZIP_MAGIC
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -47,10 +48,11 @@ def is_archive(path: Path) -> bool:
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    """Writes the archive's files under `folder`. It makes plain files only, never links."""
+    """Writes the archive's files under a new `folder`. It makes plain files only, never links."""
     with open_binary(archive) as stream:
         room = max(size_of(stream) * MAX_EXPANSION, ALWAYS_ALLOWED_BYTES)
         left = room
+        written: set[tuple[str, ...]] = set()
         members = _zip_members if stream.peek(2).startswith(ZIP_MAGIC) else _tar_members
         try:
             for count, (name, size, source) in enumerate(members(stream), 1):
@@ -60,7 +62,15 @@ def unpack(archive: Path, folder: Path) -> None:
                         f"{archive}: unpacks to more than {room:,} bytes or {MAX_MEMBERS:,} files, "
                         "which is the limit. If you trust it, unpack it yourself."
                     )
-                _write(source, folder / _inside(name, archive))
+                target = folder / _inside(name, archive)
+                # A tar may hold a name twice, and then the later file counts.
+                if (steps := PureWindowsPath(name).parts) not in written and target.is_file():
+                    raise FormatError(
+                        f"{archive}: {name!r} would overwrite another of its files, as this disk "
+                        "takes their names for the same. Rename one of them."
+                    )
+                written.add(steps)
+                _write(source, target)
         except _DAMAGE as error:
             finding = str(error).partition("\n")[0].rstrip(":")
             raise FormatError(
@@ -111,7 +121,7 @@ def _inside(name: str, archive: Path) -> Path:
     path = PureWindowsPath(name)
     if path.anchor or not path.parts or ".." in path.parts:
         raise FormatError(f"{archive}: {name!r} would be written outside the archive's folder.")
-    return Path(*path.parts)
+    return Path(*map(storable, path.parts))
 
 
 def _write(source: IO[bytes] | None, target: Path) -> None:

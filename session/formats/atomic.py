@@ -1,7 +1,9 @@
 """Writing a file so that it is either whole and new, or untouched."""
 
 import errno
+import logging
 import os
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +12,10 @@ from typing import BinaryIO
 
 from session.errors import FormatError
 
+logger = logging.getLogger(__name__)
+
+_IN_USE = (5, 32)  # Windows' ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION
+_PATIENCE_SECONDS = 2.0
 _FORBIDDEN = (errno.EACCES, errno.EPERM, errno.EROFS)
 _REMEDIES = {
     errno.ENOSPC: "Free some space on that disk, or write somewhere else.",
@@ -17,6 +23,10 @@ _REMEDIES = {
     **dict.fromkeys(_FORBIDDEN, "Choose a folder that you may write to."),
     errno.EISDIR: "Give the name of a file.",
 }
+
+
+class FileInUseError(FormatError):
+    """Another program keeps a file from being replaced."""
 
 
 @contextmanager
@@ -35,13 +45,40 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        temporary.replace(target)
+        _replace(temporary, target)
     except OSError as error:
         raise write_error(path, error) from error
     finally:
         with suppress(OSError):
             temporary.unlink()
     _sync_folder(target.parent)
+
+
+def _replace(source: Path, target: Path) -> None:
+    """Windows refuses while a program has either open, as a virus scanner does for a moment."""
+    give_up_at = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            source.replace(target)
+            return
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _IN_USE:
+                raise
+            if time.monotonic() > give_up_at:
+                raise FileInUseError(
+                    f"{target}: cannot be replaced, as another program has it open or it is "
+                    "read-only. Close it there."
+                ) from error
+        time.sleep(_PATIENCE_SECONDS / 40)
+
+
+@contextmanager
+def unless_in_use() -> Iterator[None]:
+    """For a file that only shows results: a viewer that holds it must not end the work."""
+    try:
+        yield
+    except FileInUseError as error:
+        logger.warning("%s For now it is left as it was.", error)
 
 
 @contextmanager
@@ -56,6 +93,8 @@ def writing(path: str | os.PathLike[str]) -> Iterator[None]:
 def write_error(path: str | os.PathLike[str], error: OSError) -> FormatError:
     """The error for a failed write, with its remedy."""
     remedy = _REMEDIES.get(error.errno or 0, "Check the path, or write somewhere else.")
+    if error.errno == errno.EACCES and os.path.isfile(path):  # noqa: PTH113 (never raises)
+        remedy = "Close it in any program that has it open, or write somewhere that you may."
     return FormatError(f"{path}: cannot be written. {error.strerror or error}. {remedy}")
 
 
