@@ -1,5 +1,7 @@
 """Per-channel arithmetic and normalisation. Sums are taken in float64."""
 
+import math
+
 from session.backends.reference.registry import ArrayModule, kernel
 from session.compiler.layout import Array
 from session.graph.ops.channel import (
@@ -38,7 +40,7 @@ def moments(xp: ArrayModule, op: Moments, x: Array) -> Array:
     count = x.size // x.shape[1]
     mean = _sum(xp, x) / count
     variance = _sum(xp, (x - _by_channel(mean.astype(x.dtype), x)) ** 2) / count
-    return xp.stack([mean, xp.where(variance > xp.finfo(x.dtype).max, xp.nan, variance)])
+    return xp.stack([mean, xp.where(variance > xp.finfo(x.dtype).max, math.nan, variance)])
 
 
 @kernel(CentredSums)
