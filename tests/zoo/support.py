@@ -1,5 +1,6 @@
 import gzip
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,25 @@ def write_case(folder, name, naming=None, *, arrays=None, config=None):
     else:
         write_safetensors(path := folder / "model.safetensors", arrays)
     return path
+
+
+def write_torch_case(folder, name):
+    """The case as `torch.save` wrote it."""
+    write_case(folder, name).unlink()
+    saved = Path(formula.__file__).parents[1] / "torch" / f"{name}.pth"
+    return shutil.copy(saved, folder / "pytorch_model.bin")
+
+
+def write_shards(folder, name):
+    """The case in two files and an index, which is returned."""
+    write_case(folder, name).unlink()
+    arrays = case_arrays(name, None)
+    places = {key: f"model-{number % 2}.safetensors" for number, key in enumerate(arrays)}
+    for shard in set(places.values()):
+        write_safetensors(folder / shard, {k: arrays[k] for k in arrays if places[k] == shard})
+    index = folder / "model.safetensors.index.json"
+    index.write_text(json.dumps({"metadata": {}, "weight_map": places}))
+    return index
 
 
 def formula_weights(net, sample):

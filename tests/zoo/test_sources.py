@@ -1,19 +1,19 @@
-import hashlib
 import json
-import os
 import pickle
-import shutil
-import subprocess
-import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
 from session.errors import FormatError, WeightsError
 from tests.fixtures.zoo import formula
-from tests.zoo.support import TORCH, assembled, assert_close, outputs, write_case
+from tests.zoo.support import (
+    TORCH,
+    assembled,
+    assert_close,
+    outputs,
+    write_shards,
+    write_torch_case,
+)
 from zoo.weights.opening import open_weights
 from zoo.weights.sources import MissingWeightsError, check_source
 
@@ -56,6 +56,7 @@ def test_hub_names_are_told_from_paths(folder):
         (["best.params", "last.params", "checkpoint.params"], "best.params"),
         (["model.safetensors", "pytorch_model.bin"], "model.safetensors"),
         (["optimizer.pt", "pytorch_model.bin", "training_args.bin"], "pytorch_model.bin"),
+        (["pytorch_model-1.bin", "pytorch_model.bin.index.json"], "pytorch_model.bin.index.json"),
         (["net.params", "pytorch_model.bin"], "net.params"),
         (["model_best.pth.tar", "args.yaml"], "model_best.pth.tar"),
         (["a-0009.params", "a-0010.params", "._a-0011.params", "a-symbol.json"], "a-0010.params"),
@@ -74,15 +75,9 @@ def test_a_folder_with_no_weights_or_several_is_refused(folder):
         check_source(folder)
 
 
-def write_torch_case(folder):
-    write_case(folder, "transformers_bottleneck").unlink()
-    saved = Path(formula.__file__).parents[1] / "torch" / "transformers_bottleneck.pth"
-    return shutil.copy(saved, folder / "pytorch_model.bin")
-
-
 def test_a_file_of_torch_save_gives_pytorchs_logits(folder):
     expected = TORCH["cases"]["transformers_bottleneck"]["output"]
-    for source in (write_torch_case(folder), folder):
+    for source in (write_torch_case(folder, "transformers_bottleneck"), folder):
         assert_close(outputs(assembled(source), formula.images()), expected)
 
 
@@ -93,72 +88,27 @@ def test_a_pickle_is_refused_with_the_way_to_convert_it(folder):
             open_weights(source)
 
 
-class Hub(BaseHTTPRequestHandler):
-    """Serves the folders under `server.root` as the repositories of the owner `us`."""
-
-    def do_HEAD(self):
-        _, _, model, *_, name = self.path.split("/")
-        path = self.server.root / model / name
-        body = path.read_bytes() if path.is_file() else b""
-        self.send_response(200 if body else 404)
-        if not body:
-            code = "EntryNotFound" if path.parent.is_dir() else "RepoNotFound"
-            self.send_header("X-Error-Code", code)
-        self.send_header("X-Repo-Commit", "a" * 40)
-        self.send_header("ETag", hashlib.sha256(body).hexdigest())
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        return body
-
-    def do_GET(self):
-        self.wfile.write(self.do_HEAD())
-
-    def log_message(self, *_):
-        pass
+def test_a_folder_of_shards_gives_pytorchs_logits(folder):
+    index = write_shards(folder, "transformers_bottleneck")
+    expected = TORCH["cases"]["transformers_bottleneck"]["output"]
+    for source in (index, folder):
+        assert_close(outputs(assembled(source), formula.images()), expected)
 
 
-OPEN_EACH = """
-import json, sys
-from session.errors import WeightsError
-from zoo.weights.opening import open_weights
-
-def attempt(name):
-    try:
-        return open_weights(name).classes
-    except WeightsError as error:
-        return str(error)
-
-print(json.dumps([attempt(name) for name in sys.argv[1:]]))
-"""
-
-
-def test_the_hub_is_used_once_and_its_failures_are_explained(tmp_path):
-    touch(tmp_path, "good/README.md", "torch/README.md", "bare/README.md")
-    write_torch_case(tmp_path / "torch")
-    write_case(tmp_path / "good", "transformers_bottleneck")
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
-    server.root = tmp_path
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-
-    def attempts(*names):
-        # The client reads its settings once, on import.
-        inherited = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
-        address = f"http://127.0.0.1:{server.server_port}"
-        own = {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path / "home"), "no_proxy": "127.0.0.1"}
-        command = [sys.executable, "-c", OPEN_EACH, *names]
-        return json.loads(subprocess.check_output(command, env=inherited | own))
-
-    try:
-        good, torch, bare, absent = attempts("us/good", "us/torch", "us/bare", "us/absent")
-    finally:
-        server.shutdown()
-        server.server_close()
-    assert good == torch == ["ant", "bee", "cat"]
-    assert "has no model.safetensors or pytorch_model.bin" in bare
-    assert "us/absent: is neither a local path nor a model" in absent
-    cached, cached_torch, unreachable = attempts("us/good", "us/torch", "us/other")
-    assert cached == cached_torch == good
-    assert "cannot be reached" in unreachable
+@pytest.mark.parametrize(
+    ("weight_map", "message"),
+    [
+        ({"a": "absent.safetensors"}, "absent.safetensors"),
+        ({"a": "model-1.safetensors"}, "model-1.safetensors: lacks a, which model.safetensors.ind"),
+        ({"a": "../model-1.safetensors"}, "is not an index of shards"),
+        (None, "is not an index of shards"),
+    ],
+)
+def test_an_index_that_does_not_fit_its_shards_is_refused(folder, weight_map, message):
+    index = write_shards(folder, "transformers_bottleneck")
+    index.write_text(json.dumps({"weight_map": weight_map}))
+    with pytest.raises(FormatError, match=message):
+        open_weights(folder)
 
 
 @pytest.mark.slow

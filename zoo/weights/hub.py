@@ -1,12 +1,21 @@
-"""Downloads from the Hugging Face Hub. What is in its cache is used without asking the network."""
+"""Downloads from the Hugging Face Hub. What is in its cache is used without asking the network.
+
+The weights fix the commit, and the other files are asked for by that. `snapshot_download` would do
+the same, but it lists a repository with no timeout, and so hangs on a network that has gone silent.
+"""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from session.errors import WeightsError
+from session.errors import SessionError, WeightsError
+from zoo.weights.shards import INDEX_SUFFIX, shards_of
 
 WEIGHTS = "model.safetensors"
 TORCH_WEIGHTS = "pytorch_model.bin"
+#: In order of preference.
+WEIGHTS_NAMES = (WEIGHTS, WEIGHTS + INDEX_SUFFIX, TORCH_WEIGHTS, TORCH_WEIGHTS + INDEX_SUFFIX)
 CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
 
@@ -15,66 +24,133 @@ logger = logging.getLogger(__name__)
 
 def download(name: str) -> Path:
     """The weights of `owner/model` or `owner/model@revision`, with their settings beside them."""
-    config = _fetch(name, CONFIG)
-    weights = _fetch(name, WEIGHTS) or _fetch(name, TORCH_WEIGHTS)
-    if weights is None:
-        raise WeightsError(
-            f"{name}: has no {WEIGHTS} or {TORCH_WEIGHTS}. If its weights have another name, "
-            "download them and give their path."
-        )
+    repository, _, revision = name.partition("@")
+    with _explained(name):
+        weights = _cached_weights(repository, revision or None)
+        if weights and not _missing_beside(weights, repository):
+            return weights
+        _require_answer(name, repository, revision or None)
+        logger.info("Downloading %s from the Hugging Face Hub", name)
+        if weights := _fetch(repository, revision or None):
+            return weights
+    raise WeightsError(
+        f"{name}: has no {WEIGHTS} or {TORCH_WEIGHTS}, whole or in shards. If its weights have "
+        "another name, download them and give their path."
+    )
+
+
+def _cached_weights(repository: str, revision: str | None) -> Path | None:
+    """The cache's word that there are none is not taken: they may have been uploaded since."""
+    from huggingface_hub import try_to_load_from_cache
+
+    found = (try_to_load_from_cache(repository, file, revision=revision) for file in WEIGHTS_NAMES)
+    return next((Path(path) for path in found if isinstance(path, str)), None)
+
+
+def _missing_beside(weights: Path, repository: str) -> list[str]:
+    """What an interrupted download, or another program's, has left out."""
+    from huggingface_hub import try_to_load_from_cache
+
+    commit = weights.parent.name
+    # The cache also remembers that a commit has no such file, and a commit never changes.
+    return [
+        *(shard for shard in shards_of(weights) if not weights.with_name(shard).is_file()),
+        *(
+            file
+            for file in _settings_files(weights)
+            if try_to_load_from_cache(repository, file, revision=commit) is None
+        ),
+    ]
+
+
+def _settings_files(weights: Path) -> Iterator[str]:
+    """One at a time, as the first tells whether there is a second."""
+    yield CONFIG
     # Only Transformers keeps its input's settings in a file of their own.
-    if config and b'"model_type"' in config.read_bytes():
-        _fetch(name, PREPROCESSOR)
+    config = weights.with_name(CONFIG)
+    if config.is_file() and b'"model_type"' in config.read_bytes():
+        yield PREPROCESSOR
+
+
+def _fetch(repository: str, revision: str | None) -> Path | None:
+    from huggingface_hub import errors, hf_hub_download
+
+    def if_any(file: str, revision: str | None) -> Path | None:
+        try:
+            return Path(hf_hub_download(repository, file, revision=revision))
+        except errors.LocalEntryNotFoundError:
+            raise  # It is a kind of the next, but means that the hub has not said.
+        except errors.EntryNotFoundError:
+            return None
+
+    weights = next(filter(None, (if_any(file, revision) for file in WEIGHTS_NAMES)), None)
+    if weights:
+        commit = weights.parent.name
+        for shard in shards_of(weights):
+            hf_hub_download(repository, shard, revision=commit)
+        for file in _settings_files(weights):
+            if_any(file, commit)
     return weights
 
 
-def _fetch(name: str, filename: str) -> Path | None:
-    """The file's place in the cache, or None if the repository has no such file."""
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+def _require_answer(name: str, repository: str, revision: str | None) -> None:
+    """Asks once, because a download retries for half a minute before it admits to being offline."""
+    from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url
 
-    repository, _, pinned = name.partition("@")
-    revision = pinned or None
+    url = hf_hub_url(repository, CONFIG, revision=revision)
     try:
-        cached = try_to_load_from_cache(repository, filename, revision=revision)
-        if cached is not None:
-            # The cache also remembers that a file does not exist, with a marker object.
-            return Path(cached) if isinstance(cached, str) else None
-        if not _answers(repository, filename, revision):
-            raise errors.LocalEntryNotFoundError(name)
-        if filename in (WEIGHTS, TORCH_WEIGHTS):
-            logger.info("Downloading %s from the Hugging Face Hub", name)
-        return Path(hf_hub_download(repository, filename, revision=revision))
+        # A refusal is an answer, and the download will say what it means.
+        with suppress(errors.HfHubHTTPError):
+            get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    except errors.OfflineModeIsEnabled as error:
+        raise _unavailable(name, "HF_HUB_OFFLINE forbids downloads") from error
+    except Exception as error:  # The HTTP client, and so its errors, differ between releases.
+        cause = f"the Hugging Face Hub cannot be reached ({type(error).__name__})"
+        raise _unavailable(name, cause) from error
+
+
+def _unavailable(name: str, cause: str) -> WeightsError:
+    from huggingface_hub import constants
+
+    repository, _, revision = name.partition("@")
+    lack = f"is not in {constants.HF_HUB_CACHE}"
+    weights = _cached_weights(repository, revision or None)
+    if weights and (missing := _missing_beside(weights, repository)):
+        lack = f"its copy in {weights.parent} lacks {missing[0]}"
+    pinned = f" --revision {revision}" if revision else ""
+    return WeightsError(
+        f"{name}: {lack}, and {cause}. On a machine with a network, run\n\n"
+        "    python -m pip install --upgrade huggingface_hub\n"
+        f"    hf download {repository}{pinned} --cache-dir models\n\n"
+        "Copy the folder models here, and set the environment variable HF_HUB_CACHE to its path."
+    )
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    repository, _, revision = name.partition("@")
+    try:
+        yield
+    except SessionError:
+        raise
     except errors.LocalEntryNotFoundError as error:
-        raise WeightsError(
-            f"{name}: its {filename} is not in the cache, and the Hugging Face Hub cannot be "
-            f"reached or does not serve it. Check the name and the connection, or copy {WEIGHTS} "
-            f"and {CONFIG} into a folder here and give that."
-        ) from error
-    except errors.EntryNotFoundError:
-        return None
+        response = getattr(error.__cause__, "response", None)
+        answer = "stopped answering" if response is None else f"answered {response.status_code}"
+        raise _unavailable(name, f"the Hugging Face Hub {answer}") from error
     except errors.GatedRepoError as error:
         raise WeightsError(
             f"{name}: is gated. Accept its terms on the Hugging Face Hub, and set HF_TOKEN."
         ) from error
-    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError) as error:
+    except errors.RevisionNotFoundError as error:
+        raise WeightsError(
+            f"{name}: {repository} has no branch, tag or commit called {revision or 'main'}."
+        ) from error
+    except errors.RepositoryNotFoundError as error:
         raise WeightsError(
             f"{name}: is neither a local path nor a model on the Hugging Face Hub. Check the "
             "spelling; a private model needs HF_TOKEN."
         ) from error
-    except Exception as error:  # The HTTP client, and so its errors, differ between releases.
-        raise WeightsError(f"{name}: the download of {filename} failed: {error}") from error
-
-
-def _answers(repository: str, filename: str, revision: str | None) -> bool:
-    """Asks once, because a download retries for half a minute before it admits to being offline."""
-    from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url
-
-    url = hf_hub_url(repository, filename, revision=revision)
-    try:
-        get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
-    except errors.HfHubHTTPError:
-        return True  # A refusal is an answer, and the download will say what it means.
     except Exception as error:
-        logger.debug("%s: %s", url, error)
-        return False
-    return True
+        raise WeightsError(f"{name}: the download failed: {error}") from error

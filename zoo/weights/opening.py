@@ -12,7 +12,6 @@ from session.data.labels import Task, numbered
 from session.data.levels import SIXTEEN_BITS, Range
 from session.data.preprocessing import Preprocessing
 from session.errors import GraphError, SessionError, WeightsError
-from session.formats.container import read_file
 from session.formats.symbol_json import read_graph
 from session.graph.op import Shape
 from session.graph.symbol import Graph
@@ -26,6 +25,7 @@ from zoo.structure.units import in_users_units
 from zoo.weights import inputs
 from zoo.weights.configs import HubConfig, read_config, read_preprocessing
 from zoo.weights.recognition import recognise
+from zoo.weights.shards import read_whole
 from zoo.weights.sources import find_symbol, locate, synset_beside
 
 
@@ -127,7 +127,7 @@ def open_weights(source: PathLike) -> Pretrained:
     Weights whose network stays unknown still open, so that a symbol file can be given for them.
     """
     path, label = locate(source)
-    file = read_file(path)
+    file = read_whole(path)
     weights = in_users_units(weights_of(file, label))
     stored = {
         key: array if array.dtype == np.float64 else array.astype(np.float32, copy=False)

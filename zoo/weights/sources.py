@@ -13,6 +13,7 @@ from session.formats.symbol_json import MAX_FILE_BYTES
 from session.formats.text import read_text
 from session.weights.stored import RUN_WEIGHTS, PathLike, symbol_beside
 from zoo.weights import hub
+from zoo.weights.shards import INDEX_SUFFIX
 
 _READABLE = (".params", ".safetensors")
 _PICKLES = (".pth", ".pt", ".bin", ".ckpt", ".pkl", ".pth.tar")
@@ -21,7 +22,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?", re.ASCII)
 _HUB_SCHEME = re.compile(r"^hf([-_]hub)?:(//)?")
 _OWN_SCHEME = "zoo:"
 _OWN_WEIGHTS = Path(__file__).parent.with_name("trained")
-_PREFERRED = (*RUN_WEIGHTS, hub.WEIGHTS, hub.TORCH_WEIGHTS)
+_PREFERRED = (*RUN_WEIGHTS, *hub.WEIGHTS_NAMES)
 
 
 class MissingWeightsError(WeightsError):
@@ -86,9 +87,7 @@ def _shipped(name: str) -> Path:
 def _weights_in(folder: Path) -> Path:
     files = sorted(p for p in folder.iterdir() if p.is_file() and not p.name.startswith("."))
     # PyTorch's files come second, as a converted copy often lies beside its original.
-    found = [p for p in files if p.suffix in _READABLE] or [
-        p for p in files if p.name.endswith(_PICKLES)
-    ]
+    found = _ending_in(_READABLE, files) or _ending_in(_PICKLES, files)
     for name in _PREFERRED:
         if folder / name in found:
             return folder / name
@@ -98,6 +97,11 @@ def _weights_in(folder: Path) -> Path:
         listed = some_of(path.name for path in found)
         raise WeightsError(f"{folder}: holds several sets of weights ({listed}). Name one.")
     return max(found, key=lambda path: (len(path.name), path.name))  # The last epoch.
+
+
+def _ending_in(suffixes: tuple[str, ...], files: list[Path]) -> list[Path]:
+    """An index counts as a file of its shards' format."""
+    return [path for path in files if path.name.removesuffix(INDEX_SUFFIX).endswith(suffixes)]
 
 
 def find_symbol(weights: Path, keys: Collection[str]) -> Path | None:
