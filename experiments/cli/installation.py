@@ -13,14 +13,15 @@ DEPENDENCIES = (
     "numpy",
     "PIL",
     "platformdirs",
-    "pooch",
     "psutil",
     "pydantic",
     "pydantic_settings",
     "python_calamine",
+    "requests",
     "rich",
     "safetensors",
     "tomli_w",
+    "urllib3",
 )
 
 

@@ -1,6 +1,6 @@
 """Addresses and archives, turned into local files. Each is either complete or absent.
 
-HTTP is fetched by pooch, and any other `://` address by fsspec.
+HTTP is fetched by requests, and any other `://` address by fsspec.
 """
 
 import hashlib
@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 from session.base.cache_folder import cache_folder
@@ -21,10 +21,16 @@ from session.formats.archive import TAR_SUFFIXES, unpack
 from session.formats.atomic import atomic_write, write_error, writing
 from session.formats.idx import FILES
 
+if TYPE_CHECKING:
+    from urllib3 import Retry
+
 logger = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 30
-_ATTEMPTS = 3
+_ATTEMPTS = 4
+_BACKOFF_SECONDS = 1.0  # the waits are 0, 2 and 4 times this
+_HTTP = ("http://", "https://")
+_BUSY = (408, 429, 500, 502, 503, 504)
 _ABSENT = (403, 404, 410)  # S3 answers 403 for a missing key to those who may not list the bucket
 _IDX_FILE = re.compile(r"[^/]+[-.]idx[13]-ubyte(\.gz)?")
 # What the file systems call the marks of a file's version.
@@ -71,24 +77,60 @@ def cached_folder(key: str, fill: Callable[[Path], None], activity: str) -> Path
 
 
 def download(url: str, target: Path) -> None:
-    """Fetches `url`, trying again when a transfer breaks off."""
-    import pooch
+    """Fetches `url`, trying again when the server is busy or a transfer breaks off."""
+    from urllib3 import Retry
+    from urllib3.exceptions import HTTPError, MaxRetryError
 
     shown = without_secrets(url)
     logger.info("Downloading %s", shown)
-    fetch = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS, chunk_size=1 << 16)
+    retry = Retry(
+        total=_ATTEMPTS - 1,
+        connect=0,  # or a machine without a network would be slow to say so
+        status_forcelist=_BUSY,
+        backoff_factor=_BACKOFF_SECONDS,
+        raise_on_status=False,
+        respect_retry_after_header=False,  # it may ask for hours
+    )
     with atomic_write(target) as stream:
-        for attempt in range(1, _ATTEMPTS + 1):
+        while True:
+            with _response(url, retry) as response:
+                try:
+                    stream.writelines(response.stream(1 << 16, decode_content=True))
+                    return
+                except HTTPError as error:
+                    # urllib3 retries by itself only until the body begins.
+                    try:
+                        retry = response.retries.increment("GET", error=error)
+                    except MaxRetryError:
+                        cause = f"the transfer broke off after {stream.tell():,} bytes. Try again"
+                        raise DataError(f"{shown}: cannot be downloaded: {cause}.") from error
+            retry.sleep()
             stream.seek(0)
             stream.truncate()
-            try:
-                fetch(url, stream, None)
-                return
-            except (OSError, ValueError) as error:
-                if isinstance(getattr(error, "errno", None), int):
-                    raise  # the disk's, for `atomic_write` to explain; those of requests have none
-                if stream.tell() == 0 or attempt == _ATTEMPTS:
-                    raise _failure(shown, error, stream.tell()) from error
+
+
+@contextmanager
+def _response(url: str, retry: "Retry") -> Iterator[Any]:
+    """urllib3's response, by way of requests, which knows the user's proxies and passwords."""
+    import requests
+
+    failed = f"{without_secrets(url)}: cannot be downloaded"
+    with requests.Session() as client:
+        for scheme in _HTTP:
+            client.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry))
+        try:
+            response = client.get(url, stream=True, timeout=TIMEOUT_SECONDS)
+        except (OSError, ValueError) as error:
+            raise DataError(
+                f"{failed}: there is no network, or the server cannot be reached "
+                f"({type(error).__name__})."
+            ) from error
+        with response:
+            if not response.ok:
+                kind = AbsentError if response.status_code in _ABSENT else DataError
+                answer = f"{response.status_code} {response.reason}"
+                raise kind(f"{failed}: the server answered {answer}.")
+            yield response.raw
 
 
 def verify(file: Path, algorithm: str, expected: str) -> None:
@@ -105,17 +147,6 @@ def without_secrets(url: str) -> str:
     scheme, _, rest = url.partition("?")[0].partition("://")
     host, slash, path = rest.partition("/")
     return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
-
-
-def _failure(shown: str, error: Exception, received: int) -> DataError:
-    kind = DataError
-    cause = f"there is no network, or the server cannot be reached ({type(error).__name__})"
-    if received:
-        cause = f"the transfer broke off after {received:,} bytes, {_ATTEMPTS} times. Try again"
-    elif (response := getattr(error, "response", None)) is not None:
-        kind = AbsentError if response.status_code in _ABSENT else DataError
-        cause = f"the server answered {response.status_code} {response.reason}"
-    return kind(f"{shown}: cannot be downloaded: {cause}.")
 
 
 @contextmanager
@@ -153,7 +184,7 @@ def cache_entry(key: str) -> Path:
 
 def local_copy(url: str) -> Path:
     """The file or the folder at `url`."""
-    if not url.lower().startswith(("http://", "https://")):
+    if not url.lower().startswith(_HTTP):
         with _explained(url):
             return _copy_through_fsspec(url)
     if url.endswith("/") and "?" not in url:

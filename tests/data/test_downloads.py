@@ -1,3 +1,4 @@
+import gzip
 import hashlib
 import shutil
 import socket
@@ -7,11 +8,13 @@ import numpy as np
 import pytest
 
 from session import data
-from session.data import cifar10
+from session.base.cache_folder import cache_folder
+from session.data import cifar10, fetch
 from session.data.splits import load_splits
 from session.errors import DataError
 from tests.data.making import class_names, make_tree, save_records
 from tests.formats.test_archive import write_archive
+from tests.loopback import Handler, serving
 
 # Large enough that half of the archive is more than one chunk of a download.
 FILES = {
@@ -20,6 +23,7 @@ FILES = {
     )
     for i, name in enumerate(cifar10.SHA1)
 }
+CONTENT = np.random.default_rng(0).bytes(300_000)
 
 
 def packed(tmp_path, files, folder="cifar-10-batches-bin/"):
@@ -59,9 +63,65 @@ def test_what_is_on_the_disk_is_used_with_records_first(mirror, tmp_path):
     assert not mirror.requests
 
 
-def test_a_broken_transfer_is_tried_again(mirror, tmp_path):
-    mirror.broken_transfers = 2
-    assert len(data.load(cifar10.default_source(tmp_path / "data"))) == 50
+@pytest.fixture
+def address(server):
+    server.files["/file"] = CONTENT
+    return f"{server.url}/file"
+
+
+@pytest.mark.parametrize(
+    "faults", [["cut"] * 3, [503] * 3, ["stall"], ["silent"], [429, "cut", 502]], ids=str
+)
+def test_a_passing_fault_is_outlasted(server, address, monkeypatch, faults):
+    if faults[0] in ("stall", "silent"):
+        monkeypatch.setattr(fetch, "TIMEOUT_SECONDS", 0.2)
+    server.faults = list(faults)
+    assert fetch.local_copy(address).read_bytes() == CONTENT
+    assert not server.faults
+
+
+@pytest.mark.parametrize(
+    ("faults", "message"),
+    [
+        (["cut"] * 4, "the transfer broke off"),
+        ([503, "cut", 503, "stall"], "the transfer broke off"),
+        (["cut", 503, "cut", "silent"], "the server cannot be reached"),
+        ([503] * 4, "the server answered 503 Service Unavailable"),
+        ([401], "the server answered 401"),
+    ],
+    ids=str,
+)
+def test_a_failed_download_is_not_cached(server, address, monkeypatch, faults, message):
+    if faults[-1] in ("stall", "silent"):
+        monkeypatch.setattr(fetch, "TIMEOUT_SECONDS", 0.5)
+    server.faults = list(faults)
+    with pytest.raises(DataError, match=f"/file: cannot be downloaded: .*{message}"):
+        fetch.local_copy(address)
+    assert len(server.requests) == len(faults)
+    assert not any(file.stat().st_size for file in cache_folder().rglob("*") if file.is_file())
+    assert fetch.local_copy(address).read_bytes() == CONTENT
+
+
+def test_the_waits_between_attempts_grow(server, address, monkeypatch):
+    waits = []
+    monkeypatch.setattr(fetch, "_BACKOFF_SECONDS", 1)
+    monkeypatch.setattr("time.sleep", waits.append)
+    server.faults = [503, "cut", 503]
+    fetch.local_copy(address)
+    assert waits == [2, 4]
+
+
+def test_a_compressed_transfer_is_followed_through_a_redirect_and_a_cut():
+    class Moved(Handler):
+        def answer(self):
+            if self.path == "/old":
+                return 302, {"Location": "/new"}, b""
+            return 200, {"Content-Encoding": "gzip"}, gzip.compress(CONTENT)
+
+    with serving(Moved) as server:
+        server.faults = [None, "cut"]
+        assert fetch.local_copy(f"{server.url}/old").read_bytes() == CONTENT
+    assert server.requests == ["/old", "/new"] * 2
 
 
 @pytest.mark.parametrize(
@@ -74,7 +134,7 @@ def test_a_broken_transfer_is_tried_again(mirror, tmp_path):
     ],
 )
 def test_a_failed_download_leaves_nothing_and_names_the_sample(mirror, tmp_path, fault, message):
-    mirror.broken_transfers = 3 if fault == "broken" else 0
+    mirror.faults = ["cut"] * 4 if fault == "broken" else []
     changed = packed(tmp_path, FILES | {"test_batch.bin": bytes(3073)})
     mirror.files["/cifar.tar.gz"] = (
         None if fault == "absent" else b"<p>" if fault == "page" else changed

@@ -235,6 +235,6 @@ def test_the_plan_shows_layers_sources_and_what_is_fixed():
 
 
 def test_importing_the_library_loads_nothing_heavy():
-    heavy = "{'numba', 'cupy', 'PIL', 'pooch', 'safetensors', 'onnx', 'rich'}"
+    heavy = "{'numba', 'cupy', 'PIL', 'requests', 'safetensors', 'onnx', 'rich'}"
     script = f"import sys, session; assert not {heavy} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", script], check=True)
