@@ -13,6 +13,7 @@ COMMANDS = {
     "predict": "classify pictures, or give their embeddings",
     "export": "write ONNX, safetensors or an MXNet checkpoint",
     "compare": "set runs side by side",
+    "cache": "show the size of what is kept between runs, or clear it",
     "benchmark": "time training and inference beside other programs",
 }
 

@@ -1,6 +1,6 @@
 """The settings of the commands that use what training left."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import PositiveInt, model_validator
 
@@ -57,3 +57,17 @@ class Comparison(Settings):
     runs: Annotated[tuple[Location, ...], Patterns] = flag(
         ..., "run folders, or a folder of them", "RUN", nargs="+", positional=True
     )
+
+
+CacheKind = Literal["data", "features", "kernels", "gpu"]
+
+
+class CacheUpkeep(Settings):
+    kinds: tuple[CacheKind, ...] = flag(
+        (),
+        f"any of {', '.join(get_args(CacheKind))} (default: all)",
+        "KIND",
+        nargs="*",
+        positional=True,
+    )
+    clear: bool = flag(False, "remove them, but for those that a running process uses")

@@ -1,4 +1,4 @@
-"""Where compiled kernels, checks of a GPU and downloaded data are kept."""
+"""Where compiled kernels, checks of a GPU, features and downloaded data are kept."""
 
 import os
 from pathlib import Path

@@ -11,11 +11,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
-from session.base.cache_folder import cache_folder
+from session.base.cache_upkeep import new_scratch, use_cache
 from session.errors import DataError, SessionError
 from session.formats.archive import TAR_SUFFIXES, unpack
 from session.formats.atomic import atomic_write, write_error, writing
@@ -50,9 +49,14 @@ def _cached_download(url: str) -> Path:
         raise DataError(f"{url}: is not a valid address ({error}).") from error
     name = unquote(parts.path).rpartition("/")[2]
     name = "".join(letter if letter.isalnum() or letter in ".-" else "_" for letter in name)
-    target = cache_entry(url) / (name.strip(".")[-100:] or "download")
+    folder = cache_entry(url)
+    target = folder / (name.strip(".")[-100:] or "download")
     if not target.exists():
-        download(url, target)
+        with alone_with(folder), scratch_folder(folder.parent) as scratch:
+            if not target.exists():  # another process may have fetched it meanwhile
+                download(url, scratch / target.name)
+                folder.mkdir(exist_ok=True)  # version 0.1 left it behind when a download failed
+                (scratch / target.name).replace(target)
     return target
 
 
@@ -154,9 +158,8 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
     """A new folder on the disk of `parent`, removed afterwards unless it was published."""
     with writing(parent):
         parent.mkdir(parents=True, exist_ok=True)
-        scratch = TemporaryDirectory(prefix=".unfinished-", dir=parent, ignore_cleanup_errors=True)
-        with scratch:
-            yield Path(scratch.name)
+        with new_scratch(parent) as scratch:
+            yield Path(scratch)
 
 
 @contextmanager
@@ -179,7 +182,7 @@ def publish(finished: Path, folder: Path) -> None:
 
 def cache_entry(key: str) -> Path:
     """The place in the cache for what `key` stands for."""
-    return cache_folder() / "data" / hashlib.sha256(os.fsencode(key)).hexdigest()[:16]
+    return use_cache("data") / hashlib.sha256(os.fsencode(key)).hexdigest()[:16]
 
 
 def local_copy(url: str) -> Path:

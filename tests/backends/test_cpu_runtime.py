@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -195,6 +196,17 @@ def test_cached_kernels_run_without_numbas_implementations():
         "assert arithmetic_ceiling(1) > 0 and 'numba.np.linalg' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
+
+
+def test_kernels_that_no_run_has_used_for_a_month_are_removed(load_afresh, tmp_path):
+    load_afresh(tmp_path)
+    (current,) = (tmp_path / "kernels").iterdir()
+    recent, stale, mine = (current.with_name(name) for name in ("a" * 24, "b" * 24, "mine"))
+    for folder, days in {current: 40, recent: 29, stale: 31, mine: 40}.items():
+        (folder / "inner").mkdir(parents=True)
+        os.utime(folder, (time.time() - days * 86400,) * 2)
+    assert load_afresh(tmp_path) == ""
+    assert set(current.parent.iterdir()) == {current, recent, mine}
 
 
 def test_a_damaged_cache_mends_itself(load_afresh, tmp_path):

@@ -34,6 +34,7 @@ FLAGS = {
     "predict": f"{MODEL} --out --top --embeddings --skip-bad --batch-size --context",
     "export": f"{MODEL} --out",
     "compare": "-h --help",
+    "cache": "-h --help --clear",
 }
 
 

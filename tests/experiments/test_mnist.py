@@ -22,7 +22,7 @@ from tests.experiments.helpers import changed, metrics_of, refusal, succeeds
 def _own_cache(tmp_path_factory, monkeypatch):
     """Only the data's: FEI_CACHE_DIR would move the compiled kernels too."""
     folder = tmp_path_factory.mktemp("cache")
-    monkeypatch.setattr(fetch, "cache_folder", lambda: folder)
+    monkeypatch.setattr(fetch, "use_cache", lambda kind: folder / kind)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 

@@ -128,7 +128,7 @@ def test_a_part_of_a_model_is_not_taken_for_the_whole(server, disconnect, tmp_pa
     server.files[OLD] = files_in(tmp_path)
     download("us/net").with_name(lost).unlink()
     disconnect()
-    with pytest.raises(WeightsError, match=f"{OLD} lacks {lost}, and the Hugging Face Hub cannot"):
+    with pytest.raises(WeightsError, match=f"{OLD} lacks {lost}(?s:.*)give the copy's folder"):
         download("us/net")
 
 

@@ -113,16 +113,18 @@ def _unavailable(name: str, cause: str) -> WeightsError:
     from huggingface_hub import constants
 
     repository, _, revision = name.partition("@")
-    lack = f"is not in {constants.HF_HUB_CACHE}"
+    lack, otherwise = f"is not in {constants.HF_HUB_CACHE}", ""
     weights = _cached_weights(repository, revision or None)
     if weights and (missing := _missing_beside(weights, repository)):
         lack = f"its copy in {weights.parent} lacks {missing[0]}"
+        otherwise = " If the model has no such file, give the copy's folder instead of its name."
     pinned = f" --revision {revision}" if revision else ""
     return WeightsError(
         f"{name}: {lack}, and {cause}. On a machine with a network, run\n\n"
         "    python -m pip install --upgrade huggingface_hub\n"
         f"    hf download {repository}{pinned} --cache-dir models\n\n"
         "Copy the folder models here, and set the environment variable HF_HUB_CACHE to its path."
+        + otherwise
     )
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
+from session.base.arrays import Array
 from session.base.patterns import some_of
 from session.errors import FormatError
 from session.formats.container import StoredFile, read_file
@@ -39,7 +40,7 @@ def read_whole(weights: Path) -> StoredFile:
     """A file's arrays, or those of all the shards of an index."""
     if not weights.name.endswith(INDEX_SUFFIX):
         return read_file(weights)
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for shard, keys in shards_of(weights).items():
         path = weights.with_name(shard)
         held = read_file(path).arrays

@@ -29,7 +29,7 @@ from session.backends.cpu.host import tile_sizes
 from session.backends.cpu.native.primitives import OPTIONS
 from session.backends.cpu.native.structs import numba_type
 from session.backends.host_memory import require_address_space
-from session.base.cache_folder import cache_folder
+from session.base.cache_upkeep import prune_kernels, use_cache
 
 _log = logging.getLogger("session.backends")
 _lock = threading.Lock()
@@ -146,10 +146,11 @@ def _kernel_folder() -> Path | None:
     compilers = (sys.implementation.cache_tag, numba.__version__)
     settings = (tile_sizes(), *compilers, binding.get_host_cpu_name(), str(package))
     version = _digest([repr(settings).encode(), *(path.read_bytes() for path in sources)])
-    folder = cache_folder() / "kernels" / version
+    folder = use_cache("kernels") / version
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
+        prune_kernels(folder)
     except OSError as error:
         _log.warning(
             "Kernels cannot be kept in %s (%s), so each run compiles them. "
