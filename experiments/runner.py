@@ -119,7 +119,7 @@ def _carry_out(job: Job, folder: RunFolder, screen: Screen) -> list[dict[str, An
             )
     except BaseException as error:
         with suppress(SessionError, OSError):  # on a full disk, say, the first fault is the news
-            _report(job, recorder)
+            _report(job, recorder, is_whole=False)
         if isinstance(error, DivergenceError) and recorder.best:
             kept = f"{folder.best} holds the weights of epoch {recorder.best.epoch}."
             raise DivergenceError(f"{error} {kept}") from None
@@ -129,28 +129,30 @@ def _carry_out(job: Job, folder: RunFolder, screen: Screen) -> list[dict[str, An
             roster = job.provenance.roster
             raise with_remedies(error, parts, roster, folder, command, screen) from error
         raise
-    _report(job, recorder)
-    if ranks().rank == 0:
+    if report := _report(job, recorder, is_whole=True):
         if experiment.save:
             copy_file(folder.last, experiment.save)
-        show_outcome(screen, experiment, recorder)
+        show_outcome(screen, report, recorder)
     return recorder.history
 
 
-def _report(job: Job, recorder: Recorder) -> None:
-    if recorder.best and recorder.history and ranks().rank == 0:
-        start = [recorder.start] if recorder.start and job.recipe.epochs else []
-        rows = [*start, *recorder.history]
-        report = Report(
-            job.experiment,
-            job.val.dataset,
-            recorder.best,
-            weights=recorder.folder.best,
-            seconds=sum(row["seconds"] for row in rows),
-            history=rows,
-            warnings=[job.provenance.leak] if job.provenance.leak else [],
-        )
-        write_report(recorder.folder, report)
+def _report(job: Job, recorder: Recorder, *, is_whole: bool) -> Report | None:
+    """Writes the report, if this rank is the one to write and there is something to tell."""
+    if not (recorder.best and recorder.history and ranks().rank == 0):
+        return None
+    start = [recorder.start] if recorder.start and job.recipe.epochs else []
+    rows = [*start, *recorder.history]
+    report = Report(
+        job.experiment,
+        job.val.dataset,
+        recorder.best,
+        weights=recorder.folder.best if is_whole else None,
+        seconds=sum(row["seconds"] for row in rows),
+        history=rows,
+        warnings=[job.provenance.leak] if job.provenance.leak else [],
+    )
+    write_report(recorder.folder, report)
+    return report
 
 
 def _train(job: Job, recorder: Recorder, display: ProgressDisplay, screen: Screen) -> None:

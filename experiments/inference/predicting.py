@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from rich.progress import track
 
 from experiments.inference.trained import Trained
-from experiments.inference.writing import show_table, write_csv, write_npz
+from experiments.inference.writing import show_table, write_npz
 from experiments.runs.folder import check_writable
+from experiments.runs.spreadsheet import tag_headings, write_csv
 from experiments.settings.pictures import with_levels
 from experiments.settings.resolving import check_context, contexts
 from experiments.settings.uses import Prediction
@@ -135,9 +136,7 @@ def _of_tags(trained: Trained, settings: Prediction) -> _Columns:
 
     if not settings.out:
         return _Columns(["tags"], brief)
-    # A reader that goes by headings would lose one of two columns with the same.
-    headings = (f"{tag} (tag)" if tag in ("file", "tags") else tag for tag in tags)
-    return _Columns(["tags", *headings], cells)
+    return _Columns(["tags", *tag_headings(tags, ("file", "tags"))], cells)
 
 
 def _of_number(trained: Trained, settings: Prediction) -> _Columns:

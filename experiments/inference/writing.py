@@ -1,11 +1,9 @@
 """Rows of results, written as they come, so that a fault loses none and none is held."""
 
-import csv
-import re
 import shutil
 import zipfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -16,8 +14,6 @@ from numpy.typing import NDArray
 from experiments.terminal.screen import Screen
 from session.formats.atomic import atomic_write, write_error
 
-_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
-_NUMBER = re.compile(r"-\d+(\.\d+)?(e[+-]\d+)?")
 _ROWS_ALIGNED = 1000
 
 
@@ -30,16 +26,6 @@ def show_table(headings: Sequence[str], rows: Iterator[list[str]], right: Collec
             page.extend(islice(rows, _ROWS_ALIGNED - 1))
         finally:
             screen.table(headings, page, right=right, is_headed=number == 0)
-
-
-def write_csv(path: Path, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """UTF-8. A cell that a spreadsheet would run as a formula gets an apostrophe in front."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("w", 1, encoding="utf-8", errors="backslashreplace", newline="") as stream:
-            csv.writer(stream).writerows(map(_inert, row) for row in chain([headings], rows))
-    except OSError as error:
-        raise write_error(path, error) from error
 
 
 def write_npz(path: Path, rows: Iterable[tuple[str, NDArray[Any]]]) -> None:
@@ -68,7 +54,3 @@ def _pack(path: Path, names: list[str], values: IO[bytes]) -> None:
             np.lib.format.write_array_header_1_0(member, header)
             values.seek(0)
             shutil.copyfileobj(values, member)
-
-
-def _inert(cell: str) -> str:
-    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

@@ -1,14 +1,14 @@
-"""Curves over the epochs and scatter plots, as inline SVG."""
+"""Line charts and scatter plots, as inline SVG."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from experiments.report.markup import Markup, tag
 from experiments.terminal.text import SHARES, result_text
 
 _WIDTH, _HEIGHT = 360, 220
-_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 350, 10, 182
+_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 342, 10, 182
 _MOST_DOTS = 40
 
 
@@ -26,47 +26,83 @@ class _Axis:
         return round(self.start + share * (self.end - self.start), 1)
 
 
+@dataclass(frozen=True)
+class Line:
+    """`colour` is a class of the style sheet. With `tips`, each point has a dot that tells one."""
+
+    legend: str
+    colour: str
+    points: Sequence[tuple[float, float]]
+    tips: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Across:
+    """The horizontal axis: its name, its ends, and the text at some of its values."""
+
+    name: str
+    low: float
+    high: float
+    marks: Mapping[float, str]
+
+
+def chart(
+    title: str,
+    across: Across,
+    lines: Sequence[Line],
+    *,
+    as_percent: bool,
+    including: Sequence[float] = (),
+    marked: float | None = None,
+) -> Markup:
+    """Lines on one scale, which also spans `including`. An upright rule stands at `marked`."""
+    values = [*including, *(value for line in lines for _, value in line.points)]
+    marks = ticks(min(values, default=0), max(values, default=0))
+    x = _Axis(across.low, across.high, _LEFT, _RIGHT)
+    y = _Axis(marks[0], marks[-1], _BOTTOM, _TOP)
+    shapes = [*_levels(y, marks, as_percent=as_percent), *_footing(x, across.name, across.marks)]
+    if marked is not None:
+        shapes.append(tag("line", x1=x(marked), x2=x(marked), y1=_TOP, y2=_BOTTOM, class_="marked"))
+    for line in lines:
+        path = " ".join(f"{x(first)},{y(second)}" for first, second in line.points)
+        dots = (
+            tag("circle", tag("title", tip), cx=x(first), cy=y(second), r=3)
+            for (first, second), tip in zip(line.points, line.tips, strict=False)
+        )
+        shapes.append(tag("g", tag("polyline", points=path), *dots, class_=line.colour))
+    keys = (tag("span", line.legend, class_=f"key {line.colour}") for line in lines if line.legend)
+    return _figure(title, keys, shapes)
+
+
 def curves(title: str, rows: Sequence[Mapping[str, float]], names: Mapping[str, str]) -> Markup:
     """One line for each of the results in `names`, which gives their legends. NaN has no point."""
-    lines = {
-        name: [(row["epoch"], row[name]) for row in rows if math.isfinite(row.get(name, math.nan))]
-        for name in names
-    }
-    values = [value for points in lines.values() for _, value in points]
-    marks = ticks(min(values, default=0), max(values, default=0))
+    lines = []
+    for name, legend in names.items():
+        points = [(r["epoch"], r[name]) for r in rows if math.isfinite(r.get(name, math.nan))]
+        tips = [f"epoch {epoch}: {result_text(name, value)}" for epoch, value in points]
+        colour = "val" if name.startswith("val_") else "train"
+        lines.append(Line(legend, colour, points, tips if len(tips) <= _MOST_DOTS else ()))
     epochs = [row["epoch"] for row in rows]
-    x = _Axis(min(epochs) - 0.3, max(epochs) + 0.3, _LEFT, _RIGHT)
-    y = _Axis(marks[0], marks[-1], _BOTTOM, _TOP)
-    shapes = list(_grid(x, y, marks, as_percent=next(iter(names)).endswith(SHARES)))
-    for name, points in lines.items():
-        path = " ".join(f"{x(epoch)},{y(value)}" for epoch, value in points)
-        dots = []
-        for epoch, value in points if len(points) <= _MOST_DOTS else ():
-            tip = tag("title", f"epoch {epoch}: {result_text(name, value)}")
-            dots.append(tag("circle", tip, cx=x(epoch), cy=y(value), r=3))
-        shapes.append(tag("g", tag("polyline", points=path), *dots, class_=_colour(name)))
-    legend = (tag("span", text, class_=f"key {_colour(n)}") for n, text in names.items() if text)
-    picture = tag("svg", *shapes, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label=title)
-    return tag("figure", tag("figcaption", tag("b", title), *legend), picture)
+    low, high = min(epochs) - 0.3, max(epochs) + 0.3
+    marks = {
+        epoch: f"{epoch:g}" for epoch in ticks(low, max(high, low + 5)) if low <= epoch <= high
+    }
+    across = Across("epoch", low, high, marks)
+    return chart(title, across, lines, as_percent=next(iter(names)).endswith(SHARES))
 
 
 def scatter(title: str, across: str, points: Sequence[tuple[float, float]]) -> Markup:
     """Both axes have one scale, and a line shows where the two values are equal."""
     marks = ticks(min(map(min, points)), max(map(max, points)))
-    x, y = _Axis(marks[0], marks[-1], _LEFT, _RIGHT - 10), _Axis(marks[0], marks[-1], _BOTTOM, _TOP)
+    x, y = _Axis(marks[0], marks[-1], _LEFT, _RIGHT), _Axis(marks[0], marks[-1], _BOTTOM, _TOP)
     dots = (tag("circle", cx=x(first), cy=y(second), r=2, opacity=0.5) for first, second in points)
-    picture = tag(
-        "svg",
+    shapes = [
         *_levels(y, marks, as_percent=False),
-        *(tag("text", f"{m:g}", x=x(m), y=_BOTTOM + 16, text_anchor="middle") for m in marks),
-        tag("text", across, x=(_LEFT + _RIGHT) / 2, y=_HEIGHT - 6, text_anchor="middle"),
+        *_footing(x, across, {mark: f"{mark:g}" for mark in marks}),
         tag("line", x1=x.start, x2=x.end, y1=y.start, y2=y.end),
         tag("g", *dots, class_="val"),
-        viewBox=f"0 0 {_WIDTH} {_HEIGHT}",
-        role="img",
-        aria_label=title,
-    )
-    return tag("figure", tag("figcaption", tag("b", title)), picture)
+    ]
+    return _figure(title, (), shapes)
 
 
 def ticks(low: float, high: float) -> list[float]:
@@ -87,13 +123,12 @@ def _levels(y: _Axis, marks: Sequence[float], *, as_percent: bool) -> Iterator[M
         yield tag("text", text, x=_LEFT - 6, y=y(mark) + 4, text_anchor="end")
 
 
-def _grid(x: _Axis, y: _Axis, marks: Sequence[float], *, as_percent: bool) -> Iterator[Markup]:
-    yield from _levels(y, marks, as_percent=as_percent)
-    for epoch in ticks(x.low, max(x.high, x.low + 5)):
-        if x.low <= epoch <= x.high:
-            yield tag("text", f"{epoch:g}", x=x(epoch), y=_BOTTOM + 16, text_anchor="middle")
-    yield tag("text", "epoch", x=(_LEFT + _RIGHT) / 2, y=_HEIGHT - 6, text_anchor="middle")
+def _footing(x: _Axis, name: str, marks: Mapping[float, str]) -> Iterator[Markup]:
+    for mark, text in marks.items():
+        yield tag("text", text, x=x(mark), y=_BOTTOM + 16, text_anchor="middle")
+    yield tag("text", name, x=(_LEFT + _RIGHT) / 2, y=_HEIGHT - 6, text_anchor="middle")
 
 
-def _colour(name: str) -> str:
-    return "val" if name.startswith("val_") else "train"
+def _figure(title: str, keys: Iterable[Markup], shapes: Iterable[Markup]) -> Markup:
+    picture = tag("svg", *shapes, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label=title)
+    return tag("figure", tag("figcaption", tag("b", title), *keys), picture, class_="chart")

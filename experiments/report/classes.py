@@ -1,22 +1,16 @@
 """The parts of the report that look at single classes and pictures."""
 
-import base64
-import io
 from collections import Counter
-from pathlib import PurePath
 
 import numpy as np
-from PIL import Image
 
 from experiments.report.markup import Markup, section, table, tag
+from experiments.report.mistakes import Mistake, mistake_gallery, worst_of
 from experiments.training.recording import Validation
 from session.data import Dataset
-from session.data.survey import preview
 
 MOST_IN_MATRIX = 30
 MOST_IN_TABLE = 1000
-MOST_MISTAKES = 21
-_THUMBNAIL_SIDE = 160
 
 
 def confusion_matrix(val: Dataset, best: Validation) -> Markup:
@@ -75,39 +69,22 @@ def scores_by_class(val: Dataset, best: Validation) -> Markup:
     return section("Scores by class", caption, scores)
 
 
-def worst_mistakes(val: Dataset, best: Validation) -> Markup:
+def mistakes(val: Dataset, best: Validation) -> list[Mistake]:
+    """The most confident of the wrong guesses."""
     wrong = np.flatnonzero(val.labels != best.guesses)
-    worst = wrong[np.argsort(-best.confidences[wrong], kind="stable")][:MOST_MISTAKES]
-    cards = []
-    for index in worst.tolist():
-        truth, guess = val.classes[val.labels[index]], val.classes[best.guesses[index]]
-        verdict = f"taken for {guess}, {best.confidences[index]:.0%}"
-        cards.append(picture_card(val, index, truth, verdict))
-    summary = "Every guess was right."
-    if cards:
+    found = []
+    for index in worst_of(wrong, best.confidences):
+        truth, guess = int(val.labels[index]), int(best.guesses[index])
+        verdict = f"taken for {val.classes[guess]}, {best.confidences[index]:.0%}"
+        found.append(Mistake(index, val.classes[truth], verdict, {guess: 1, truth: -1}, verdict))
+    return found
+
+
+def worst_mistakes(val: Dataset, best: Validation) -> Markup:
+    worst, summary = mistakes(val, best), "Every guess was right."
+    if worst:
         summary = (
-            f"The {len(cards)} most confident of {len(wrong):,} wrong guesses. Look here for "
-            "pictures that carry the wrong label."
+            f"The {len(worst)} most confident of {np.count_nonzero(val.labels != best.guesses):,} "
+            "wrong guesses. Look here for pictures that carry the wrong label."
         )
-    return gallery("Worst mistakes", summary, cards)
-
-
-def gallery(title: str, caption: str, cards: list[Markup]) -> Markup:
-    return section(title, caption, tag("div", *cards, class_="mistakes"))
-
-
-def picture_card(val: Dataset, index: int, truth: str, verdict: str) -> Markup:
-    name = PurePath(val.name_of(index)).name
-    caption = tag("figcaption", tag("b", truth), tag("span", verdict), tag("small", name))
-    image = preview(val, index, 2 * _THUMBNAIL_SIDE)
-    return tag("figure", tag("img", src=_thumbnail(image), alt=truth), caption)
-
-
-def _thumbnail(image: np.ndarray) -> str:
-    channels = image[:3] if len(image) >= 3 else image[[0, 0, 0]]
-    picture = Image.fromarray(channels.clip(0, 255).astype(np.uint8).transpose(1, 2, 0))
-    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    kind = "png" if max(picture.size) <= 64 else "jpeg"  # enlarged, JPEG's blocks would show
-    encoded = io.BytesIO()
-    picture.save(encoded, kind, quality=85)
-    return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"
+    return mistake_gallery("Worst mistakes", summary, val, worst)

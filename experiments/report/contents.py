@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+from experiments.report.estimates import Estimate, estimate_of
 from experiments.report.markup import Markup
 from experiments.settings.experiment import Experiment
 from experiments.training.recording import Validation
@@ -17,7 +19,8 @@ class Report:
     """A model's validation, and what else is known of the run that made it.
 
     Attributes:
-        weights: The file of the model that `validation` judged, to see where it looks.
+        weights: The file of the model that `validation` judged, to see where it looks. None
+            after a run that was cut short, which should not be kept waiting.
         seconds: What the run took.
         history: The epochs' results, after those of the starting weights if they were scored.
         learning_curve: Numbers of training pictures, rising, each with the task's first score.
@@ -30,7 +33,7 @@ class Report:
     experiment: Experiment
     val: Dataset
     validation: Validation
-    weights: Path
+    weights: Path | None
     seconds: float
     history: Rows = ()
     learning_curve: Sequence[tuple[int, float]] = ()
@@ -38,3 +41,7 @@ class Report:
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()
     sections: Sequence[Markup] = ()
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        return estimate_of(self.val, self.validation)

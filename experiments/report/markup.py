@@ -32,8 +32,17 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], **attributes: 
     return tag("div", whole, class_="scroll tall")
 
 
-def section(title: str, caption: str, content: Markup) -> Markup:
-    return tag("section", tag("h2", title), tag("p", caption) if caption else "", content)
+def section(title: str, caption: str, *content: Markup) -> Markup:
+    return tag("section", tag("h2", title), tag("p", caption) if caption else "", *content)
+
+
+def tiles(figures: Iterable[Sequence[str]]) -> Markup:
+    """Large figures in a row. Each is a name and a value, and then any remarks."""
+    cells = (
+        tag("div", tag("dt", name), tag("dd", value, *(tag("small", text) for text in remarks)))
+        for name, value, *remarks in figures
+    )
+    return tag("dl", *cells)
 
 
 def _escaped(content: str) -> str:

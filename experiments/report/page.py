@@ -5,8 +5,13 @@ from pathlib import PurePath
 from experiments.report import classes, numbers, tags
 from experiments.report.charts import curves
 from experiments.report.contents import Report, Rows
+from experiments.report.estimates import NO_BETTER
 from experiments.report.frame import write_page
-from experiments.report.markup import Markup, section, table, tag
+from experiments.report.looking import where_it_looked
+from experiments.report.markup import Markup, section, table, tag, tiles
+from experiments.report.more_pictures import more_pictures
+from experiments.report.predictions import write_predictions
+from experiments.report.tradeoffs import by_threshold, by_threshold_of_each_tag, leaving_to_a_person
 from experiments.runs.folder import RunFolder
 from experiments.settings.config_file import stored_settings
 from experiments.settings.experiment import Experiment
@@ -26,41 +31,59 @@ _SECTIONS = {
     "tags": (tags.scores_by_tag, tags.worst_mistakes),
     "number": (numbers.predicted_against_true, numbers.largest_errors),
 }
+_MISTAKES = {"classes": classes.mistakes, "tags": tags.mistakes, "number": numbers.mistakes}
 
 
 def write_report(folder: RunFolder, report: Report) -> None:
+    """Writes the page, and each validation picture's prediction beside it."""
     experiment, val, best, rows = report.experiment, report.val, report.validation, report.history
+    write_predictions(folder.predictions, val, best)
     model = report.model or PurePath(str(experiment.model or experiment.pretrained)).name
     data = PurePath(experiment.data).name if isinstance(experiment.data, str) else "a data set"
+    doubts = [*report.warnings, *([] if report.estimate.beats_baseline else [NO_BETTER])]
+    outlook = by_threshold(val, best), leaving_to_a_person(val, best), more_pictures(report)
     *overviews, mistakes = _SECTIONS[str(val.task)]
     write_page(
         folder.report,
         f"{model} on {data}",
-        *(tag("p", warning, class_="warning") for warning in report.warnings),
+        *(tag("p", doubt, class_="warning") for doubt in doubts),
         _headline(report),
-        *(tag("p", note) for note in report.notes),
-        _curves(rows, task_of(val)) if rows and rows[-1]["epoch"] else "",
+        *(tag("p", note, class_="note") for note in report.notes),
+        tag("div", *outlook, class_="columns"),
+        by_threshold_of_each_tag(val, best),
         tag("div", *(part(val, best) for part in overviews), class_="pair"),
+        where_it_looked(report, _MISTAKES[str(val.task)](val, best)),
         mistakes(val, best),
         *report.sections,
+        _curves(rows, task_of(val)) if rows and rows[-1]["epoch"] else "",
         tag("div", _epochs(rows) if rows else "", _settings(experiment), class_="pair"),
     )
 
 
 def _headline(report: Report) -> Markup:
-    val, best, task = report.val, report.validation, task_of(report.val)
-    figures = {
-        _NAMES[score.removeprefix("val_")]: result_text(score, best.results[score])
+    val, best, estimate = report.val, report.validation, report.estimate
+    task = task_of(val)
+    first, *others = (
+        [_NAMES[score.removeprefix("val_")], result_text(score, best.results[score])]
         for score in task.scores
-    }
-    figures["time"] = duration(report.seconds)
-    weights = "The starting weights" if report.history else "The model"
+    )
+    figures = [
+        [*first, estimate.interval_text()],
+        [
+            "without a model",
+            result_text(estimate.name, estimate.baseline),
+            estimate.baseline_text(),
+        ],
+        *others,
+        ["time", duration(report.seconds)],
+    ]
+    weights, caveat = "The starting weights" if report.history else "The model", ""
     if best.epoch:
         last = report.history[-1]["epoch"]
         weights = f"Epoch {best.epoch} of {last}, the best by {report.experiment.best_by}"
+        caveat = " Those also picked the epoch, which flatters a little." if last > 1 else ""
     scope = f"{counted(len(val), 'validation image')} with {task.describe(val)}"
-    tiles = (tag("div", tag("dt", name), tag("dd", value)) for name, value in figures.items())
-    return tag("header", tag("p", f"{weights}, on {scope}."), tag("dl", *tiles))
+    return tag("header", tag("p", f"{weights}, on {scope}.{caveat}"), tiles(figures))
 
 
 def _curves(rows: Rows, task: Task) -> Markup:

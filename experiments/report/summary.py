@@ -9,8 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from experiments.report.contents import Report
+from experiments.report.estimates import NO_BETTER
 from experiments.report.labels import labels_text
-from experiments.settings.experiment import Experiment, given_in_python
+from experiments.settings.experiment import given_in_python
 from experiments.settings.in_python import IN_PYTHON
 from experiments.settings.resolving import input_text
 from experiments.terminal.screen import Screen
@@ -61,9 +63,9 @@ def show_job(screen: Screen, job: Job) -> None:
     screen.warn(*_warnings(job, shapes))
 
 
-def show_outcome(screen: Screen, experiment: Experiment, recorder: Recorder) -> None:
-    best, score, folder = recorder.best, recorder.score, recorder.folder
-    assert best is not None
+def show_outcome(screen: Screen, report: Report, recorder: Recorder) -> None:
+    experiment, best = report.experiment, report.validation
+    score, folder = recorder.score, recorder.folder
     screen.console.print()
     figure = f"{score} {result_text(score, best.results[score])}"
     if best.epoch:
@@ -75,6 +77,7 @@ def show_outcome(screen: Screen, experiment: Experiment, recorder: Recorder) -> 
             screen.warn("No epoch beat the starting weights. Try more data or a lower --lr.")
     else:
         screen.say("Score", figure)
+    show_estimate(screen, report)
     screen.say("Weights", str(folder.best))
     if experiment.save:
         last = recorder.history[-1]
@@ -83,6 +86,14 @@ def show_outcome(screen: Screen, experiment: Experiment, recorder: Recorder) -> 
             saved += f" ({score} {result_text(score, last[score])}), not those of the best"
         screen.say("Saved", saved)
     screen.say("Report", str(folder.report))
+
+
+def show_estimate(screen: Screen, report: Report) -> None:
+    """How far the score can be trusted, beside what it takes no model to get."""
+    estimate = report.estimate
+    screen.say("Verdict", estimate.sentence())
+    if not estimate.beats_baseline:
+        screen.warn(NO_BETTER)
 
 
 def show_plan(screen: Screen, job: Job) -> None:

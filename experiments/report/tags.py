@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from experiments.report.classes import MOST_IN_TABLE, MOST_MISTAKES, gallery, picture_card
+from experiments.report.classes import MOST_IN_TABLE
 from experiments.report.markup import Markup, section, table
+from experiments.report.mistakes import Mistake, mistake_gallery, worst_of
 from experiments.training.recording import Validation
 from session.base.arrays import Array
 from session.data import Dataset
@@ -36,23 +37,30 @@ def scores_by_tag(val: Dataset, best: Validation) -> Markup:
     return section("Scores by tag", caption, table(headings, rows, class_="numbers"))
 
 
-def worst_mistakes(val: Dataset, best: Validation) -> Markup:
+def mistakes(val: Dataset, best: Validation) -> list[Mistake]:
+    """The pictures with the most confident wrong or missing tag."""
     truth, given = val.labels > 0.5, best.guesses > best.thresholds
-    errors = np.where(truth != given, np.abs(best.guesses - val.labels), 0).max(axis=1)
-    wrong = np.flatnonzero((truth != given).any(axis=1))
+    errors = np.where(truth != given, np.abs(best.guesses - val.labels), -1)
 
     def names(picked: Array) -> str:
         return ", ".join(val.classes[index] for index in np.flatnonzero(picked))
 
-    cards = []
-    for index in wrong[np.argsort(-errors[wrong], kind="stable")][:MOST_MISTAKES].tolist():
+    found = []
+    for index in worst_of(np.flatnonzero((truth != given).any(axis=1)), errors.max(axis=1)):
         faults = {"missed": truth[index] & ~given[index], "added": given[index] & ~truth[index]}
         verdict = "; ".join(f"{how} {names(tags)}" for how, tags in faults.items() if tags.any())
-        cards.append(picture_card(val, index, names(truth[index]) or "no tag", verdict))
-    summary = "Every image got just its own tags."
-    if cards:
+        worst = int(errors[index].argmax())
+        sought = f"{'missed' if truth[index, worst] else 'added'} {val.classes[worst]}"
+        found.append(Mistake(index, names(truth[index]) or "no tag", verdict, {worst: 1}, sought))
+    return found
+
+
+def worst_mistakes(val: Dataset, best: Validation) -> Markup:
+    worst, summary = mistakes(val, best), "Every image got just its own tags."
+    if worst:
+        wrong = ((val.labels > 0.5) != (best.guesses > best.thresholds)).any(axis=1).sum()
         summary = (
-            f"The {len(cards)} most confident of {len(wrong):,} images with a wrong or missing "
+            f"The {len(worst)} most confident of {wrong:,} images with a wrong or missing "
             "tag. Look here for faulty labels."
         )
-    return gallery("Worst mistakes", summary, cards)
+    return mistake_gallery("Worst mistakes", summary, val, worst)

@@ -32,7 +32,9 @@ class RunFolder:
         self.last = path / "last.params"
         self.checkpoint = path / "checkpoint.params"
         self.report = path / "report.html"
-        self.results = self.metrics, self.best, self.last, self.checkpoint, self.report
+        self.predictions = path / "val_predictions.csv"
+        weights = self.best, self.last, self.checkpoint
+        self.results = self.metrics, *weights, self.report, self.predictions
         self.bad_pictures = path / "bad_pictures.json"
 
     def has_results(self) -> bool:

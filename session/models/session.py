@@ -15,6 +15,7 @@ from session.metrics.meter import Meter, totals_of
 from session.models.model import Model, locked
 from session.optim import Optimizer
 from session.parallel import ranks
+from session.parallel.base import Ranks
 from session.runtime.binding import Binding
 from session.runtime.engine import Engine
 from session.runtime.passes import OutputGrads
@@ -43,8 +44,11 @@ class Session(Model):
     """
 
     def __init__(self, net: Symbol | Sequence[Symbol], config: Config) -> None:
-        self._engine = Engine(Binding(Graph.of(net), config), ranks())
+        self._engine = Engine(Binding(Graph.of(net), config), self._ranks())
         super().__init__(self._engine)
+
+    def _ranks(self) -> Ranks:
+        return ranks()
 
     @property
     def config(self) -> Config:
@@ -152,6 +156,13 @@ class Session(Model):
     def plan(self, optimizer: Optimizer | None = None) -> Plan:
         """Describes a step without running or compiling it. `optimizer` adds its state's memory."""
         return make_plan(self._engine, optimizer)
+
+
+class LoneSession(Session):
+    """One that spans no other ranks, for work that one of them does alone."""
+
+    def _ranks(self) -> Ranks:
+        return Ranks()
 
 
 def _refuse_raw_pixels(name: str, value: object, expected: Preprocessing) -> None:

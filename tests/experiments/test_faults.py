@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import signal
 from contextlib import redirect_stdout
@@ -182,7 +183,9 @@ def test_a_nan_score_is_never_best_and_blocks_no_later_one(tiny, nan_validation,
     assert "in epoch 2" in ran.out
     assert metrics_of(Path("run"))[0][score] is None
     assert not changed("run/best.params", "run/last.params")
-    assert "nan" not in Path("run/report.html").read_text().split("<svg")[1]
+    charts = re.findall("<svg.*?</svg>", Path("run/report.html").read_text("utf-8"))
+    assert charts
+    assert "nan" not in "".join(charts)
 
 
 def test_a_run_that_ends_in_nan_saves_nothing_and_fails(tiny, nan_validation):

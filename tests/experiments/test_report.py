@@ -90,7 +90,7 @@ def test_the_page_stands_alone_and_keeps_names_as_text(network, tmp_path):
     page = Page(html)
     assert not {"script", "link", "i", "iframe"} & set(page.tags)
     assert {name, "<i>", "tiny.json on <b>"} <= set(page.texts)
-    assert page.tags.count("svg") == 3
+    assert page.tags.count("svg") == 6
     sources = [value for key, value in page.attributes if key in ("src", "href", "onload")]
     assert sources
     assert all(source.startswith("data:image/") for source in sources)

@@ -33,6 +33,7 @@ def test_a_run_learns_and_fills_its_folder(trained):
         "last.params",
         "metrics.jsonl",
         "report.html",
+        "val_predictions.csv",
     ]
     rows = metrics_of(trained)
     assert [list(row) for row in rows] == [COLUMNS] * 8

@@ -47,7 +47,7 @@ def test_resumed_processes_mpiexec_and_contexts_train_the_same_model(flags, tmp_
 
     assert not changed(own / "last.params", cluster / "last.params")
     assert "processes = 2" in (cluster / "experiment.toml").read_text()
-    assert (cluster / "report.html").exists()
+    assert "This is left out" not in (cluster / "report.html").read_text("utf-8")
     for row, expected in zip(metrics_of(own), metrics_of(contexts), strict=True):
         assert row | {"seconds": 0} == pytest.approx(expected | {"seconds": 0}, rel=1e-3)
     guesses = [
