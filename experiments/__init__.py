@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from experiments.cli.installation import require_dependencies
 
 if TYPE_CHECKING:
-    from experiments.runner import Result, run
+    from experiments.runner import run
+    from experiments.runs.result import Result
     from experiments.settings.experiment import Experiment
 
 __all__ = ["Experiment", "Result", "run"]

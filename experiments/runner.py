@@ -1,23 +1,21 @@
 """Running an experiment from start to end."""
 
 from contextlib import ExitStack, closing, nullcontext, suppress
-from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
+from experiments.automatic.running import run_automatic
 from experiments.report.contents import Report
 from experiments.report.page import write_report
 from experiments.report.progress import ProgressDisplay
 from experiments.report.summary import show_job, show_outcome, show_plan
 from experiments.runs.bad_pictures import is_of_a_sample, with_remedies
 from experiments.runs.folder import RunFolder, check_writable, copy_file, new_folder
-from experiments.runs.resuming import resumed
-from experiments.settings.experiment import Experiment, given_in_python
+from experiments.runs.result import Result
+from experiments.runs.resuming import resumed, resuming_command
+from experiments.settings.experiment import Experiment, is_automatic
 from experiments.terminal.screen import Screen
-from experiments.terminal.shell import command_line
-from experiments.terminal.text import as_typed
 from experiments.training.job import Job, prepare
 from experiments.training.mxnet_checkpoints import MxnetCheckpoints, symbol_file
 from experiments.training.processes import counting_ranks, on_every_rank, run_on_new_ranks
@@ -30,21 +28,6 @@ from session.callbacks import Callback, EarlyStopping
 from session.errors import ConfigError, DivergenceError, SessionError
 from session.parallel import ranks
 from zoo.structure.freezing import by_preset
-
-
-@dataclass(frozen=True)
-class Result:
-    """What `run` did.
-
-    Attributes:
-        experiment: The settings, with every choice filled in.
-        folder: The run folder; None after a dry run.
-        history: The lines of `metrics.jsonl`.
-    """
-
-    experiment: Experiment
-    folder: Path | None
-    history: list[dict[str, Any]]
 
 
 def run(experiment: Experiment) -> Result:
@@ -62,6 +45,8 @@ def run(experiment: Experiment) -> Result:
         result: Result = run_on_new_ranks(asked, experiment.processes, screen)
         return result
     with screen.relaying_logs():
+        if is_automatic(experiment):
+            return run_automatic(experiment, folder, screen)
         earlier = folder.checkpoint if folder and experiment.resume else None
         with on_every_rank(earlier) as checkpoint:
             job = prepare(gather(experiment, checkpoint, screen), has_checkpoint=bool(checkpoint))
@@ -125,7 +110,7 @@ def _carry_out(job: Job, folder: RunFolder, screen: Screen) -> list[dict[str, An
             raise DivergenceError(f"{error} {kept}") from None
         parts = job.train.dataset, job.val.dataset
         if isinstance(error, SessionError) and is_of_a_sample(error, parts):
-            command = _resuming_command(experiment, folder)
+            command = resuming_command(experiment, folder)
             roster = job.provenance.roster
             raise with_remedies(error, parts, roster, folder, command, screen) from error
         raise
@@ -186,13 +171,5 @@ def _train(job: Job, recorder: Recorder, display: ProgressDisplay, screen: Scree
             mended=job.provenance.is_mended,
         )
     if any(ranks().gather(interruption.has_stopped, "ending training")):
-        screen.say("Stopped", f"To go on: {_resuming_command(experiment, folder)}")
+        screen.say("Stopped", f"To go on: {resuming_command(experiment, folder)}")
         raise KeyboardInterrupt
-
-
-def _resuming_command(experiment: Experiment, folder: RunFolder) -> str:
-    if given_in_python(experiment):
-        return f"run the same Experiment with resume=True and out={str(folder.path)!r}"
-    save = ["--save", str(experiment.save)] if experiment.save else []
-    flags = command_line(["--resume", "--out", str(folder.path), *save])
-    return f"{as_typed(f'python -m experiments.{experiment.preset}')} {flags}"

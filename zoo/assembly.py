@@ -120,7 +120,7 @@ def assemble(
     task = own_task or task if classes is None else task
     is_other_task = task != (own_task or ("tags" if task == "tags" else "classes"))
     kept = pretrained is not None and fits and not (new_head or is_other_task)
-    if head and not (kept or task == "classes" or head.is_linear):
+    if head and not (kept or head.is_linear or (task == "classes" and not head.is_bounded)):
         logits, head = head.features, None
 
     arrays, notes = weights.arrays, list(weights.notes)

@@ -45,12 +45,18 @@ def compare(comparison: Comparison) -> None:
 
 def _task_of(rows: _Rows, settings: dict[str, Any]) -> Task:
     """The task whose first score the run has, or else would be judged by."""
+    if "task" in settings:
+        return TASKS[settings["task"]]
     known = rows[0] if rows else [settings.get("best_by")]
     return next((task for task in TASKS.values() if task.scores[0] in known), TASKS["classes"])
 
 
 def _outcome(rows: _Rows, settings: dict[str, Any], scores: Sequence[str]) -> list[str]:
     score = settings.get("best_by") or _task_of(rows, settings).scores[0]
+    if "backbones" in settings:  # the automatic recipe keeps its last model, whatever its score
+        last = rows[-1] if rows else {}
+        seconds = duration(sum(row["seconds"] for row in rows))
+        return ["-", "-", *(result_text(name, last.get(name)) for name in scores), seconds]
     best: dict[str, float] = {}  # the row of `best.params`, by the run's own score
     for row in rows:
         if score in row and improves(row[score], best.get(score), score):

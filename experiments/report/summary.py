@@ -40,7 +40,7 @@ def show_job(screen: Screen, job: Job) -> None:
     }
     to_train = f"{len(train):,} to train on, " if recipe.epochs else ""
     amounts = f"{to_train}{len(job.val.dataset):,} to validate, {job.task.describe(train)}"
-    screen.say("Data", f"{_nearby(str(experiment.data))}: {amounts}")
+    screen.say("Data", f"{nearby(str(experiment.data))}: {amounts}")
     screen.say("Labels", labels_text(train, job.val.dataset))
     screen.say("Model", f"{job.network.title}, {counted(sum(sizes.values()), 'weight')}")
     screen.say("Input", input_text(job.preprocessing))
@@ -150,7 +150,7 @@ def _arithmetic_speed() -> float:
     return 2 * _TRIAL_SIDE**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=5))
 
 
-def _nearby(source: str) -> str:
+def nearby(source: str) -> str:
     """A path inside the working folder, without that folder."""
     return source.removeprefix(f"{Path.cwd()}{os.sep}")
 
@@ -158,7 +158,7 @@ def _nearby(source: str) -> str:
 def _show_load(screen: Screen, report: LoadReport) -> None:
     others = {"skipped": report.skipped, "fresh": report.fresh, "unused": report.unused}
     counts = ", ".join(f"{len(names)} {what}" for what, names in others.items())
-    screen.say("Start", f"{_nearby(report.source)}: {len(report.loaded)} loaded, {counts}")
+    screen.say("Start", f"{nearby(report.source)}: {len(report.loaded)} loaded, {counts}")
     for what in ("fresh", "unused"):
         if others[what]:
             screen.say("", f"{what}: {some_of(others[what])}")

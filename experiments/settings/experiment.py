@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from experiments.settings.flags import flag
+from experiments.settings.flags import flag, flag_name
 from experiments.settings.in_python import IN_PYTHON, Augment, Data
 from experiments.settings.model import (
     Context,
@@ -33,6 +33,10 @@ ScheduleName = Literal["linear", "cosine", "constant", "fei"]
 Score = Literal["val_acc", "val_f1", "val_ce", "val_map", "val_r2", "val_mae"]
 KvStore = Literal["local", "device", "nccl", "dist_sync", "dist_device_sync"]
 
+#: Among `--backbones`, this stands for those that the automatic recipe finds worth their time.
+AUTO = "auto"
+USUAL_MINUTES = 10.0
+
 
 def _in_step(store: Any) -> Any:
     if isinstance(store, str) and "async" in store.lower():
@@ -47,6 +51,13 @@ def _from_root(prefix: str) -> str:
 def _keyword(rule: str) -> str:
     """A name rule keeps its case, as the parameters' names do."""
     return rule.lower() if rule.lower() in ("fei", "stem", "body", "none", "head") else rule
+
+
+def _auto_last(backbones: tuple[str, ...]) -> tuple[str, ...]:
+    backbones = tuple(AUTO if source.lower() == AUTO else source for source in backbones)
+    if AUTO in backbones[:-1]:
+        raise ValueError(f"may have {AUTO} only at the end")
+    return backbones
 
 
 def _by_rule(value: Any) -> Any:
@@ -64,6 +75,9 @@ _Rule = Annotated[
     AfterValidator(_keyword),
 ]
 _Rules = Annotated[tuple[_Rule, ...], OneOrMore, Field(min_length=1)]
+_Backbones = Annotated[
+    tuple[Source, ...], OneOrMore, Field(min_length=1), AfterValidator(_auto_last)
+]
 _Factors = Annotated[dict[_Rule, NonNegativeFloat], BeforeValidator(_by_rule)]
 _BelowOne = Annotated[float, Field(ge=0, lt=1)]
 _Share = Annotated[float, Field(gt=0, lt=1)]
@@ -72,6 +86,9 @@ _Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 # The flags of each section of the help.
 _data_flag = partial(flag, section="data")
+_automatic_flag = partial(
+    flag, None, section="the automatic recipe (with neither -p nor -m)", command="finetune"
+)
 _recipe_flag = partial(flag, section="training (chosen to suit the case unless given)")
 run_flag = partial(flag, section="the run")
 mnist_flag = partial(flag, None, section="as in MXNet's example", command="mnist")
@@ -136,6 +153,20 @@ class Experiment(ModelSettings):
     )
     skip_bad: bool = _data_flag(False, "list unreadable pictures and go on without them")
 
+    minutes: PositiveFloat | None = _automatic_flag(
+        f"the most that it takes, downloads and compilation aside (default: {USUAL_MINUTES:g})", "M"
+    )
+    backbones: _Backbones | None = _automatic_flag(
+        "the weights whose features the head reads, in any form of -p. auto, alone or at the end: "
+        "those that are worth their time (default: auto)",
+        "WEIGHTS",
+        nargs="+",
+    )
+    train_limit: PositiveInt | None = _automatic_flag(
+        "at most N training pictures (default: as many as the time allows)", "N"
+    )
+    val_limit: PositiveInt | None = _automatic_flag("the same for validation", "N")
+
     recipe: Literal["auto", "fei"] = _recipe_flag(
         "auto", "fei: the exact settings of Fei's CIFAR-10 example", "NAME"
     )
@@ -187,6 +218,12 @@ class Experiment(ModelSettings):
     seed: _Seed = run_flag(0, "decides initial values, order and augmentation", "N")
     context: Context = run_flag("auto", "the device, or a list: gpu:0,gpu:1", "DEVICE")
     dtype: Dtype = run_flag("float32", "or bfloat16 feature maps, on a GPU", "TYPE")
+    frozen_dtype: Literal["float32", "auto", "bfloat16", "int16", "int8"] | None = run_flag(
+        None,
+        "what a CPU multiplies in fixed layers: float32, or auto for its fastest type (default: "
+        "auto in the automatic recipe, and float32 elsewhere)",
+        "TYPE",
+    )
     processes: CoreCount = run_flag(1, "MPI ranks to start, which share each batch", "N")
     out: Location | None = run_flag(None, "the run folder (default: a new one under runs/)", "DIR")
     save: Location | None = run_flag(
@@ -238,7 +275,21 @@ class Experiment(ModelSettings):
             raise ValueError("--new-head needs weights from -p, and epochs in which to train it")
         if self.lr_factor not in (None, 1) and self.schedule not in (None, "constant"):
             raise ValueError(f"--lr-factor replaces --schedule {self.schedule}. Give one")
+        for name in () if is_automatic(self) else _AUTOMATIC:
+            if getattr(self, name) is not None:
+                raise ValueError(
+                    f"{flag_name(name)} is for the automatic recipe, which is finetune with "
+                    "neither -p nor -m. Leave it out"
+                )
         return self
+
+
+_AUTOMATIC = ("minutes", "backbones", "train_limit", "val_limit")
+
+
+def is_automatic(experiment: Experiment) -> bool:
+    has_network = experiment.model or experiment.pretrained or experiment.load_epoch is not None
+    return experiment.preset == "finetune" and not has_network
 
 
 def given_in_python(experiment: Experiment) -> dict[str, Any]:

@@ -97,6 +97,7 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
         fixed_params=fixed_by(recipe.freeze, graph, head),
         context=contexts(experiment.context),
         dtype=experiment.dtype,
+        frozen_dtype=experiment.frozen_dtype or "float32",
         seed=experiment.seed,
     )
     session = Session(graph.outputs, config)

@@ -100,20 +100,40 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
             f"--load-epoch: {source} is for other classes than the data's. To fine-tune it, give "
             "it with -p."
         )
-    exact = {
-        "data": _exact(data),
-        "task": None if _began_in_release(experiment) else splits.train.task,
-        "images": experiment.images and tuple(map(located, experiment.images)),
-        "val": experiment.val and _exact(experiment.val),
-        "val_fraction": experiment.val_fraction or (None if only_evaluates else VAL_FRACTION),
-        "split_by": division.split_by,
-    }
+    exact = _exact_data(experiment, data, splits, division)
     if not checkpoint:
         exact["model"] = _model_to_store(model, weights, network)
         exact["pretrained"] = experiment.pretrained and located(str(source))
     with screen.busy("Reading the data"):
         provenance = division.provenance(splits)
     return Sources(experiment.model_copy(update=exact), splits, network, source, provenance)
+
+
+def gather_data(experiment: Experiment, screen: Screen) -> tuple[Experiment, Splits, Provenance]:
+    """The same for a run that names no network."""
+    _require_objects(experiment)
+    data = experiment.data or _data_on_disk(experiment)
+    assert data is not None
+    division = Division(experiment, None, None)
+    splits = _read(experiment, data, division, screen)
+    with screen.busy("Reading the data"):
+        provenance = division.provenance(splits)
+    exact = _exact_data(experiment, data, splits, division)
+    return experiment.model_copy(update=exact), splits, provenance
+
+
+def _exact_data(
+    experiment: Experiment, data: Data, splits: Splits, division: Division
+) -> dict[str, object]:
+    return {
+        "data": _exact(data),
+        "task": None if _began_in_release(experiment) else splits.train.task,
+        "images": experiment.images and tuple(map(located, experiment.images)),
+        "val": experiment.val and _exact(experiment.val),
+        "val_fraction": experiment.val_fraction
+        or (None if experiment.epochs == 0 else VAL_FRACTION),
+        "split_by": division.split_by,
+    }
 
 
 def _exact(data: Data) -> Data:

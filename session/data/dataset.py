@@ -206,21 +206,29 @@ class Dataset:
         return altered(self, labels=renumbered[np.searchsorted(used, self.labels)], classes=classes)
 
     def _choose(self, count: int, key: tuple[int, ...], *, spare_last: bool) -> NDArray[np.bool_]:
-        """A mask of `count` random samples, shared among the classes in proportion to their sizes.
-
-        Samples go by the share of their class that is taken before them, so every class gives
-        one sample before any gives two.
-        """
-        shuffled = permutation(key, len(self))
-        groups = self.labels[shuffled] if self.task == "classes" else np.zeros(len(self), np.int64)
-        sizes = np.bincount(groups)
-        ranks = np.empty(len(self), np.int64)
-        ranks[np.argsort(groups, kind="stable")] = np.arange(len(self))
-        ranks -= (np.cumsum(sizes) - sizes)[groups]
-        shares = ranks / sizes[groups] + (spare_last & (ranks == sizes[groups] - 1))
+        """A mask of `count` random samples, shared among the classes by their sizes."""
         mask = np.zeros(len(self), np.bool_)
-        mask[shuffled[np.argsort(shares, kind="stable")[:count]]] = True
+        mask[fair_order(self, key, spare_last=spare_last)[:count]] = True
         return mask
+
+
+def fair_order(
+    dataset: Dataset, key: tuple[int, ...] = (Purpose.LIMIT,), *, spare_last: bool = False
+) -> NDArray[np.int64]:
+    """A random order, of which any beginning has the classes in proportion to their sizes.
+
+    Samples go by the share of their class that is taken before them, so every class gives
+    one sample before any gives two.
+    """
+    count = len(dataset)
+    shuffled = permutation(key, count)
+    groups = dataset.labels[shuffled] if dataset.task == "classes" else np.zeros(count, np.int64)
+    sizes = np.bincount(groups)
+    ranks = np.empty(count, np.int64)
+    ranks[np.argsort(groups, kind="stable")] = np.arange(count)
+    ranks -= (np.cumsum(sizes) - sizes)[groups]
+    shares = ranks / sizes[groups] + (spare_last & (ranks == sizes[groups] - 1))
+    return shuffled[np.argsort(shares, kind="stable")]
 
 
 def split_apart(

@@ -58,6 +58,11 @@ class Head:
             and len(self.parameters) == 2
         )
 
+    @property
+    def is_bounded(self) -> bool:
+        """Whether a sigmoid keeps its outputs between two values, which suits only its own task."""
+        return any(node.op == Activation("sigmoid") for node in self.nodes)
+
     def resized(self, class_count: int) -> Symbol:
         """The logits of the same head, under the same names, for another number of classes."""
         x = self.features
@@ -109,6 +114,8 @@ def find_head(output: Symbol) -> Head | None:
     # Only a softmax or a loss tells a norm on the logits from a norm on an embedding.
     has_loss = node is not output
     tail: list[Symbol] = []
+    if isinstance(node.op, ScalarAffine) and node.inputs[0].op == Activation("sigmoid"):
+        tail, node = [node.inputs[0], node], node.inputs[0].inputs[0]  # a number between bounds
     while isinstance(
         node.op, (*_RESHAPING, Dropout, ScalarAffine, Pool, GlobalPool, Relu, BatchNorm)
     ):

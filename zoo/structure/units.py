@@ -29,7 +29,9 @@ def in_users_units(weights: Weights) -> Weights:
     if others or not isinstance(step.op, ScalarAffine):
         return weights
     head = find_head(step.inputs[0])
-    if not (head and head.is_linear and weights.arrays.keys() >= set(head.parameters)):
+    if not (head and head.is_linear and head.nodes[-1] is step.inputs[0]):
+        return weights
+    if not weights.arrays.keys() >= set(head.parameters):
         return weights
     graph = Graph.of(Symbol(output.op, (step.inputs[0], *output.inputs[1:]), output.name))
     arrays = rescaled(head, weights.arrays, step.op.scale, step.op.shift)

@@ -1,0 +1,81 @@
+"""Backbones and their head as one ordinary network, with its weights."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from experiments.probing.heads import Head, targets_of
+from experiments.settings.resolving import input_shape
+from experiments.training.thresholds import choose_thresholds, count_by_probability
+from session import ModelInfo, layers
+from session.base.arrays import Array
+from session.data import Dataset
+from session.graph.ops.arithmetic import ScalarAffine
+from session.graph.ops.norm import BatchNorm
+from session.graph.symbol import Graph, Symbol, layer
+from session.weights.stored import Weights
+from zoo.backbones import Backbone, side_by_side
+from zoo.family import HEAD, INPUT
+
+STANDARDISED = "standardised"
+_EPS = 1e-12
+
+
+def weights_of(
+    backbones: Sequence[Backbone], head: Head, train: Dataset, trained_on: str | None
+) -> Weights:
+    """The calibration is part of the last layer, so that every export has it."""
+    features, arrays = side_by_side(backbones)
+    features = layer(BatchNorm(_EPS, use_global_stats=True), features, name=STANDARDISED)
+    logits = layers.dense(features, len(head.slope), name=HEAD)
+    preprocessing = backbones[0].preprocessing
+    info = ModelInfo(
+        input_shape=input_shape(preprocessing),
+        preprocessing=preprocessing,
+        classes=train.classes,
+        task=head.task,
+        thresholds=thresholds_of(head, train),
+        target=train.target,
+        trained_on=trained_on,
+    )
+    arrays |= {name: array.astype(np.float32) for name, array in _head_arrays(head).items()}
+    graph = Graph.of(_with_loss(logits, head))
+    return Weights(arrays, graph, info, {INPUT: (1, *input_shape(preprocessing))})
+
+
+def thresholds_of(head: Head, train: Dataset) -> tuple[float, ...]:
+    if head.task != "tags":
+        return ()
+    return choose_thresholds(count_by_probability(head.held_out(), targets_of(train))[0])
+
+
+def _head_arrays(head: Head) -> dict[str, Array]:
+    """The norm gives features of deviation 1, which suits gradient descent if training goes on."""
+    deviations, weights, bias = [], [], head.offset
+    for share, ridge in zip(head.shares, head.members, strict=True):
+        root = math.sqrt(len(ridge.mean))
+        deviations.append(1 / (ridge.scale.astype(np.float64) * root))
+        weights.append(share * head.slope[:, None] * ridge.weight / root)
+        bias = bias + share * head.slope * ridge.bias
+    mean = np.concatenate([ridge.mean for ridge in head.members])
+    return {
+        f"{STANDARDISED}.running_mean": mean,
+        f"{STANDARDISED}.running_var": np.maximum(np.concatenate(deviations) ** 2 - _EPS, 0),
+        f"{STANDARDISED}.gamma": np.ones_like(mean),
+        f"{STANDARDISED}.beta": np.zeros_like(mean),
+        f"{HEAD}.weight": np.concatenate(weights, axis=1),
+        f"{HEAD}.bias": bias,
+    }
+
+
+def _with_loss(logits: Symbol, head: Head) -> Symbol:
+    label = layers.variable("y")
+    if head.task == "classes":
+        return layers.softmax_output(logits, label, name="softmax")
+    if head.task == "tags":
+        return layers.sigmoid_output(logits, label, weight=len(head.slope), name="tags")
+    if head.bounds:
+        low, high = head.bounds
+        logits = Symbol(ScalarAffine(high - low, low), [layers.sigmoid(logits)], "bounded")
+    return layers.squared_error(logits, label, name="value")

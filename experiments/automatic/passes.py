@@ -1,0 +1,146 @@
+"""Passes over the pictures, within the time and the memory that a run has."""
+
+import signal
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from experiments.automatic.budget import SLOWDOWNS, Budget, minutes_for
+from experiments.automatic.display import Display
+from experiments.probing.features import Extractor, Pass
+from experiments.settings.experiment import Experiment
+from experiments.settings.resolving import contexts
+from experiments.terminal.screen import Screen
+from experiments.terminal.text import duration
+from session.base.arrays import Array
+from session.config import FrozenDtype
+from session.data import Dataset
+from session.errors import ConfigError
+from session.parallel import ranks
+from zoo.backbones import Backbone
+
+_MOST_BYTES = 1200 << 20
+_OUTPUT_BYTES = 96  # for each picture and class: the ridges' outputs, and copies at work
+_LEAST_PICTURES, _LEAST_A_CLASS = 32, 2
+
+
+class Passes:
+    """Each gives the features of the first pictures of a data set, which must be a fair sample.
+
+    Attributes:
+        pace: The seconds that the first backbone took for a picture, unless all were in the cache.
+    """
+
+    def __init__(
+        self, experiment: Experiment, budget: Budget, screen: Screen, display: Display
+    ) -> None:
+        self.pace: float | None = None
+        self._experiment = experiment
+        self._dtype = experiment.frozen_dtype or "float32"
+        self._budget, self._screen, self._display = budget, screen, display
+        self._is_asked_to_stop = False
+        self._has_forecast = False
+
+    def ask_to_stop(self, number: int) -> None:
+        if self._is_asked_to_stop and number == signal.SIGINT:  # the user will not wait
+            raise KeyboardInterrupt
+        self._is_asked_to_stop = True
+
+    def stop_if_asked(self) -> None:
+        if any(ranks().gather(self._is_asked_to_stop, "looking for Ctrl-C")):
+            raise KeyboardInterrupt
+
+    def first(self, backbone: Backbone, train: Dataset, val_count: int) -> Array:
+        """Of as many training pictures as leave time to fit a head and to validate it."""
+        goes_on = partial(self._first_goes_on, train=train, val_count=val_count)
+        most = most_pictures(backbone, train)
+        return self.training(backbone, train.subset(np.arange(min(len(train), most))), goes_on)
+
+    def later(self, backbone: Backbone, train: Dataset, val_count: int) -> Array | None:
+        """Of all training pictures; or None, as soon as it is plain that they do not fit."""
+
+        def goes_on(progress: Pass) -> bool:
+            if progress.pace is None:
+                return True
+            validation = val_count * progress.pace * SLOWDOWNS[self._dtype]
+            return self._budget.pictures_that_fit(progress, validation) >= progress.total
+
+        features = self.training(backbone, train, goes_on)
+        return features if len(features) == len(train) else None
+
+    def may_fit(self, cost: float, train_count: int, val_count: int) -> bool:
+        """A guess that spares a download. `cost` is a multiple of the first backbone's."""
+        pictures = train_count + val_count * SLOWDOWNS[self._dtype]
+        seconds = cost * (self.pace or 0) * pictures
+        return ranks().broadcast(seconds < self._budget.left, "reading the clock")
+
+    def training(
+        self, backbone: Backbone, train: Dataset, goes_on: Callable[[Pass], bool] = lambda _: True
+    ) -> Array:
+        self._display.begin(backbone.title)
+        return self._run(backbone, train, self._dtype, np.float16, goes_on)
+
+    def validation(self, backbone: Backbone, val: Dataset) -> Array:
+        """In float32, as `predict` works, so that the score is that of the saved model."""
+
+        def goes_on(progress: Pass) -> bool:
+            return progress.done < _LEAST_PICTURES or self._budget.left > 0
+
+        self._display.begin("Validating")
+        fitting = val.subset(np.arange(min(len(val), most_pictures(backbone, val) // 4)))
+        return self._run(backbone, fitting, "float32", np.float32, goes_on)
+
+    def _run(
+        self,
+        backbone: Backbone,
+        pictures: Dataset,
+        frozen_dtype: FrozenDtype,
+        dtype: type[np.floating],
+        goes_on: Callable[[Pass], bool],
+    ) -> Array:
+        def watch(progress: Pass) -> bool:
+            self.stop_if_asked()
+            self._budget.discount(progress.setup_seconds)
+            self._display.show(progress)
+            return ranks().on_first(partial(goes_on, progress), "reading the clock")
+
+        extractor = Extractor(
+            backbone,
+            context=contexts(self._experiment.context),
+            frozen_dtype=frozen_dtype,
+            batch_size=self._experiment.batch_size,
+        )
+        return extractor.features(pictures, dtype, watch)
+
+    def _first_goes_on(self, progress: Pass, train: Dataset, val_count: int) -> bool:
+        if (pace := progress.pace) is None or self._budget.minutes is None:
+            return True
+        self.pace, budget = pace, self._budget
+        validation = val_count * pace * SLOWDOWNS[self._dtype]
+        fitting = budget.pictures_that_fit(progress, budget.validation_share(validation))
+        least = max(_LEAST_PICTURES, _LEAST_A_CLASS * len(train.classes) * (train.task != "tags"))
+        least = min(least, progress.total)
+        if not self._has_forecast and fitting < progress.total:
+            self._has_forecast = True
+            seconds = progress.total * pace + validation
+            news = (
+                f"Not even one pass over all the pictures fits in --minutes {budget.minutes:g}: it "
+                f"would take about {duration(seconds)}."
+            )
+            advice = f"--minutes {minutes_for(progress.total, pace, validation)}"
+            if fitting < least:
+                raise ConfigError(
+                    f"{news} Nor do the {least:,} pictures that a model needs at least. Give "
+                    f"{advice} for all, or a smaller --image-size."
+                )
+            self._screen.warn(
+                f"{news} The model gets about {fitting:,.0f} of the {len(train):,} training "
+                f"pictures, from all classes alike. {advice} would take them all."
+            )
+        return progress.done < max(fitting, least)
+
+
+def most_pictures(backbone: Backbone, pictures: Dataset) -> int:
+    """As many as have room in memory."""
+    return _MOST_BYTES // (2 * backbone.width + _OUTPUT_BYTES * len(pictures.classes))

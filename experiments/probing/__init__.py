@@ -1,0 +1,1 @@
+"""Frozen backbones' features, and heads that are fitted to them in closed form."""

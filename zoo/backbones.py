@@ -1,0 +1,172 @@
+"""A pretrained network as a source of features: statistics of its maps at several depths."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from session import layers
+from session.base.arrays import Array
+from session.data.preprocessing import Preprocessing
+from session.errors import GraphError, WeightsError
+from session.formats.graph import encode_graph
+from session.graph.cost import multiply_adds
+from session.graph.op import Shape
+from session.graph.ops.activation import Activation, Relu
+from session.graph.ops.pool import GlobalPool
+from session.graph.symbol import Graph, Symbol, layer
+from zoo import catalog
+from zoo.family import INPUT
+from zoo.structure.identity import eps_values, family_of
+from zoo.weights.opening import Pretrained
+
+_DEPTHS = 4
+_EPS = 1e-6
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """A network that gives a row of features for each picture, and is never trained.
+
+    Attributes:
+        graph: From an input that `preprocessing` made, to the features.
+        averages: The widths of the first parts of a row: class tokens, means and deviations.
+        peaks: Those of the rest, which are maxima. They show small details, and are noisier.
+        multiply_adds: The work of one picture.
+    """
+
+    title: str
+    graph: Graph = field(repr=False)
+    arrays: dict[str, Array] = field(repr=False)
+    preprocessing: Preprocessing
+    averages: tuple[int, ...]
+    peaks: tuple[int, ...]
+    multiply_adds: int
+
+    @property
+    def width(self) -> int:
+        return sum(self.averages) + sum(self.peaks)
+
+    @cached_property
+    def identity(self) -> bytes:
+        """A digest of all that decides a picture's features, whatever the weights are called."""
+        settings = [encode_graph(self.graph), self.preprocessing.model_dump(mode="json")]
+        digest = hashlib.sha256(json.dumps(settings).encode())
+        for array in self.arrays.values():
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.digest()
+
+
+def backbone_of(weights: Pretrained, preprocessing: Preprocessing) -> Backbone:
+    """The body of `weights`, for an input that `preprocessing` has made."""
+    graph = _with_all_tokens(weights)
+    if not ((family := family_of(graph)) and (own := weights.preprocessing)):
+        raise WeightsError(
+            f"{weights.source}: holds {weights.title}. A backbone must be of a family whose blocks "
+            "the zoo knows. Fine-tune these weights with -p."
+        )
+    if (own.channels, own.bgr) != (preprocessing.channels, preprocessing.bgr):
+        raise WeightsError(
+            f"{weights.source}: takes other colour channels than the first backbone."
+        )
+    graph = _reading(graph, _renormalised(layers.variable(INPUT), preprocessing, own))
+    sample = {INPUT: (1, preprocessing.channels, *preprocessing.size)}
+    try:
+        shapes = graph.infer_shapes(sample)
+    except GraphError as error:
+        raise WeightsError(
+            f"{weights.source}: cannot take pictures of that size. {error}"
+        ) from None
+
+    averages: list[Symbol] = []
+    peaks: list[Symbol] = []
+    widths: tuple[list[int], list[int]] = [], []
+    with layers.scope("pooled"):
+        for tap in _taps(graph, family.blocks(graph), shapes):
+            shape = shapes[tap.name]
+            found = _of_map(tap) if len(shape) == 4 else _of_tokens(tap, shape[1])
+            for parts, sizes, new in zip((averages, peaks), widths, found, strict=True):
+                parts += map(layers.flatten, new)
+                sizes += [shape[1 if len(shape) == 4 else 2]] * len(new)
+        pooled = Graph.of(layers.concat(averages, peaks))
+    work = sum(
+        multiply_adds(node.op, [shapes.get(x.name, ()) for x in node.inputs], shapes[node.name])
+        for node in graph.nodes
+        if node.inputs
+    )
+    arrays = {name: weights.arrays[name] for name in pooled.parameters}
+    return Backbone(
+        weights.title, pooled, arrays, preprocessing, tuple(widths[0]), tuple(widths[1]), work
+    )
+
+
+def side_by_side(backbones: Sequence[Backbone]) -> tuple[Symbol, dict[str, Array]]:
+    """The features of all in one row, and their arrays. The first keeps its names."""
+    outputs: list[Symbol] = []
+    arrays: dict[str, Array] = {}
+    for number, backbone in enumerate(backbones, 1):
+        prefix = f"backbone{number}." if number > 1 else ""
+        names = {n.name: prefix + n.name for n in backbone.graph.nodes if n.name != INPUT}
+        outputs += backbone.graph.renamed(names).outputs
+        arrays |= {names[name]: array for name, array in backbone.arrays.items()}
+    return layers.concat(outputs, name="backbones") if outputs[1:] else outputs[0], arrays
+
+
+def _with_all_tokens(weights: Pretrained) -> Graph:
+    """A classifier's last block works out the class token alone."""
+    graph = weights.known_graph()
+    pooled = catalog.members()[weights.name].as_in(graph).pooled if weights.name else None
+    whole = Graph.of(pooled().body(max(eps_values(graph)))) if pooled else graph
+    return whole if whole.parameters.keys() <= weights.arrays.keys() else graph
+
+
+def _renormalised(x: Symbol, given: Preprocessing, wanted: Preprocessing) -> Symbol:
+    """All backbones of a model share its input, and may have been trained on others."""
+    ones = np.ones((1, given.channels, 1, 1))
+    (mean, std), (own_mean, own_std) = (
+        (ones * np.reshape(values, (-1, 1, 1)) / each.scale for values in (each.mean, each.std))
+        for each in (given, wanted)
+    )
+    if np.allclose(mean, own_mean) and np.allclose(std, own_std):
+        return x
+    with layers.scope("renormalised"):
+        return x * layers.constant(std / own_std) + layers.constant((mean - own_mean) / own_std)
+
+
+def _reading(graph: Graph, x: Symbol) -> Graph:
+    """The same network, with `x` for its input."""
+    copies = {graph.inputs[0]: x}
+    for node in graph.nodes:
+        if node.name not in copies:
+            copies[node.name] = Symbol(node.op, [copies[s.name] for s in node.inputs], node.name)
+    return Graph.of(copies[graph.outputs[0].name])
+
+
+def _taps(graph: Graph, blocks: Sequence[Symbol], shapes: dict[str, Shape]) -> list[Symbol]:
+    """The end of each quarter of a transformer, or of a convolutional network's last stages."""
+    if len(shapes[blocks[0].name]) == 3:
+        ends = {-(-len(blocks) * quarter // _DEPTHS) for quarter in range(1, _DEPTHS + 1)}
+        return [blocks[end - 1] for end in sorted(ends)]
+    stages = {shapes[block.name][2:]: block for block in blocks}
+    activated = {n.inputs[0]: n for n in graph.nodes if isinstance(n.op, Relu | Activation)}
+    return [activated.get(block, block) for block in list(stages.values())[-_DEPTHS:]]
+
+
+def _of_map(x: Symbol) -> tuple[list[Symbol], list[Symbol]]:
+    mean = layers.global_avg_pool(x)
+    deviation = layers.sqrt(layers.global_avg_pool((x - mean) ** 2) + _EPS)
+    return [mean, deviation], [layer(GlobalPool("max"), x)]
+
+
+def _of_tokens(tokens: Symbol, count: int) -> tuple[list[Symbol], list[Symbol]]:
+    """Each token is standardised first, as a few are far larger than the rest."""
+    centred = tokens - layers.mean(tokens, -1, keepdims=True)
+    tokens = centred * (layers.mean(centred**2, -1, keepdims=True) + _EPS) ** -0.5
+    if count == 1:
+        return [tokens], []
+    patches = layers.transpose(layers.reshape(tokens[:, 1:], (0, 0, 1, -1)), (0, 3, 1, 2))
+    averages, peaks = _of_map(patches)
+    return [tokens[:, :1], *averages], peaks
