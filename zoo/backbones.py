@@ -13,7 +13,6 @@ from session.base.arrays import Array
 from session.data.preprocessing import Preprocessing
 from session.errors import GraphError, WeightsError
 from session.formats.graph import encode_graph
-from session.graph.cost import multiply_adds
 from session.graph.op import Shape
 from session.graph.ops.activation import Activation, Relu
 from session.graph.ops.pool import GlobalPool
@@ -35,7 +34,7 @@ class Backbone:
         graph: From an input that `preprocessing` made, to the features.
         averages: The widths of the first parts of a row: class tokens, means and deviations.
         peaks: Those of the rest, which are maxima. They show small details, and are noisier.
-        multiply_adds: The work of one picture.
+        deepest: How many of the averages, at their end, are of the last block.
     """
 
     title: str
@@ -44,7 +43,7 @@ class Backbone:
     preprocessing: Preprocessing
     averages: tuple[int, ...]
     peaks: tuple[int, ...]
-    multiply_adds: int
+    deepest: int
 
     @property
     def width(self) -> int:
@@ -92,14 +91,15 @@ def backbone_of(weights: Pretrained, preprocessing: Preprocessing) -> Backbone:
                 parts += map(layers.flatten, new)
                 sizes += [shape[1 if len(shape) == 4 else 2]] * len(new)
         pooled = Graph.of(layers.concat(averages, peaks))
-    work = sum(
-        multiply_adds(node.op, [shapes.get(x.name, ()) for x in node.inputs], shapes[node.name])
-        for node in graph.nodes
-        if node.inputs
-    )
     arrays = {name: weights.arrays[name] for name in pooled.parameters}
     return Backbone(
-        weights.title, pooled, arrays, preprocessing, tuple(widths[0]), tuple(widths[1]), work
+        weights.title,
+        pooled,
+        arrays,
+        preprocessing,
+        tuple(widths[0]),
+        tuple(widths[1]),
+        len(found[0]),
     )
 
 

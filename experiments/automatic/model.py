@@ -52,19 +52,24 @@ def thresholds_of(head: Head, train: Dataset) -> tuple[float, ...]:
 
 def _head_arrays(head: Head) -> dict[str, Array]:
     """The norm gives features of deviation 1, which suits gradient descent if training goes on."""
-    deviations, weights, bias = [], [], head.offset
-    for share, ridge in zip(head.shares, head.members, strict=True):
-        root = math.sqrt(len(ridge.mean))
-        deviations.append(1 / (ridge.scale.astype(np.float64) * root))
-        weights.append(share * head.slope[:, None] * ridge.weight / root)
+    ends = np.cumsum([max(ridge.columns.stop for ridge in ridges) for ridges in head.ridges])
+    places = [
+        slice(start + ridge.columns.start, start + ridge.columns.stop)
+        for start, ridges in zip([0, *ends[:-1]], head.ridges, strict=True)
+        for ridge in ridges
+    ]
+    mean, deviation = np.zeros((2, ends[-1]))
+    weight, bias = np.zeros((len(head.slope), ends[-1])), head.offset
+    for place, share, ridge in zip(places, head.shares, head.members, strict=True):
+        mean[place], deviation[place] = ridge.mean, 1 / (ridge.scale * math.sqrt(len(ridge.mean)))
+        weight[:, place] += share * head.slope[:, None] * ridge.weight * ridge.scale
         bias = bias + share * head.slope * ridge.bias
-    mean = np.concatenate([ridge.mean for ridge in head.members])
     return {
         f"{STANDARDISED}.running_mean": mean,
-        f"{STANDARDISED}.running_var": np.maximum(np.concatenate(deviations) ** 2 - _EPS, 0),
+        f"{STANDARDISED}.running_var": np.maximum(deviation**2 - _EPS, 0),
         f"{STANDARDISED}.gamma": np.ones_like(mean),
         f"{STANDARDISED}.beta": np.zeros_like(mean),
-        f"{HEAD}.weight": np.concatenate(weights, axis=1),
+        f"{HEAD}.weight": weight * deviation,
         f"{HEAD}.bias": bias,
     }
 

@@ -74,9 +74,17 @@ def targets_of(train: Dataset) -> Array:
 def fit_ridges(
     backbone: Backbone, features: Array, train: Dataset, companies: Sequence[Company] | None = None
 ) -> tuple[Ridge, ...]:
-    """One for the averages and one for the peaks, so that the evidence can weigh them."""
-    cut, targets = sum(backbone.averages), targets_of(train)
-    kinds = (slice(0, cut), backbone.averages), (slice(cut, None), backbone.peaks)
+    """One for all averages, one for the last block's and one for the peaks.
+
+    Everyday objects show best in the last block, textures earlier, and small faults in the peaks.
+    """
+    cut, last = sum(backbone.averages), backbone.averages[-backbone.deepest :]
+    kinds = [
+        (slice(0, cut), backbone.averages),
+        (slice(cut - sum(last), cut), last),
+        (slice(cut, backbone.width), backbone.peaks),
+    ]
+    targets = targets_of(train)
     return tuple(
         fit_ridge(features, columns, widths, targets, companies)
         for columns, widths in kinds
