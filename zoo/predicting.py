@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from session.base.checks import whole_number
-from session.config import Config
+from session.config import Config, FrozenDtype
 from session.data import Dataset, Loader, Preprocessing
 from session.data.given import Pictures, as_dataset
 from session.data.labels import Task
@@ -27,7 +27,7 @@ class Predictor:
 
     `weights` is a file, a run folder or a hub name; `model` is needed only where they do not tell
     their network. Pictures are paths, folders, PIL images or uint8 RGB or grey arrays, one or many;
-    or a `Dataset`.
+    or a `Dataset`. `context` and `frozen_dtype` are those of a `Config`.
 
     Attributes:
         preprocessing: How a picture becomes the input. It may be replaced.
@@ -40,9 +40,10 @@ class Predictor:
         model: str | None = None,
         batch_size: int = 32,
         context: str | tuple[str, ...] = "auto",
+        frozen_dtype: FrozenDtype = "float32",
     ) -> None:
         self._batch_size = whole_number("batch_size", batch_size, least=1)
-        self._context = context
+        self._config = {"context": context, "frozen_dtype": frozen_dtype}
         if model:
             check_model(model)
         opened = open_weights(weights)
@@ -133,7 +134,7 @@ class Predictor:
         bound = self._session.config.data[name] if self._session else (0,)
         if self._session is None or bound[0] < count or bound[1:] != shape[1:]:
             session = Session(
-                self._network.logits, Config(data={name: shape}, context=self._context)
+                self._network.logits, Config.model_validate({"data": {name: shape}, **self._config})
             )
             load_arrays(session, self._network.arrays, source=self._source)
             self._session = session

@@ -94,7 +94,7 @@ class Executable(ABC):
     kernels: Sequence[str]
     #: The elements that it needs in the arena, after the program's own.
     workspace: int = 0
-    #: The elements that its threads need for themselves, outside the arena.
+    #: The elements that its threads need for themselves, and its narrow filters: not in the arena.
     scratch: int = 0
 
     @abstractmethod
@@ -189,6 +189,9 @@ class Backend(Target, ABC):
     def write_input(self, memory: Memory, term: Term, values: NDArray[Any] | Gather) -> None:
         """Brings one of a step's inputs from the host."""
         memory.write(term, self.to_device(np.asarray(values)))
+
+    def note_written(self, start: int, stop: int) -> None:
+        """Hears that a range of the parameters was set, in case it keeps anything made of them."""
 
     @abstractmethod
     def prepare(self, program: Program) -> Executable: ...

@@ -32,9 +32,14 @@ def select_backend(
         raise ConfigError(f'dtype "{dtype}" needs {remedy}.')
     kind, number = parse_context(context)
     needs_gpu = kind == "gpu" or (kind == "auto" and dtype == "bfloat16")
-    if frozen_dtype not in ("float32", "auto"):
-        raise ConfigError(f'frozen_dtype "{frozen_dtype}" has no kernel here. Use "auto".')
-    if needs_gpu or (kind == "auto" and backend != "reference" and _is_gpu_likely()):
+    needs_cpu = frozen_dtype not in ("float32", "auto")
+    if needs_cpu and (needs_gpu or backend == "reference"):
+        lacking = "a GPU" if needs_gpu else 'backend "reference"'
+        raise ConfigError(
+            f'frozen_dtype "{frozen_dtype}" has no kernels for {lacking}. Use "auto".'
+        )
+    may_use_gpu = kind == "auto" and backend != "reference" and not needs_cpu
+    if needs_gpu or (may_use_gpu and _is_gpu_likely()):
         from session.backends.gpu.opening import open_backend
 
         try:
@@ -55,7 +60,7 @@ def select_backend(
     require_address_space()
     from session.backends.cpu.backend import CpuBackend
 
-    return CpuBackend()
+    return CpuBackend(frozen_dtype=frozen_dtype)
 
 
 def _is_gpu_likely() -> bool:

@@ -79,7 +79,7 @@ def make_plan(engine: Engine, optimizer: Optimizer | None) -> Plan:
     training = bool(binding.objectives)
     inputs = {name: shapes[name] for name in (*graph.inputs, *graph.labels)}
     step = replica.describe(inputs, training=training, state_slots=slots if training else 0)
-    if replica.device == "cpu" and step.peak_bytes > (limit := memory_limit()):
+    if replica.device.startswith("cpu") and step.peak_bytes > (limit := memory_limit()):
         logger.warning(
             "A step needs %.1f GB of memory, and this machine has %.1f GB. Use smaller images or a "
             "smaller batch.",

@@ -100,6 +100,8 @@ class Replica:
         return self._unpack(self._parameters, self._graph.parameters if names is None else names)
 
     def write(self, values: Arrays) -> None:
+        for slot in (self._table.slots[name] for name in values):
+            self._backend.note_written(slot.offset, slot.stop)
         self._pack(self._parameters, values)
 
     def read_gradients(self) -> Arrays:

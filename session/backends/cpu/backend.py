@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from session.backends.base import REFERENCE, Backend, Executable, Memory, Update
-from session.backends.cpu.host import LANES, thread_count
+from session.backends.cpu.frozen_filters import FrozenFilters
+from session.backends.cpu.host import LANES, dot_instructions, thread_count
 from session.backends.cpu.kernels import update as optimizers
+from session.backends.cpu.kernels.product import FLOAT32
 from session.backends.cpu.layouts import filter_layout
 from session.backends.cpu.native.compilation import Kernel, load_kernels
 from session.backends.cpu.native.dispatch import dispatch
@@ -18,10 +20,12 @@ from session.backends.cpu.native.threads import Batch, Launch, aligned_zeros
 from session.backends.cpu.plans.conv import Algorithm, plan_conv
 from session.backends.cpu.plans.copy import plan_copy
 from session.backends.cpu.plans.elementwise import plan_map, plan_vector_step
-from session.backends.cpu.plans.matrix import plan_attention, plan_matmul
+from session.backends.cpu.plans.matrix import plan_attention, plan_matmul, plan_narrow_attention
+from session.backends.cpu.plans.narrow import NUMBERS, frozen_products
 from session.backends.cpu.plans.operands import WORKSPACE, Plan
 from session.backends.cpu.plans.pool import plan_pool, plan_pool_gradient
 from session.backends.cpu.plans.rows import plan_cross_entropy, plan_dropout, plan_reduction
+from session.backends.cpu.self_check import check_against_float32
 from session.backends.host_memory import allocate
 from session.backends.reference.interpreter import interpret
 from session.compiler.layout import CHANNELS_LAST, Array, Layout
@@ -51,9 +55,19 @@ class CpuBackend(Backend):
     # Python, NumPy, Numba and the loaded kernels.
     overhead_bytes = 200_000_000
 
-    def __init__(self, threads: int | None = None, algorithm: Algorithm = "auto") -> None:
+    def __init__(
+        self,
+        threads: int | None = None,
+        algorithm: Algorithm = "auto",
+        frozen_dtype: str = "float32",
+    ) -> None:
         self.threads = threads or thread_count()
         self._algorithm = algorithm
+        self.frozen_dtype = dot_instructions().fastest if frozen_dtype == "auto" else frozen_dtype
+        if frozen_dtype != "float32":
+            emulated = "emulated " if dot_instructions().emulates(self.frozen_dtype) else ""
+            self.description = f"cpu, frozen layers in {emulated}{self.frozen_dtype}"
+        self._frozen_filters = FrozenFilters()
 
     def filter_layout(self, shape: Shape, groups: int) -> Layout:
         layout = filter_layout(shape, groups)
@@ -63,14 +77,24 @@ class CpuBackend(Backend):
         return allocate(size * self.dtype.itemsize, lambda: aligned_zeros(size))
 
     def prepare(self, program: Program) -> Executable:
-        return _Planned([self._plan(program, each) for each in program.instructions], self.threads)
+        frozen = set() if self.frozen_dtype == "float32" else frozen_products(program)
+        plans = [
+            self._plan(
+                program, each, NUMBERS[self.frozen_dtype] if each.output in frozen else FLOAT32
+            )
+            for each in program.instructions
+        ]
+        return _Planned(plans, self.threads, self._frozen_filters)
 
-    def _plan(self, program: Program, instruction: Instruction) -> Plan:
+    def note_written(self, start: int, stop: int) -> None:
+        self._frozen_filters.forget(start, stop)
+
+    def _plan(self, program: Program, instruction: Instruction, frozen: int) -> Plan:
         """A plan with no launches leaves the instruction to the reference kernels."""
         plan = Plan(program, instruction, self.threads)
         match instruction.op:
             case Convolve() | ConvolveInputGradient() | ConvolveWeightGradient():
-                plan_conv(plan, self._algorithm)
+                plan_conv(plan, self._algorithm, frozen)
             case Pool() as op:
                 plan_pool(plan, op)
             case MaxPoolGradient(forward=op) | SumPoolGradient(forward=op):
@@ -91,6 +115,8 @@ class CpuBackend(Backend):
                 plan_dropout(plan, mask)
             case MatMul():
                 plan_matmul(plan)
+            case Attention(heads) if frozen != FLOAT32:
+                plan_narrow_attention(plan, heads, frozen)
             case Attention(heads) | AttentionGradient(heads):
                 plan_attention(plan, heads)
         if any(launch.scratch > _MOST_FLOATS for launch in plan.launches):
@@ -105,6 +131,7 @@ class CpuBackend(Backend):
         return math.sqrt(totals.sum())
 
     def update(self, step: Update) -> None:
+        self.note_written(0, step.gradients.size)
         first, second, *_ = (*step.state, None, None)
         job = optimizers.UpdateJob(
             weights=Floats(step.weights),
@@ -125,18 +152,42 @@ def compile_all() -> None:
     load_kernels(Kernel.defined)
 
 
+_checked: set[str] = set()
+
+
+def _check_once(frozen_dtype: str) -> None:
+    if frozen_dtype not in _checked:
+        _checked.add(frozen_dtype)  # first, because the check itself comes here
+        try:
+            check_against_float32(CpuBackend(1, frozen_dtype=frozen_dtype))
+        except BaseException:
+            _checked.discard(frozen_dtype)
+            raise
+
+
 class _Planned(Executable):
-    def __init__(self, plans: Sequence[Plan], threads: int) -> None:
-        self._plans, self._threads = plans, threads
+    def __init__(self, plans: Sequence[Plan], threads: int, filters: FrozenFilters) -> None:
+        self._plans, self._threads, self._filters = plans, threads, filters
+        self._copies = [plan.narrow_copy for plan in plans if plan.narrow_copy]
         self.kernels = [plan.kernel or REFERENCE for plan in plans]
         self.workspace = max((plan.workspace.size for plan in plans), default=0)
         launches = [launch for plan in plans for launch in plan.launches]
         busy = min(threads, max((launch.tasks for launch in launches), default=0))
         self.scratch = busy * max((launch.scratch for launch in launches), default=0)
+        self.scratch += sum(copy.size for copy in self._copies)
 
     def bind(self, memory: Memory) -> None:
         self._memory = memory
-        load_kernels([dispatch, *(each.kernel for plan in self._plans for each in plan.launches)])
+        launches = [launch for plan in self._plans for launch in plan.launches]
+        launches += [copy.launch for copy in self._copies]
+        load_kernels([dispatch, *(launch.kernel for launch in launches)])
+        for copy in self._copies:
+            _check_once(copy.dtype)
+        self._buffers: dict[str, int] = self._filters.addresses(self._copies)
+        for name, flat in memory.spaces.items():
+            self._buffers[name] = flat.ctypes.data
+        arena_bytes = memory.program.arena_size * CpuBackend.dtype.itemsize
+        self._buffers[WORKSPACE] = self._buffers["arena"] + arena_bytes
         self._steps = {
             phase: list(self._calls([p for p in self._plans if p.instruction.phase == phase]))
             for phase in PHASES
@@ -144,11 +195,7 @@ class _Planned(Executable):
 
     def _calls(self, plans: Sequence[Plan]) -> Iterator[Callable[[], None]]:
         """Consecutive fast instructions run in one call, with no Python between them."""
-        memory = self._memory
-        buffers: dict[str, int] = {name: flat.ctypes.data for name, flat in memory.spaces.items()}
-        buffers[WORKSPACE] = (
-            buffers["arena"] + memory.program.arena_size * CpuBackend.dtype.itemsize
-        )
+        memory, buffers = self._memory, self._buffers
         for is_fast, group in itertools.groupby(plans, key=lambda plan: bool(plan.launches)):
             if is_fast:
                 batch = Batch([launch for plan in group for launch in plan.launches], buffers)
@@ -158,8 +205,10 @@ class _Planned(Executable):
                     yield functools.partial(interpret, np, plan.instruction, memory)
 
     def run(self, phase: Phase) -> None:
+        self._filters.refresh(self._copies, self._buffers, self._threads)
         for step in self._steps[phase]:
             step()
 
     def one_by_one(self) -> list[Callable[[], None]]:
+        self._filters.refresh(self._copies, self._buffers, self._threads)
         return [call for plan in self._plans for call in self._calls([plan])]

@@ -34,10 +34,42 @@ _TILE_SIZES = {
 @functools.cache
 def tile_sizes() -> TileSizes:
     """The tile sizes for this processor, or for the one that FEI_CPU_TILES names."""
+    return _TILE_SIZES[_tiles_name()]
+
+
+def _tiles_name() -> str:
     name = os.environ.get("FEI_CPU_TILES") or _instruction_set()
     if name not in _TILE_SIZES:
         raise ConfigError(f"FEI_CPU_TILES is {name!r}; use one of {', '.join(_TILE_SIZES)}.")
-    return _TILE_SIZES[name]
+    return name
+
+
+class DotInstructions(NamedTuple):
+    """For narrow numbers: the bits of the registers that multiply int16 pairs, or 0; and more."""
+
+    register: int = 0
+    has_vnni: bool = False
+    has_bfloat16: bool = False
+
+    @property
+    def fastest(self) -> str:
+        """With AVX-512, int16 without VNNI takes as many instructions as float32 does."""
+        return "int8" if self.has_vnni else "int16" if self.register == 256 else "float32"
+
+    def emulates(self, dtype: str) -> bool:
+        has = {"int8": self.has_vnni, "int16": self.register, "bfloat16": self.has_bfloat16}
+        return not has.get(dtype, True)
+
+
+@functools.cache
+def dot_instructions() -> DotInstructions:
+    """Those that both this processor has, and the kind that FEI_CPU_TILES names."""
+    name, features = _tiles_name(), binding.get_host_cpu_features() if is_x86() else {}
+    if name == "avx512" and features.get("avx512bw"):
+        return DotInstructions(512, features["avx512vnni"], features["avx512bf16"])
+    if name in ("avx512", "avx2") and features.get("avx2"):
+        return DotInstructions(256, features["avxvnni"])
+    return DotInstructions()
 
 
 def is_x86() -> bool:

@@ -46,14 +46,14 @@ class Heads(Struct):
 
 
 @inlined
-def _start(heads: Heads, task: int, tokens: int, token: int) -> int:
+def head_start(heads: Heads, task: int, tokens: int, token: int) -> int:
     sample, head = divmod(task, heads.heads)
     return ((sample * tokens + token) * heads.heads + head) * heads.depth
 
 
 @compiled
 def _pack_keys(heads: Heads, task: int, x: Floats, target: Floats, is_transposed: bool) -> None:
-    source, width = x + _start(heads, task, heads.keys, 0), heads.heads * heads.depth
+    source, width = x + head_start(heads, task, heads.keys, 0), heads.heads * heads.depth
     if is_transposed:
         pack(source, (heads.depth, heads.keys), (1, width), target, heads.wide)
     else:
@@ -93,7 +93,7 @@ def attention(job: AttentionJob, task: int, scratch: Floats) -> None:
     for first in range(0, heads.queries, heads.block):
         count, at = (
             min(heads.block, heads.queries - first),
-            _start(heads, task, heads.queries, first),
+            head_start(heads, task, heads.queries, first),
         )
         _score(heads, heads.q + at, count, scratch + heads.q_block, keys, p, scratch)
         for row in range(count):
@@ -156,7 +156,7 @@ def attention_gradient(job: AttentionGradientJob, task: int, scratch: Floats) ->
     for first in range(0, heads.queries, heads.block):
         count, at = (
             min(heads.block, heads.queries - first),
-            _start(heads, task, heads.queries, first),
+            head_start(heads, task, heads.queries, first),
         )
         _score(heads, heads.q + at, count, q, keys, p, scratch)
         _score(heads, job.dy + at, count, dy, values, ds, scratch)
@@ -166,6 +166,6 @@ def attention_gradient(job: AttentionGradientJob, task: int, scratch: Floats) ->
         _store_rows(heads, dq, job.dq + at, count, scale)
         multiply(job.gathering, ds, q, dk, panels, first > 0, scratch)
         multiply(job.gathering, p, dy, dv, panels, first > 0, scratch)
-    at = _start(heads, task, heads.keys, 0)
+    at = head_start(heads, task, heads.keys, 0)
     _store_rows(heads, dk, job.dk + at, heads.keys, scale)
     _store_rows(heads, dv, job.dv + at, heads.keys, 1.0)

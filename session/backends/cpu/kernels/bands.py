@@ -87,7 +87,7 @@ def fill(target: Floats, count: int, value: float) -> None:
 
 
 @inlined
-def _real_run(window: Window, band: int, image: int, row: int) -> tuple[int, int]:
+def real_run(window: Window, band: int, image: int, row: int) -> tuple[int, int]:
     """The first pixel of the tensor in a row of a band, and how many it has."""
     image += band // window.bands_down * window.images
     row = window.top + band % window.bands_down * window.advance + row * window.row_step
@@ -104,7 +104,7 @@ def stage(source: Source, band: int, channels: tuple[int, int], scratch: Floats)
     for image in range(window.images):
         for row in range(window.rows):
             target = staged + (image * window.image_pitch + row * window.row_pitch)
-            first, count = _real_run(window, band, image, row)
+            first, count = real_run(window, band, image, row)
             after = window.margin + count
             if count < window.columns:
                 fill(target, window.margin * pitch, source.padding)
@@ -148,7 +148,7 @@ def emit(
             store(tally, CENTRE * rows + channel, load(sink.centre, channel))
         if sums == MOMENTS:
             # Distances from the first pixel are small, however large the mean, and float32 will do.
-            run, centre = (_real_run(window, band, 0, 0)[0], 1, 1), tally + CENTRE * rows
+            run, centre = (real_run(window, band, 0, 0)[0], 1, 1), tally + CENTRE * rows
             blend_run(blend, run, channels, (results, pitch), (centre, 0), (tally, rows))
         for channel in range(channels[0], channels[1], LANES):
             store(tally, FIRST_SUM * rows + channel, splat(0))
@@ -157,7 +157,7 @@ def emit(
     emitted, step = 0, sink.output_pitch
     for image in range(window.images):
         for row in range(window.rows):
-            first, count = _real_run(window, band, image, row)
+            first, count = real_run(window, band, image, row)
             values = results + (image * window.image_pitch + row * window.row_pitch)
             target = sink.output + first * step if step else scratch
             run = (first, 1, count)

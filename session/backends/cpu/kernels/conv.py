@@ -45,7 +45,7 @@ class Work(Struct):
 
 
 @inlined
-def _share(work: Work, task: int) -> tuple[_Range, _Range, _Range]:
+def share_of(work: Work, task: int) -> tuple[_Range, _Range, _Range]:
     at = work.shares + 6 * (task % work.share_count)
     return (1 * at[0], 1 * at[1]), (1 * at[2], 1 * at[3]), (1 * at[4], 1 * at[5])
 
@@ -55,23 +55,33 @@ class ConvJob(Struct):
     sink: Sink
 
 
+@inlined
+def want_next(job: ConvJob, band: int, stop: int, scratch: Floats) -> None:
+    """Lists what emitting this band and staging the next will need, for the product to fetch."""
+    source, sink, tiles, wanted = (
+        job.work.source,
+        job.sink,
+        job.work.prefetch_tiles,
+        as_longs(scratch),
+    )
+    clear(wanted)
+    if tiles:
+        if band + 1 < stop:
+            want_band(source.blend, source.window, band + 1, tiles, wanted)
+        want_band(sink.blend, sink.window, band, tiles, wanted)
+
+
 @Kernel
 def convolve(job: ConvJob, task: int, scratch: Floats) -> None:
     """The forward pass or, with transposed filters, the gradient for the input."""
     work, sink, chunk = job.work, job.sink, task // job.work.share_count
-    panels, inputs, outputs = _share(work, task)
+    panels, inputs, outputs = share_of(work, task)
     results = scratch + sink.window.scratch
     clear_totals(sink, chunk, outputs)
-    bands, wanted = chunk_bands(work.bands, work.chunks, chunk), as_longs(scratch)
+    bands = chunk_bands(work.bands, work.chunks, chunk)
     for band in bands:
         staged = stage(work.source, band, inputs, scratch)
-        clear(wanted)
-        if work.prefetch_tiles:
-            if band + 1 < bands.stop:
-                want_band(
-                    work.source.blend, work.source.window, band + 1, work.prefetch_tiles, wanted
-                )
-            want_band(sink.blend, sink.window, band, work.prefetch_tiles, wanted)
+        want_next(job, band, bands.stop, scratch)
         if work.inputs.images:
             transform_band(work.source.window, work.inputs, inputs, scratch)
             for plane in range(PLANES):
@@ -95,7 +105,7 @@ class WeightGradientJob(Struct):
 @Kernel
 def weight_gradient(job: WeightGradientJob, task: int, scratch: Floats) -> None:
     work, chunk = job.work, task // job.work.share_count
-    panels, inputs, outputs = _share(work, task)
+    panels, inputs, outputs = share_of(work, task)
     gradient, adds = work.filters + chunk * job.chunk_stride, False
     bands, wanted = chunk_bands(work.bands, work.chunks, chunk), as_longs(scratch)
     for band in bands:

@@ -10,8 +10,12 @@ Where there are registers enough, it spans `WIDE` panels, which share each load 
 Narrow groups are *lanewise*: a[...] is a vector too, and lane i of copy m of a pixel is its channel
 i ^ m. A group of `spread` channels is then `spread` depthwise products, and no lane is wasted.
 A depthwise convolution is one such product, straight from the staged band.
+
+With *narrow numbers*, each a[...] and each lane of b[...] is a word of two or four of them. A tile
+then has one run, which a trailer follows in both a and b, and adds its scaled sums to c.
 """
 
+import functools
 from collections.abc import Callable
 
 from session.backends.cpu.host import LANES, tile_sizes
@@ -33,12 +37,24 @@ from session.backends.cpu.native.simd import (
     swap_twos,
 )
 from session.backends.cpu.native.structs import Floats, Ints, Longs, Struct
+from session.backends.cpu.native.words import (
+    dot_bfloat16,
+    dot_int8,
+    dot_int16,
+    from_int32,
+    to_int32,
+)
 
 TALL, SHORT, WIDE = tile_sizes()
 #: The columns of a tile's entry. Its rows of a, then of c, follow, with room for `TALL` of each.
 HEIGHT, FIRST_RUN, LAST_RUN, CONTINUES, A_ROWS = range(5)
 C_ROWS = A_ROWS + TALL
 ENTRY = C_ROWS + TALL
+
+FLOAT32, BFLOAT16, INT16, INT8 = range(4)
+_ADD_PRODUCT = {FLOAT32: fma, BFLOAT16: dot_bfloat16, INT16: dot_int16, INT8: dot_int8}
+#: The words of a trailer: what sums of int8 start from, and the scale of the run's numbers.
+OFFSET, SCALE, TRAILER = range(3)
 
 
 class Product(Struct):
@@ -68,16 +84,26 @@ _Panel = Callable[[Product, Floats, Floats, Floats, _Gaps, bool, Longs], None]
 _Tile = Callable[[Product, Ints, Floats, Floats, Floats, _Gaps, bool], None]
 
 
-def _tile(height: int, width: int, is_lanewise: bool, is_half: bool) -> _Tile:
+def _tile(height: int, width: int, is_lanewise: bool, is_half: bool, numbers: int) -> _Tile:
     """The size is a constant of the code, so that LLVM unrolls the sums into registers."""
-    add_product = fma_low if is_half else fma
+    add_product = fma_low if is_half else _ADD_PRODUCT[numbers]
+    is_narrow, is_whole, has_offset = numbers != FLOAT32, numbers in (INT16, INT8), numbers == INT8
 
     def tile(
         product: Product, entry: Ints, a: Floats, b: Floats, c: Floats, gaps: _Gaps, adds: bool
     ) -> None:
         sums, runs, a_step, b_step = local_vectors(), product.runs, product.a_step, product.b_step
         b_gap, c_gap = gaps
-        if adds or entry[CONTINUES]:
+        i = j = 0
+        if is_narrow:
+            for panel in range(width):
+                start = splat(0)
+                if has_offset:
+                    trailer = runs[3 * entry[FIRST_RUN] + 2]
+                    start = to_int32(load(b + panel * b_gap, trailer + OFFSET * LANES))
+                for row in range(height):
+                    store(sums, (row * width + panel) * LANES, start)
+        elif adds or entry[CONTINUES]:
             for row in range(height):
                 for panel in range(width):
                     earlier = load(c + panel * c_gap, entry[C_ROWS + row])
@@ -101,16 +127,31 @@ def _tile(height: int, width: int, is_lanewise: bool, is_half: bool) -> _Tile:
                 j += b_step
                 if j == stop:
                     break
+        if is_narrow:
+            for panel in range(width):
+                scales = load(b + panel * b_gap, j + SCALE * LANES)
+                for row in range(height):
+                    at = (row * width + panel) * LANES
+                    total = from_int32(load(sums, at)) if is_whole else load(sums, at)
+                    store(sums, at, total * scales * splat_at(a + rows[row], i + SCALE))
+            if entry[CONTINUES]:
+                for row in range(height):
+                    for panel in range(width):
+                        at = (row * width + panel) * LANES
+                        earlier = load(c + panel * c_gap, entry[C_ROWS + row])
+                        store(sums, at, load(sums, at) + earlier)
         for row in range(height):
             for panel in range(width):
                 total = load(sums, (row * width + panel) * LANES)
                 store(c + panel * c_gap, entry[C_ROWS + row], total)
 
-    return inlined(named(tile, height, width, is_lanewise, is_half))
+    return inlined(named(tile, height, width, is_lanewise, is_half, numbers))
 
 
-def _panel(width: int = 1, *, is_lanewise: bool = False, is_half: bool = False) -> _Panel:
-    tall, short = (_tile(height, width, is_lanewise, is_half) for height in (TALL, SHORT))
+def _panel(
+    width: int = 1, *, is_lanewise: bool = False, is_half: bool = False, numbers: int = FLOAT32
+) -> _Panel:
+    tall, short = (_tile(height, width, is_lanewise, is_half, numbers) for height in (TALL, SHORT))
 
     def panel(
         product: Product, a: Floats, b: Floats, c: Floats, gaps: _Gaps, adds: bool, wanted: Longs
@@ -127,7 +168,7 @@ def _panel(width: int = 1, *, is_lanewise: bool = False, is_half: bool = False) 
             else:
                 short(product, entry, a, b, c, gaps, adds)
 
-    return compiled(named(panel, width, is_lanewise, is_half))
+    return compiled(named(panel, width, is_lanewise, is_half, numbers))
 
 
 _whole_panel, _half_panel, _lanewise_panel = (
@@ -186,6 +227,30 @@ def multiply(
         else:
             _whole_panel(product, a_at, b_at, c_at, (0, 0), adds, wanted)
         panel += width
+
+
+@functools.cache
+def narrow_multiply(
+    numbers: int,
+) -> Callable[[Product, Floats, Floats, Floats, tuple[int, int], Floats], None]:
+    """`multiply` for one type of narrow numbers. They have no groups, and never add to c."""
+    whole_panel = _panel(numbers=numbers)
+    wide_panel = _panel(WIDE, numbers=numbers) if WIDE > 1 else whole_panel
+
+    def multiply(
+        product: Product, a: Floats, b: Floats, c: Floats, panels: tuple[int, int], scratch: Floats
+    ) -> None:
+        wanted, (first, stop) = as_longs(scratch), panels
+        for panel in range(first, stop, WIDE):
+            offsets = product.panels + 4 * panel
+            b_at, c_at = b + offsets[1], c + offsets[2]
+            if WIDE > 1 and panel + WIDE <= stop:
+                gaps = (offsets[5] - offsets[1], offsets[6] - offsets[2])
+                wide_panel(product, a, b_at, c_at, gaps, False, wanted)
+            else:
+                whole_panel(product, a, b_at, c_at, (0, 0), False, wanted)
+
+    return compiled(named(multiply, numbers))
 
 
 class RepeatJob(Struct):

@@ -25,7 +25,7 @@ from llvmlite import binding
 from numba.core.ccallback import CFunc
 from numba.core.codegen import get_host_cpu_features
 
-from session.backends.cpu.host import tile_sizes
+from session.backends.cpu.host import dot_instructions, tile_sizes
 from session.backends.cpu.native.primitives import OPTIONS
 from session.backends.cpu.native.structs import numba_type
 from session.backends.host_memory import require_address_space
@@ -144,7 +144,8 @@ def _kernel_folder() -> Path | None:
     package = Path(__file__).parent.parent
     sources = [*sorted(package.glob("kernels/*.py")), *sorted(package.glob("native/*.py"))]
     compilers = (sys.implementation.cache_tag, numba.__version__)
-    settings = (tile_sizes(), *compilers, binding.get_host_cpu_name(), str(package))
+    processor = (tile_sizes(), dot_instructions(), binding.get_host_cpu_name())
+    settings = (*processor, *compilers, str(package))
     version = _digest([repr(settings).encode(), *(path.read_bytes() for path in sources)])
     folder = use_cache("kernels") / version
     try:

@@ -144,6 +144,11 @@ def sqrt(builder: Builder, x: Vec) -> Vec:
 
 
 @primitive
+def absolute(builder: Builder, x: Vec) -> Vec:
+    return call_llvm(builder, f"llvm.fabs.{_SUFFIX}", _VECTOR, x)
+
+
+@primitive
 def where_above(builder: Builder, x: Vec, y: Vec, then: Vec, otherwise: Vec) -> Vec:
     """`then` where x > y, and `otherwise` in the other lanes, those with a NaN among them."""
     return builder.select(builder.fcmp_ordered(">", x, y), then, otherwise)
@@ -181,6 +186,22 @@ def swap_twos(builder: Builder, x: Vec) -> Vec:
 @primitive
 def swap_fours(builder: Builder, x: Vec) -> Vec:
     return _shuffled(builder, x, x, [lane ^ 4 for lane in range(LANES)])
+
+
+@primitive
+def swap_eights(builder: Builder, x: Vec) -> Vec:
+    return _shuffled(builder, x, x, [lane ^ 8 for lane in range(LANES)])
+
+
+@primitive
+def parity(builder: Builder, bits: int) -> Vec:
+    """-1 in the lanes whose number has an odd count of `bits` set, and 1 in the others."""
+    shared = builder.and_(
+        _INTEGERS(list(range(LANES))), _everywhere(builder, builder.trunc(bits, _I32))
+    )
+    count = call_llvm(builder, f"llvm.ctpop.v{LANES}i32", _INTEGERS, shared)
+    is_odd = builder.trunc(count, ir.VectorType(ir.IntType(1), LANES))
+    return builder.select(is_odd, _VECTOR([-1] * LANES), _VECTOR([1] * LANES))
 
 
 def _across(builder: Builder, x: Any, join: Callable[[Any, Any], Any]) -> Any:

@@ -6,8 +6,10 @@ import math
 from dataclasses import replace
 from typing import Literal
 
+from session.backends.cpu.frozen_filters import NarrowCopy
 from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels import filters as filter_kernels
+from session.backends.cpu.kernels import narrow_conv
 from session.backends.cpu.kernels.conv import (
     ConvJob,
     WeightGradientJob,
@@ -15,7 +17,8 @@ from session.backends.cpu.kernels.conv import (
     convolve,
     weight_gradient,
 )
-from session.backends.cpu.kernels.product import Product
+from session.backends.cpu.kernels.narrowing import Packing
+from session.backends.cpu.kernels.product import BFLOAT16, FLOAT32, INT8, INT16, Product
 from session.backends.cpu.kernels.winograd import PATCHES, PLANES
 from session.backends.cpu.layouts import FilterPanels, LanewiseFilters, panel_count
 from session.backends.cpu.native.structs import Floats, Ints
@@ -23,6 +26,7 @@ from session.backends.cpu.native.threads import Launch
 from session.backends.cpu.plans.bands import split_work
 from session.backends.cpu.plans.direct import direct_scheme
 from session.backends.cpu.plans.geometry import Direction, Geometry, Scheme
+from session.backends.cpu.plans.narrow import NAMES, numbers_for, packing_of
 from session.backends.cpu.plans.operands import Plan, Region
 from session.backends.cpu.plans.winograd import winograd_schemes
 from session.compiler.blend import Blend
@@ -40,10 +44,21 @@ Algorithm = Literal["auto", "direct", "winograd"]
 #: The cycles that it takes to write a vector of filters or of their gradient, and read it back.
 _FILTER_COST = 16
 _CACHED_FILTERS = 64 * 1024
+_USUAL_BATCH = 8
+#: Pixels wait to be rounded in the first-level cache.
+_WAITING_FLOATS, _LEAST_WAITING = 3072, 4
+_NARROW_KERNELS = {
+    INT8: narrow_conv.convolve_int8,
+    INT16: narrow_conv.convolve_int16,
+    BFLOAT16: narrow_conv.convolve_bfloat16,
+}
 
 
-def plan_conv(plan: Plan, algorithm: Algorithm) -> bool:
-    """Adds the launches, unless the weights are not stored in panels."""
+def plan_conv(plan: Plan, algorithm: Algorithm, frozen: int = FLOAT32) -> bool:
+    """Adds the launches, unless the weights are not stored in panels.
+
+    `frozen` is the narrowest type of numbers that the layer may multiply.
+    """
     instruction = plan.instruction
     op, (first, second), output = instruction.op, instruction.operands, instruction.output
     weights = output if isinstance(op, ConvolveWeightGradient) else second.tensor
@@ -68,8 +83,36 @@ def plan_conv(plan: Plan, algorithm: Algorithm) -> bool:
             plan, geometry(op.forward, "input gradient", first, op.result), weights, algorithm
         )
     elif isinstance(op, Convolve):
-        _plan_result(plan, geometry(op, "forward", first, output.shape), weights, algorithm)
+        forward = geometry(op, "forward", first, output.shape)
+        # With one pixel a sample, a layer takes little time, and is often the one that decides.
+        if frozen != FLOAT32 and math.prod(output.shape[1:]) > weights.shape[0]:
+            forward, algorithm = _narrowed(forward, algorithm, frozen)
+        _plan_result(plan, forward, weights, algorithm)
     return True
+
+
+def _narrowed(geometry: Geometry, algorithm: Algorithm, frozen: int) -> tuple[Geometry, Algorithm]:
+    """Narrow numbers where they should be faster.
+
+    The choice is the same for all batch sizes. Rounding to few bits magnifies the small differences
+    between algorithms, and a sample's result must not depend on its batch.
+    """
+    usual = replace(
+        geometry,
+        source=(_USUAL_BATCH, *geometry.source[1:]),
+        result=(_USUAL_BATCH, *geometry.result[1:]),
+    )
+    is_winograd = geometry.taps > 1 and bool(_scheme(usual, algorithm).filter_stride)
+    channels = min(geometry.source[1], geometry.result[1])
+    numbers = numbers_for(frozen, channels) if geometry.op.groups == 1 else FLOAT32
+    if numbers != FLOAT32:
+        packing = packing_of(numbers, geometry.inputs)
+        narrow = replace(usual, packing=packing)
+        if not is_winograd or _cost(narrow, _scheme(narrow, "direct")) < _cost(
+            usual, _scheme(usual, algorithm)
+        ):
+            return replace(geometry, packing=packing), "direct"
+    return geometry, "winograd" if is_winograd else "direct"
 
 
 def _filter_floats(geometry: Geometry, scheme: Scheme) -> int:
@@ -81,12 +124,12 @@ def _scheme(geometry: Geometry, algorithm: Algorithm) -> Scheme:
     schemes = [] if algorithm == "direct" else winograd_schemes(geometry)
     if algorithm != "winograd" or not schemes:
         schemes.insert(0, direct_scheme(geometry))
+    return min(schemes, key=functools.partial(_cost, geometry))
 
-    def cost(scheme: Scheme) -> float:
-        band = geometry.op.groups * scheme.staging_cost + len(geometry.panels) * scheme.panel_cost
-        return scheme.banding.count * band + PLANES * scheme.filter_stride / LANES * _FILTER_COST
 
-    return min(schemes, key=cost)
+def _cost(geometry: Geometry, scheme: Scheme) -> float:
+    band = geometry.op.groups * scheme.staging_cost + len(geometry.panels) * scheme.panel_cost
+    return scheme.banding.count * band + PLANES * scheme.filter_stride / LANES * _FILTER_COST
 
 
 @functools.lru_cache(maxsize=1024)
@@ -175,13 +218,35 @@ def _plan_result(plan: Plan, geometry: Geometry, weights: Term, algorithm: Algor
             is_flipped=geometry.is_transposed and scheme.inputs.kind == PATCHES,
         )
         plan.launches.append(Launch(filter_kernels.winograd_filters, transform, panels))
+    if geometry.packing:
+        filters = _narrow_filters(plan, geometry, geometry.packing, weights)
 
     instruction, scratch = plan.instruction, Region(scheme.scratch)
     work = _work(plan, geometry, algorithm, instruction.operands[0], filters)
     sink = plan.sink(instruction.epilogue, scheme.result, work.chunks, scratch, instruction.sums)
-    job = ConvJob(work=work, sink=sink)
-    plan.launches.append(Launch(convolve, job, work.chunks * work.share_count, scratch.size))
+    job, tasks = ConvJob(work=work, sink=sink), work.chunks * work.share_count
+    if packing := geometry.packing:
+        most = max(_WAITING_FLOATS // packing.pitch, _LEAST_WAITING)
+        narrow = narrow_conv.NarrowConvJob(
+            conv=job, packing=packing, waiting=scratch.take(most * packing.pitch), most_waiting=most
+        )
+        launch = Launch(_NARROW_KERNELS[packing.numbers], narrow, tasks, scratch.size)
+        plan.add(f"{plan.kernel} in {NAMES[packing.numbers]}", launch)
+    else:
+        plan.launches.append(Launch(convolve, job, tasks, scratch.size))
     plan.finish(sink, work.chunks, instruction.sums)
+
+
+def _narrow_filters(plan: Plan, geometry: Geometry, packing: Packing, weights: Term) -> Floats:
+    dtype, offset = NAMES[packing.numbers], plan.program.places[weights].offset
+    name = f"{dtype} filters from {offset}"
+    job = narrow_conv.NarrowFiltersJob(
+        filters=plan.pointer(weights), narrowed=Floats(name), packing=packing, taps=geometry.taps
+    )
+    room = 2 * LANES * packing.pitch
+    launch = Launch(narrow_conv.narrow_filters, job, len(geometry.panels), room)
+    plan.narrow_copy = NarrowCopy(name, dtype, geometry.filter_size, offset, launch)
+    return job.narrowed
 
 
 def _plan_weight_gradient(plan: Plan, geometry: Geometry, algorithm: Algorithm) -> None:

@@ -15,6 +15,7 @@ from session.backends.cpu.kernels.prefetch import LIST_FLOATS
 from session.backends.cpu.kernels.product import TALL, Product
 from session.backends.cpu.plans.bands import Banding, Span, as_one_run, scratch_pitch
 from session.backends.cpu.plans.geometry import Geometry, Scheme
+from session.backends.cpu.plans.narrow import word_offsets
 from session.backends.cpu.plans.operands import Region
 from session.backends.cpu.plans.product import (
     PASS_DEPTH,
@@ -31,6 +32,8 @@ _BAND_FLOATS = 24 * 1024
 #: Filters are read once a band, so a band needs enough pixels to pay for that.
 _LEAST_PIXELS, _LEAST_PIXELS_FOR_LARGE_FILTERS, _LARGE_FILTERS = 48, 96, 64 * 1024
 _SMALL_MAP = 16 * 16
+#: Scaling a narrow tile's sums takes as long as this many of its steps.
+_SCALING = 4
 
 #: (tap, position in the staged band) pairs.
 _Links = tuple[tuple[int, int], ...]
@@ -111,7 +114,8 @@ class _Cut:
 def _choose_cut(geometry: Geometry) -> _Cut:
     batch, channels, height, width = geometry.result
     density = geometry.source[2] * geometry.source[3] / (height * width)
-    footprint = geometry.source[1] * min(density, geometry.taps) + channels
+    staged = geometry.packing.size if geometry.packing else geometry.source[1]
+    footprint = staged * min(density, geometry.taps) + channels
     is_large = geometry.filter_size > _LARGE_FILTERS
     least = _LEAST_PIXELS_FOR_LARGE_FILTERS if is_large else _LEAST_PIXELS
     # A band stages the rows around it too, so a thin one would read its source several times.
@@ -132,6 +136,8 @@ def _choose_cut(geometry: Geometry) -> _Cut:
             Banding(geometry.result, min(max(n, banding.images), batch), height) for n in images
         ]
         cuts += [_Cut.of(geometry, each, skips_padding=True) for each in whole]
+    if geometry.packing:  # A narrow tile must have a run.
+        cuts = [cut for cut in cuts if all(cut.down.links) and all(cut.across.links)]
     return min(
         cuts, key=lambda cut: cut.products() * cut.banding.count * (1.1 if cut.skips_padding else 1)
     )
@@ -150,6 +156,8 @@ def direct_scheme(geometry: Geometry) -> Scheme:
     # With no gaps between few channels, the taps of a filter's row make one run.
     is_packed = channels < 2 * LANES and not geometry.is_lanewise
     pitch = channels if is_packed else scratch_pitch(channels)
+    if geometry.packing:
+        pitch = scratch_pitch(geometry.packing.size)
     source_window = banding.window(geometry.source, cut.down.span, cut.across.span, pitch, scratch)
     # A group's last panel is stored whole, so it may reach past the last channel.
     result_pitch = scratch_pitch(int(geometry.panels[-1, 2]) + LANES)
@@ -179,8 +187,9 @@ def direct_scheme(geometry: Geometry) -> Scheme:
         result=as_one_run(result_window),
         product=product,
         scratch=scratch.size,
-        staging_cost=cut.staged_pixels * geometry.inputs * 0.5,
-        panel_cost=cut.products() * geometry.inputs,
+        staging_cost=cut.staged_pixels * geometry.inputs * (1 if geometry.packing else 0.5),
+        panel_cost=cut.products()
+        * (geometry.depth + _SCALING if geometry.packing else geometry.inputs),
     )
 
 
@@ -190,7 +199,8 @@ def _result_product(
     """Rows are pixels of the result, and terms are taps and channels."""
     images, width = range(cut.banding.images), geometry.result[3]
     row_pitch, tap_pitch = cut.across.span.extent * pitch, geometry.depth * LANES
-    channels = range(geometry.inputs)
+    packing = geometry.packing
+    channels = word_offsets(packing) if packing else range(geometry.inputs)
     blocks = [
         Block(
             a_rows=grid(
@@ -217,8 +227,9 @@ def _result_product(
         for down, rows in cut.down.patterns().items()
         for across, columns in cut.across.patterns().items()
     ]
+    panels = geometry.panel_offsets(geometry.taps * tap_pitch)
     return build_product(
-        blocks, channel_step, LANES, geometry.panel_offsets(geometry.taps * tap_pitch)
+        blocks, channel_step, LANES, panels, packing.words if packing else PASS_DEPTH
     )
 
 

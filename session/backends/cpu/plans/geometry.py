@@ -8,6 +8,7 @@ import numpy as np
 
 from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels.bands import Window
+from session.backends.cpu.kernels.narrowing import Packing
 from session.backends.cpu.kernels.product import Product
 from session.backends.cpu.kernels.winograd import Planes
 from session.backends.cpu.layouts import panel_count
@@ -30,6 +31,8 @@ class Geometry:
     result: Maps
     kernel: Pair
     is_lanewise: bool
+    #: How the source and the filters are rounded, where they are.
+    packing: Packing | None = None
 
     @property
     def is_transposed(self) -> bool:
@@ -47,6 +50,8 @@ class Geometry:
     @property
     def depth(self) -> int:
         """The vectors stored for each tap of a panel. Transposing pads them to whole blocks."""
+        if self.packing:
+            return self.packing.size
         return aligned(self.inputs) if self.is_transposed and not self.is_lanewise else self.inputs
 
     @property

@@ -7,11 +7,18 @@ import numpy as np
 from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels import attention as native
 from session.backends.cpu.kernels.matrix import MatMulJob, matmul
+from session.backends.cpu.kernels.narrow_attention import (
+    NarrowAttentionJob,
+    attention_bfloat16,
+    attention_int16,
+)
+from session.backends.cpu.kernels.narrowing import Packing
 from session.backends.cpu.kernels.prefetch import LIST_FLOATS
-from session.backends.cpu.kernels.product import Product
+from session.backends.cpu.kernels.product import BFLOAT16, INT16, Product
 from session.backends.cpu.native.structs import Longs
 from session.backends.cpu.native.threads import Launch
 from session.backends.cpu.plans.bands import scratch_pitch
+from session.backends.cpu.plans.narrow import NAMES, packing_of, word_offsets
 from session.backends.cpu.plans.operands import Plan, Region
 from session.backends.cpu.plans.product import Block, build_product, grid
 from session.compiler.program import aligned
@@ -20,6 +27,8 @@ from session.graph.op import Pair
 #: A block of scores for 256 keys takes 64 kB.
 _MOST_QUERIES = 64
 _MOST_ROWS, _MOST_COLUMNS = 120, 256
+#: With fewer queries, keys or channels, rounding takes the time that it saves.
+_LEAST_TO_NARROW = 32
 
 
 def _product(rows: int, depth: int, columns: int, a: Pair, b_pitch: int, c_pitch: int) -> Product:
@@ -30,6 +39,14 @@ def _product(rows: int, depth: int, columns: int, a: Pair, b_pitch: int, c_pitch
     )
     panels = [[0, at, at, min(columns - at, LANES)] for at in range(0, columns, LANES)]
     return build_product([block], a[1], b_pitch, np.array(panels))
+
+
+def _narrow_product(rows: int, packing: Packing, columns: int, pitches: Pair) -> Product:
+    """Rows of words times panels of them. `pitches` are those of a and c."""
+    words, (a_rows, c_rows) = word_offsets(packing), (grid((range(rows), x)) for x in pitches)
+    panels = [[0, at * packing.size, at, LANES] for at in range(0, columns, LANES)]
+    block = Block(a_rows, c_rows, words, words * LANES)
+    return build_product([block], 1, LANES, np.array(panels), packing.words)
 
 
 def _even_block(total: int, most: int) -> int:
@@ -66,6 +83,54 @@ def plan_matmul(plan: Plan) -> None:
     )
     tasks = math.prod(batch) * math.ceil(rows / down) * math.ceil(columns / across)
     plan.add("matmul", Launch(matmul, job, tasks, scratch.size))
+
+
+def plan_narrow_attention(plan: Plan, head_count: int, frozen: int) -> None:
+    """Scores need more than 8 bits, as their errors grow exponentially."""
+    q, k, v = (operand.tensor for operand in plan.instruction.operands)
+    (samples, queries, width), keys, scratch = q.shape, k.shape[1], Region(LIST_FLOATS)
+    depth, block = width // head_count, _even_block(queries, _MOST_QUERIES)
+    if min(queries, keys, depth) < _LEAST_TO_NARROW:
+        plan_attention(plan, head_count)
+        return
+    numbers = BFLOAT16 if frozen == BFLOAT16 else INT16
+    by_channel, by_key = packing_of(numbers, depth), packing_of(numbers, keys)
+    narrow, wide = by_channel.pitch, by_key.pitch
+    pitch = scratch_pitch(max(by_channel.size, by_key.size))
+    heads = native.Heads(
+        q=plan.pointer(q),
+        k=plan.pointer(k),
+        v=plan.pointer(v),
+        queries=queries,
+        keys=keys,
+        heads=head_count,
+        depth=depth,
+        block=block,
+        narrow=narrow,
+        wide=wide,
+        scoring=_narrow_product(block, by_channel, keys, (pitch, wide)),
+        mixing=_narrow_product(block, by_key, depth, (pitch, narrow)),
+        q_block=scratch.take(block * narrow),
+        k_transposed=scratch.take(aligned(keys) * by_channel.size),
+        scores=scratch.take(block * wide),
+        result=scratch.take(block * narrow),
+    )
+    job = NarrowAttentionJob(
+        attention=native.AttentionJob(
+            heads=heads,
+            output=plan.pointer(plan.instruction.output),
+            values=scratch.take(aligned(depth) * by_key.size),
+            shares=scratch.take(block),
+        ),
+        by_channel=by_channel,
+        by_key=by_key,
+        rows=scratch.take(block * pitch),
+        row_pitch=pitch,
+        room=scratch.take(2 * LANES * max(narrow, wide)),
+    )
+    kernel = attention_bfloat16 if numbers == BFLOAT16 else attention_int16
+    launch = Launch(kernel, job, samples * head_count, scratch.size)
+    plan.add(f"attention in {NAMES[numbers]}", launch)
 
 
 def plan_attention(plan: Plan, head_count: int) -> None:

@@ -26,6 +26,7 @@ def winograd_schemes(geometry: Geometry) -> list[Scheme]:
         size not in TILES
         or (geometry.kernel, op.stride, op.dilation) != ((size, size), (1, 1), (1, 1))
         or geometry.is_lanewise
+        or geometry.packing
         or (op.groups > 1 and any(count // op.groups % LANES for count in channels))
     ):
         return []
