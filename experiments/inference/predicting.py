@@ -39,13 +39,19 @@ def predict(settings: Prediction) -> None:
     screen = Screen(stderr=True)
     if settings.out:
         check_writable("--out", settings.out)
-    check_context(settings.context)
+    check_context(settings.context, frozen_dtype=settings.frozen_dtype)
     done = 0
     with screen.relaying_logs():
         pictures, notes = load_pictures(settings.pictures, skip_bad=settings.skip_bad)
         screen.note(*notes)
         context = contexts(settings.context)
-        trained = Trained(settings, screen, batch_size=settings.batch_size, context=context)
+        trained = Trained(
+            settings,
+            screen,
+            batch_size=settings.batch_size,
+            context=context,
+            frozen_dtype=settings.frozen_dtype,
+        )
         if not (settings.embeddings or trained.task):
             raise _no_classes(trained)
         if settings.top > 1 and trained.task in ("tags", "number"):

@@ -62,6 +62,8 @@ def _agrees(name: str, given: Any, stored: Any) -> bool:
     match name:
         case "epochs":
             return bool(given > stored)
+        case "frozen_dtype":
+            return bool(given == "auto")
         case "model" if given.lower() in catalog.defaults():
             return bool(stored.startswith(given.lower()))
         case "model":

@@ -5,6 +5,7 @@ from pathlib import Path
 from experiments.settings.model import Dtype, ModelSettings
 from experiments.terminal.text import by, counted, setting_text, with_flags
 from session import Config, Session, layers
+from session.config import FrozenDtype
 from session.data import Preprocessing
 from session.data.levels import levels_text
 from session.data.preprocessing import mean_colour
@@ -101,10 +102,13 @@ def contexts(setting: str) -> str | tuple[str, ...]:
     return tuple(setting.split(",")) if "," in setting else setting
 
 
-def check_context(setting: str, dtype: Dtype = "float32") -> None:
+def check_context(
+    setting: str, dtype: Dtype = "float32", frozen_dtype: FrozenDtype = "float32"
+) -> None:
     """Tries the device with a network of one weight, which compiles nothing."""
     net = layers.dense(layers.variable("x"), 1)
-    Session(net, Config(data={"x": (1, 1)}, context=contexts(setting), dtype=dtype))
+    context = contexts(setting)
+    Session(net, Config({"x": (1, 1)}, context=context, dtype=dtype, frozen_dtype=frozen_dtype))
 
 
 def weights_named(source: str) -> str:

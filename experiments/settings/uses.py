@@ -5,7 +5,15 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import PositiveInt, model_validator
 
 from experiments.settings.flags import Settings, flag
-from experiments.settings.model import Context, Location, ModelSettings, Patterns, Source
+from experiments.settings.model import (
+    FROZEN_DTYPES,
+    Context,
+    Location,
+    ModelSettings,
+    Patterns,
+    Source,
+)
+from session.config import FrozenDtype
 
 
 class TrainedModel(ModelSettings):
@@ -29,6 +37,7 @@ class Prediction(TrainedModel):
     skip_bad: bool = flag(False, "list unreadable pictures and go on without them")
     batch_size: PositiveInt = flag(32, "pictures in a batch", "N")
     context: Context = flag("auto", "the device", "DEVICE")
+    frozen_dtype: FrozenDtype = flag("float32", FROZEN_DTYPES, "TYPE")
 
     @model_validator(mode="after")
     def _check_out(self) -> Self:

@@ -21,6 +21,7 @@ from session.data.transforms import Transform, TransformFunction
 from session.graph.symbol import Graph
 from session.models.session import load_arrays
 from session.parallel import ranks
+from session.runtime.frozen_dtype import resolve_frozen_dtype
 from session.weights.matching import LoadReport
 from zoo.assembly import Assembly
 from zoo.structure.freezing import head_parameters
@@ -100,6 +101,8 @@ def prepare(sources: Sources, *, has_checkpoint: bool) -> Job:
         frozen_dtype=experiment.frozen_dtype or "float32",
         seed=experiment.seed,
     )
+    if experiment.frozen_dtype:  # so that the run resumes in the same numbers on any machine
+        choices["frozen_dtype"] = resolve_frozen_dtype(config)
     session = Session(graph.outputs, config)
     loaded, notes = None, splits.notes + input_notes
     if sources.weights and not has_checkpoint:

@@ -50,7 +50,7 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
     model = None if checkpoint else _model(experiment)
     source = str(checkpoint) if checkpoint else _starting_weights(experiment)
     data = experiment.data or _data_on_disk(experiment)
-    check_context(experiment.context, experiment.dtype)
+    check_context(experiment.context, experiment.dtype, experiment.frozen_dtype or "float32")
 
     weights = open_weights(source) if source and isinstance(check_source(source), Path) else None
     if weights and experiment.load_epoch is not None and not checkpoint:
