@@ -6,7 +6,6 @@ from pydantic import PositiveInt, model_validator
 
 from experiments.settings.flags import Settings, flag
 from experiments.settings.model import (
-    FROZEN_DTYPES,
     Context,
     Location,
     ModelSettings,
@@ -37,7 +36,9 @@ class Prediction(TrainedModel):
     skip_bad: bool = flag(False, "list unreadable pictures and go on without them")
     batch_size: PositiveInt = flag(32, "pictures in a batch", "N")
     context: Context = flag("auto", "the device", "DEVICE")
-    frozen_dtype: FrozenDtype = flag("float32", FROZEN_DTYPES, "TYPE")
+    frozen_dtype: FrozenDtype = flag(
+        "float32", "or narrower, faster products on a CPU: auto, int8, int16 or bfloat16", "TYPE"
+    )
 
     @model_validator(mode="after")
     def _check_out(self) -> Self:

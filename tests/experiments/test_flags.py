@@ -31,7 +31,8 @@ FLAGS = {
     "finetune": TRAINING,
     "mnist": f"""{TRAINING} --network --data-dir --gpus --num-examples --model-prefix --num-epochs
         --load-epoch --kv-store --lr-factor --lr-factor-epoch --dataset""",
-    "predict": f"{MODEL} --out --top --embeddings --skip-bad --batch-size --context",
+    "predict": f"""{MODEL} --out --top --embeddings --skip-bad --batch-size --context
+        --frozen-dtype""",
     "export": f"{MODEL} --out",
     "compare": "-h --help",
     "cache": "-h --help --clear",
