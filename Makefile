@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test test-slow lint
 
 demo: $(VENV)/installed
-	$(BIN)/python -m experiments.cifar10 -m resnet18 -p timm/resnet18.a1_in1k --data sample
+	$(BIN)/python -m experiments.finetune --data sample --minutes 1.5
 
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not slow"

@@ -7,8 +7,8 @@ from importlib import import_module
 from importlib.metadata import version
 
 COMMANDS = {
-    "finetune": "train or fine-tune a network on your own images",
-    "cifar10": "the same on CIFAR-10",
+    "finetune": "make a model from your own pictures",
+    "cifar10": "train or fine-tune a network on CIFAR-10",
     "mnist": "the same on MNIST, with the flags of MXNet's example",
     "predict": "classify pictures, or give their embeddings",
     "export": "write ONNX, safetensors or an MXNet checkpoint",

@@ -14,7 +14,8 @@ from zoo.backbones import Backbone
 _EVIDENCE = 6000  # pictures, which settle a few numbers as well as any more would
 _NEWTON_STEPS, _HALVINGS = 30, 20
 _LEAST_SLOPE = 1.0  # evidence that is thin or worse than chance must not turn the answers round
-_RARITY_POWERS = (0.0, 0.25, 0.5)
+_RARITY_POWERS: tuple[float, ...] = (0.0, 0.25, 0.5)
+_FEW = 5
 
 
 @dataclass(frozen=True)
@@ -164,6 +165,8 @@ def _class_slopes(outputs: Array, truth: Array, counts: Array) -> Array:
         return float(loss(slope)[0]), slope[0] * rarity
 
     powers = _RARITY_POWERS if np.ptp(counts) else _RARITY_POWERS[:1]
+    if counts.min() < _FEW:  # such a class has too few pictures to speak up for itself
+        powers = _RARITY_POWERS[1:] if counts.min() > 1 else _RARITY_POWERS[2:]
     return min(map(tempered, powers), key=lambda found: found[0])[1]
 
 

@@ -18,6 +18,7 @@ Company = Sequence[NDArray[np.intp]]
 
 _SHARD = 3000  # an inverse of this size takes about a second
 _FIRST_PENALTY, _PENALTY_STEP, _MOST_STEPS = 0.3, 3.0, 6
+_LEAST_TO_CHOOSE = 32  # on fewer pictures, chance would choose the penalty
 _FLOOR = 0.05  # of the mean deviation, added to each: a feature that hardly varies is mostly noise
 _INTERCEPT = 3.0  # a constant feature, so large that the penalty hardly shrinks it
 _ALIKE = 0.7
@@ -116,7 +117,7 @@ def fit_ridge(
     parts = shards(len(features))
     weight = np.zeros((targets.shape[1], len(mean)), np.float32)
     bias, errors = centre.astype(np.float64), np.empty((2, *targets.shape), np.float32)
-    penalty = None
+    penalty = _FIRST_PENALTY if len(features) < _LEAST_TO_CHOOSE else None
     for number, shard in enumerate(parts):
         rows = (features[shard, columns] - mean) * scale
         kernel = (rows @ rows.T).astype(np.float64) + _INTERCEPT**2

@@ -76,8 +76,6 @@ def _agrees(name: str, given: Any, stored: Any) -> bool:
             named = [source for source in given if source != AUTO]
             is_whole = AUTO in given or len(named) == len(stored)
             return is_whole and all(map(partial(_agrees, "pretrained"), named, stored))
-        case "frozen_dtype":
-            return bool(given == "auto")
         case "images":
             return len(given) == len(stored) and all(map(_same_source, given, stored))
     return name in ("data", "val") and _same_source(given, stored)

@@ -20,6 +20,7 @@ from experiments.settings.in_python import IN_PYTHON, Augment, Data
 from experiments.settings.model import (
     Context,
     Dtype,
+    FrozenDtype,
     Location,
     ModelSettings,
     OneOrMore,
@@ -218,7 +219,7 @@ class Experiment(ModelSettings):
     seed: _Seed = run_flag(0, "decides initial values, order and augmentation", "N")
     context: Context = run_flag("auto", "the device, or a list: gpu:0,gpu:1", "DEVICE")
     dtype: Dtype = run_flag("float32", "or bfloat16 feature maps, on a GPU", "TYPE")
-    frozen_dtype: Literal["float32", "auto", "bfloat16", "int16", "int8"] | None = run_flag(
+    frozen_dtype: FrozenDtype | None = run_flag(
         None,
         "what a CPU multiplies in fixed layers: float32, or auto for its fastest type (default: "
         "auto in the automatic recipe, and float32 elsewhere)",

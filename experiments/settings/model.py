@@ -62,6 +62,7 @@ OneOrMore = BeforeValidator(_listed)
 Source = Annotated[str, BeforeValidator(_located)]
 Location = Annotated[Path, BeforeValidator(_located)]
 Context = Annotated[str, AfterValidator(_check_context)]
+FrozenDtype = Literal["float32", "auto", "bfloat16", "int16", "int8"]
 Dtype = Literal["float32", "bfloat16"]
 _Side = Annotated[PositiveInt, Field(le=MOST_PIXELS_A_SIDE)]
 _Size = Annotated[tuple[_Side, _Side], BeforeValidator(_sides)]

@@ -7,12 +7,12 @@ from pydantic import PositiveInt, model_validator
 from experiments.settings.flags import Settings, flag
 from experiments.settings.model import (
     Context,
+    FrozenDtype,
     Location,
     ModelSettings,
     Patterns,
     Source,
 )
-from session.config import FrozenDtype
 
 
 class TrainedModel(ModelSettings):

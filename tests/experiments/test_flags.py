@@ -25,10 +25,10 @@ TRAINING = f"""{MODEL} -p --pretrained --freeze --data --limit --val-fraction --
     --task --label --images --val --group
     --momentum --weight-decay --clip-norm --label-smoothing --class-weights --augment --best-by
     --patience --seed --context --dtype --processes --out --save --tensorboard --resume --dry-run
-    --checkpoint-seconds --config --new-head --layer-decay"""
+    --checkpoint-seconds --config --new-head --layer-decay --frozen-dtype"""
 FLAGS = {
     "cifar10": TRAINING,
-    "finetune": TRAINING,
+    "finetune": f"{TRAINING} --minutes --backbones --train-limit --val-limit",
     "mnist": f"""{TRAINING} --network --data-dir --gpus --num-examples --model-prefix --num-epochs
         --load-epoch --kv-store --lr-factor --lr-factor-epoch --dataset""",
     "predict": f"""{MODEL} --out --top --embeddings --skip-bad --batch-size --context
@@ -138,7 +138,7 @@ def test_a_mistake_is_refused_before_any_download_or_file(flags, message, tmp_pa
 
 def test_finetune_asks_for_what_it_cannot_guess(pictures):
     assert "--data" in refusal("finetune", "-m", "resnet20")
-    assert "-p timm/resnet18.a1_in1k" in refusal("finetune", "--data", pictures)
+    assert "-p timm/resnet18.a1_in1k" in refusal("finetune", "--data", pictures, "--epochs", 2)
 
 
 @pytest.mark.parametrize("name", COMMANDS)

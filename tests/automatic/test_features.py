@@ -1,0 +1,107 @@
+"""What a backbone gives, and the cache that keeps it."""
+
+import numpy as np
+import pytest
+
+from experiments.probing.cache import LIMIT_VARIABLE, FeatureCache
+from experiments.probing.features import Extractor
+from session import Session, data
+from session.data import Preprocessing
+from session.errors import ConfigError
+from session.graph.symbol import Graph
+from tests.automatic.making import IMAGENET, SIDE, write_backbone
+from zoo.backbones import backbone_of
+from zoo.structure.identity import family_of
+from zoo.weights.opening import open_weights
+
+INPUT = Preprocessing((SIDE, SIDE), **IMAGENET)
+
+
+def pictures_of(images):
+    return data.from_arrays(images, np.arange(len(images)) % 2)
+
+
+def random_images(count, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, (count, 3, SIDE, SIDE), np.uint8)
+
+
+def block_outputs(path, images, numbers):
+    """Those of the network as it was saved, fed as it was trained."""
+    session = Session.load(path, backend="reference")
+    graph = open_weights(path).graph
+    blocks = family_of(graph).blocks(Graph.of(graph))
+    transforms = session.info.preprocessing.transforms()
+    (batch,) = data.Loader(pictures_of(images), len(images), transforms=transforms)
+    return session.forward_only({"x": batch["x"]}, [blocks[n].name for n in numbers])
+
+
+def test_a_resnet_gives_the_statistics_of_each_stage_whatever_the_shared_input(backbones):
+    images = random_images(3)
+    maps = [np.maximum(x, 0) for x in block_outputs(backbones["other"], images, [2, 5, 8])]
+    averages = [part for x in maps for part in (x.mean((2, 3)), x.std((2, 3)))]
+    expected = np.concatenate([*averages, *(x.max((2, 3)) for x in maps)], axis=1)
+    found = Extractor(backbone_of(open_weights(backbones["other"]), INPUT))
+    np.testing.assert_allclose(found.features(pictures_of(images)), expected, atol=2e-3)
+
+
+def test_a_transformer_gives_those_of_its_standardised_tokens(tmp_path):
+    path, images = write_backbone(tmp_path / "vit.params", "vit_tiny"), random_images(3)
+    backbone = backbone_of(open_weights(path), INPUT)
+    found = Extractor(backbone).features(pictures_of(images)).reshape(3, 16, 192)
+    for depth, x in enumerate(block_outputs(path, images, [2, 5, 8, 11])):
+        x = (x - x.mean(2, keepdims=True)) / x.std(2, keepdims=True)
+        np.testing.assert_allclose(found[:, 3 * depth], x[:, 0], atol=2e-3)
+        if depth < 3:  # the classifier's last block has only its class token
+            parts = found[:, [3 * depth + 1, 3 * depth + 2, 12 + depth]]
+            expected = np.stack([of(x[:, 1:], axis=1) for of in (np.mean, np.std, np.max)], 1)
+            np.testing.assert_allclose(parts, expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("frozen_dtype", ["float32", "auto"])
+def test_only_new_pictures_are_computed_and_no_bit_depends_on_that(
+    backbones, monkeypatch, frozen_dtype
+):
+    backbone = backbone_of(open_weights(backbones["seeing"]), INPUT)
+
+    def features(images):
+        batches = []
+        extractor = Extractor(backbone, frozen_dtype=frozen_dtype, batch_size=4)
+        rows = extractor.features(pictures_of(images), goes_on=lambda p: not batches.append(p))
+        return rows, len(batches)
+
+    old, new = random_images(22), random_images(3, seed=1)
+    assert [features(old)[1], features(old[::-1])[1]] == [6, 0]
+    mixed = np.insert(old, [0, 7, 22], new, axis=0)
+    warm, batches = features(mixed)
+    monkeypatch.setenv(LIMIT_VARIABLE, "0")
+    cold, all_batches = features(mixed)
+    assert (batches, all_batches) == (1, 7)
+    np.testing.assert_array_equal(warm, cold)
+
+
+def test_other_weights_or_another_input_do_not_share_features(backbones):
+    seeing, other = (open_weights(backbones[name]) for name in ("seeing", "blind"))
+    padded = INPUT.model_copy(update={"fit": "pad"})
+    pairs = [(seeing, INPUT), (other, INPUT), (seeing, padded), (seeing, INPUT)]
+    assert len({backbone_of(*pair).identity for pair in pairs}) == 3
+
+
+def test_the_cache_keeps_to_its_limit_by_dropping_what_was_used_longest_ago(monkeypatch):
+    monkeypatch.setenv(LIMIT_VARIABLE, "1MB")
+    cache, keys = FeatureCache(), [bytes([number]) for number in range(30)]
+    for key in keys:
+        cache.put({key: key * 100_000})
+        assert cache.get(keys[:1]) == {keys[0]: keys[0] * 100_000}
+    assert list(cache.get(keys)) == [keys[0], *keys[-9:]]
+    assert cache.path.stat().st_size < 1_100_000
+
+
+def test_a_damaged_cache_or_a_mistyped_limit_is_named(monkeypatch):
+    cache = FeatureCache()
+    cache.put({b"key": b"row"})
+    cache.path.write_bytes(b"not a database" * 100)
+    with pytest.raises(ConfigError, match=r"features\.sqlite: .*cache features --clear"):
+        cache.get([b"key"])
+    monkeypatch.setenv(LIMIT_VARIABLE, "plenty")
+    with pytest.raises(ConfigError, match="is 'plenty'"):
+        FeatureCache()

@@ -1,0 +1,259 @@
+"""`finetune` with neither -p nor -m."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import tomllib
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import zoo
+from experiments.probing.cache import LIMIT_VARIABLE
+from experiments.probing.opening import CANDIDATES
+from session import Session, data
+from tests.automatic.making import picture, write_classes, write_list, write_parts
+from tests.experiments.helpers import command, metrics_of, refusal, succeeds
+
+FIRST, SECOND, THIRD = CANDIDATES
+ROOT = Path(__file__).parents[2]
+
+
+def finetune(source, *flags, out="run"):
+    return succeeds("finetune", "--data", source, *flags, "--out", out).out
+
+
+def model_of(folder):
+    return Path(folder, "best.params").read_bytes()
+
+
+def settings_of(folder):
+    return tomllib.loads(Path(folder, "experiment.toml").read_text())
+
+
+@pytest.fixture
+def on_batch(monkeypatch):
+    """Call it with a function, which then gets the number of each batch that a backbone runs."""
+
+    def install(hook):
+        forward, batches = Session.forward_only, []
+
+        def counted(self, *arguments):
+            batches.append(None)
+            hook(len(batches))
+            return forward(self, *arguments)
+
+        monkeypatch.setattr(Session, "forward_only", counted)
+
+    return install
+
+
+@pytest.fixture
+def slow_machine(monkeypatch, on_batch):
+    """On its clock a batch of pictures takes 2 s, and nothing else takes any time."""
+    clock = SimpleNamespace(now=0.0)
+    clock.monotonic = lambda: clock.now
+    for module in ("automatic.budget", "probing.features"):
+        monkeypatch.setattr(f"experiments.{module}.time", clock)
+    on_batch(lambda _: setattr(clock, "now", clock.now + 2))
+    return clock
+
+
+def test_it_stops_at_a_model_that_makes_no_mistakes(on_hub, colours):
+    on_hub("seeing", "other")
+    out = finetune(colours)
+    assert f"{FIRST}: estimated acc 100.00%, kept" in out and f"{SECOND}: not needed" in out
+    assert metrics_of(Path("run"))[-1]["val_acc"] == 1
+    assert settings_of("run")["backbones"] == [FIRST] and "minutes" not in settings_of("run")
+    assert "100.00%" in succeeds("compare", "run").out
+
+
+def test_a_backbone_is_kept_only_if_it_wins_and_the_settings_repeat_that(on_hub, colours):
+    on_hub("blind", "blind", "other")
+    out = finetune(colours)
+    assert ", no clear gain" in next(line for line in out.split("\n") if f"{SECOND}: " in line)
+    assert settings_of("run")["backbones"] == [FIRST, THIRD]
+    first, last = metrics_of(Path("run"))
+    assert first["val_acc"] == pytest.approx(1 / 3) and last["val_acc"] == 1
+    succeeds("finetune", "--config", "run/experiment.toml", "--out", "again")
+    assert model_of("again") == model_of("run")
+
+
+def test_shuffling_the_validation_labels_changes_no_bit_of_the_model(on_hub, tmp_path):
+    on_hub("seeing", "other", "blind")
+    source = write_parts(tmp_path / "pictures", noise=250)
+    assert "not needed" not in finetune(source, out="true")
+    files = sorted(source.glob("val/*/*"))
+    for number, folder in enumerate(
+        np.random.default_rng(0).permutation([f.parent for f in files])
+    ):
+        files[number].rename(folder / f"moved{number}.png")
+    finetune(source, out="shuffled")
+    assert model_of("shuffled") == model_of("true")
+    true, shuffled = (metrics_of(Path(name))[-1] for name in ("true", "shuffled"))
+    assert true["val_ce"] < shuffled["val_ce"]
+
+
+def tags_of(colour):
+    return ";".join(["any", *(n for n, x in zip("rgb", colour, strict=True) if x > 128)])
+
+
+@pytest.mark.parametrize(
+    "label_of, score",
+    [
+        (lambda colour: "rgb"[colour.argmax()], "val_ce"),
+        (tags_of, "val_ce"),
+        (lambda colour: f"{colour[0] - colour[2]:.2f}", "val_mae"),
+        (lambda colour: f"{np.clip(colour[0] / 30, 3.5, 5.5):.2f}", "val_mae"),
+    ],
+    ids=["classes", "tags", "number", "bounded"],
+)
+def test_the_file_gives_the_score_that_was_printed_and_so_does_its_onnx(
+    backbones, tmp_path, label_of, score
+):
+    source = write_list(tmp_path / "list", "label", label_of)
+    finetune(source, "--backbones", backbones["seeing"], backbones["other"], "--val", source)
+    row, pictures = metrics_of(Path("run"))[-1], data.load(source)
+    assert next(x for name, x in row.items() if name.startswith("estimated")) > 0.7
+    succeeds("finetune", "-p", "run", "--data", source, "--epochs", 0, "--out", "scored")
+    assert metrics_of(Path("scored"))[0][score] == pytest.approx(row[score], rel=5e-3)
+
+    runtime = pytest.importorskip("onnxruntime")
+    succeeds("export", "run", "--out", "model.onnx")
+    images = np.stack([pictures[index][0] for index in range(8)]).astype(np.float32)
+    exported = runtime.InferenceSession("model.onnx").run(None, {"x": images})[0]
+    ours = zoo.Predictor("run").predict(pictures.subset(range(8)))
+    np.testing.assert_allclose(exported.reshape(ours.shape), ours, rtol=1e-3, atol=1e-3)
+
+
+def test_odd_pictures_and_rare_classes_give_a_model_and_a_note(on_hub, tmp_path):
+    on_hub("seeing")
+    source, rng = (
+        write_parts(tmp_path / "odd", train=(50, 12, 2), noise=20),
+        np.random.default_rng(0),
+    )
+    picture(rng, [170, 100, 100], size=(300, 4000)).save(source / "train/red/strip.jpg")
+    Image.new("L", (40, 40), 90).save(source / "train/green/grey.png")
+    out = finetune(source)
+    assert "will often be missed: blue." in out and "26 times the pictures of the rarest" in out
+    assert metrics_of(Path("run"))[-1]["val_acc"] > 0.9
+
+
+def test_near_copies_get_a_warning(on_hub, tmp_path):
+    on_hub("seeing")
+    rng = np.random.default_rng(0)
+    for scene in range(24):
+        (folder := tmp_path / "shots" / "ab"[scene % 2]).mkdir(parents=True, exist_ok=True)
+        pixels = np.asarray(picture(rng, rng.uniform(60, 190, 3), noise=120))
+        for shot in range(4):
+            Image.fromarray(np.roll(pixels, shot, 1)).save(folder / f"{scene}-{shot}.png")
+    assert "near-copies of each other" in finetune("shots", "--val", "shots")
+    assert metrics_of(Path("run"))[-1]["estimated_acc"] < 0.75
+
+
+def test_a_large_set_keeps_to_the_minutes_and_says_what_it_gave_up(
+    on_hub, slow_machine, tmp_path, monkeypatch
+):
+    on_hub("seeing", "other", "other")
+    source = write_parts(tmp_path / "large", (100, 100, 100), (40, 40, 40), noise=250)
+    out = finetune(source, "--minutes", 1, "--batch-size", 8, "--frozen-dtype", "float32")
+    assert 54 <= slow_machine.now <= 66
+    train, val = (settings_of("run")[f"{part}_limit"] for part in ("train", "val"))
+    assert out.index("Not even one pass over all the pictures fits") < out.index("Step 1")
+    assert f"gave up {300 - train} of the 300 training pictures, and {120 - val} of the 120" in out
+    monkeypatch.setenv(LIMIT_VARIABLE, "0")
+    succeeds("finetune", "--config", "run/experiment.toml", "--out", "again")
+    assert model_of("again") == model_of("run")
+
+
+def test_too_few_minutes_for_any_model_are_refused_at_once(on_hub, slow_machine, tmp_path):
+    on_hub("seeing")
+    source = write_classes(tmp_path / "large", (100, 100))
+    message = refusal("finetune", "--data", source, "--minutes", 0.1, "--out", "run")
+    assert "Not even one pass" in message and "--minutes " in message.split("Give")[1]
+    assert slow_machine.now <= 10 and not Path("run").exists()
+
+
+@pytest.mark.parametrize("batch, has_model", [(2, False), (11, True)])
+def test_ctrl_c_keeps_the_best_model_and_a_resume_ends_with_the_same_bits(
+    on_hub, on_batch, colours, monkeypatch, batch, has_model
+):
+    on_hub("blind", "seeing")
+    monkeypatch.setenv(LIMIT_VARIABLE, "0")
+    flags = "--data", colours, "--batch-size", 8, "--minutes", 5, "--out"
+    succeeds("finetune", *flags, "straight")
+    on_batch(lambda number: number == batch and signal.raise_signal(signal.SIGINT))
+    stopped = command("finetune", *flags, "broken")
+    assert stopped.status == 130 and "--resume --out broken" in stopped.out
+    assert Path("broken/best.params").exists() == has_model
+    for _ in range(2):  # the second finds a finished run
+        succeeds("finetune", *flags, "broken", "--resume")
+        assert model_of("broken") == model_of("straight")
+
+
+@pytest.mark.slow
+def test_a_killed_run_resumes_to_the_same_bits(backbones, tmp_path):
+    source = write_parts(tmp_path / "pictures", (80, 80, 80))
+    flags = ["--data", str(source), "--backbones", *backbones.values(), "--out"]
+    succeeds("finetune", *flags, "straight")
+    words = [sys.executable, "-m", "experiments.finetune", *flags, "broken"]
+    variables = os.environ | {"PYTHONPATH": str(ROOT), LIMIT_VARIABLE: "0"}
+    for awaited, more in (("experiment.toml", []), ("best.params", ["--resume"])):
+        with subprocess.Popen(words + more, env=variables, stdout=subprocess.DEVNULL) as job:
+            while job.poll() is None and not Path("broken", awaited).exists():
+                time.sleep(0.001)
+            job.kill()
+        assert not Path("broken/report.html").exists()
+    succeeds("finetune", "--resume", "--out", "broken")
+    assert model_of("broken") == model_of("straight")
+
+
+@pytest.mark.slow
+def test_two_processes_give_the_model_of_one(backbones, colours, monkeypatch):
+    pytest.importorskip("mpi4py")
+    monkeypatch.setenv(LIMIT_VARIABLE, "0")
+    flags = "--backbones", backbones["seeing"], backbones["other"], "--minutes", 5
+    finetune(colours, *flags, out="one")
+    finetune(colours, *flags, "--processes", 2, out="two")
+    one, two = (zoo.Predictor(name).predict(colours / "val") for name in ("one", "two"))
+    np.testing.assert_allclose(two, one, atol=1e-4)
+
+
+def test_without_the_hub_it_says_what_to_fetch_or_what_it_did_without(on_hub, colours):
+    message = refusal("finetune", "--data", colours)
+    assert FIRST in message and "--backbones FOLDER" in message and not Path("runs").exists()
+    on_hub("blind")
+    assert f"does without a backbone that might improve it. {SECOND}" in finetune(colours)
+
+
+def test_a_bad_picture_that_is_found_late_loses_nothing(on_hub, colours, monkeypatch):
+    on_hub("seeing")
+    monkeypatch.setattr("session.data.splits._SPOT_CHECK_PICTURES", 0)
+    shutil.copytree(colours, "pictures")
+    Path("pictures/val/red/bad.png").write_bytes(b"not a picture")
+    message = refusal("finetune", "--data", "pictures", "--out", "run")
+    assert "bad.png" in message and "--resume --out run" in message
+    succeeds("finetune", "--resume", "--out", "run", "--skip-bad")
+    assert metrics_of(Path("run"))[-1]["val_acc"] == 1
+
+
+@pytest.mark.parametrize(
+    "flags, words",
+    [
+        (("--epochs", 3), "--epochs is no setting of the automatic recipe"),
+        (("--augment", "flip"), "as in -p timm/resnet18.a1_in1k"),
+        (("--minutes", 1, "-m", "resnet20"), "--minutes is for the automatic recipe"),
+        (("--minutes", 0), "--minutes is '0'"),
+        (("--backbones", "auto", "a/b"), "auto only at the end"),
+        (("--backbones", "a/b", "a/b"), "same weights twice"),
+        (("--backbones", "gone.params"), "no such file"),
+    ],
+)
+def test_flags_that_do_not_fit_are_refused(colours, flags, words):
+    assert words in refusal("finetune", "--data", colours, *flags)
