@@ -18,6 +18,7 @@ from session.graph.op import Shape
 from session.graph.ops.arithmetic import ScalarAffine
 from session.graph.symbol import Graph, Symbol
 from session.layers import dense, flatten, global_avg_pool, softmax, variable
+from session.weights.memory import Memory
 from zoo import catalog
 from zoo.family import HEAD, INPUT
 from zoo.structure.heads import Ending, add_head, ending_of, find_head, logits_of
@@ -44,6 +45,7 @@ class Assembly:
         thresholds: For tags, the probability above which each is given.
         ending: What the weights' own network makes of its logits.
         embedding: The node that the head reads. It may be a map, (N, C, H, W).
+        memory: What the weights keep of their training pictures, unless the head is replaced.
         input_shape: The shape of a sample that the network was designed or trained for.
         any_size: Whether images of other sizes fit too.
         notes: What was found out or assumed, as sentences to show to the user.
@@ -64,6 +66,7 @@ class Assembly:
     thresholds: tuple[float, ...]
     ending: Ending
     embedding: str
+    memory: Memory | None
     input_shape: Shape
     any_size: bool
     preprocessing: Preprocessing | None
@@ -173,6 +176,7 @@ def assemble(
         thresholds=_thresholds(pretrained if kept else None, wanted) if task == "tags" else (),
         ending=_ENDINGS.get(task) or ending or "softmax",
         embedding=(head.features if head else logits).name,
+        memory=weights.info.memory if kept and weights.info else None,
         input_shape=sample,
         any_size=inputs.takes_any_size(graph, weights.arrays, sample),
         preprocessing=weights.preprocessing,

@@ -22,6 +22,8 @@ from zoo.family import INPUT
 from zoo.structure.identity import eps_values, family_of
 from zoo.weights.opening import Pretrained
 
+#: The fixed norm between the backbones of a model and its head.
+STANDARDISED = "standardised"
 _DEPTHS = 4
 _EPS = 1e-6
 

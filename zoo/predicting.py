@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from session.errors import ConfigError, WeightsError
 from session.models.session import Session, load_arrays
 from session.weights.stored import PathLike
 from zoo.assembly import Assembly, assemble, check_model
+from zoo.doubt import UNFAMILIAR, UNSURE, Novelty, wavers_between_classes, wavers_on_a_tag
 from zoo.weights.opening import Pretrained, open_weights
 
 logger = logging.getLogger(__name__)
@@ -81,18 +83,60 @@ class Predictor:
 
     def predict(self, pictures: Pictures) -> NDArray[np.float32]:
         """The probability of each class or tag, (N, K); or the number in its own units, (N,)."""
-        if self.task is None:
-            why = self._network.unknown_head or "the network gives no classes, tags or number."
-            raise ConfigError(f"{self._source}: {why} Fine-tune it, or call embed.")
-        batches = self._outputs(as_dataset(pictures), embeds=False)
-        return np.concatenate([self._ended(batch).astype(np.float32) for batch in batches])
+        self._require_task()
+        batches = self._outputs(as_dataset(pictures), self._network.logits.name)
+        return np.concatenate([self._ended(logits).astype(np.float32) for (logits,) in batches])
+
+    def predict_with_doubt(
+        self, pictures: Pictures
+    ) -> tuple[NDArray[np.float32], NDArray[np.str_]]:
+        """What `predict` gives, and for each picture "", "unsure" or "unfamiliar".
+
+        Only a model of the automatic recipe can tell what is unfamiliar. Others log a warning.
+        """
+        self._require_task()
+        predictions, doubts = zip(*self._doubted(as_dataset(pictures)), strict=True)
+        return np.concatenate(predictions, dtype=np.float32), np.concatenate(doubts)
 
     def embed(self, pictures: Pictures) -> NDArray[np.float32]:
         """The features that enter the head, (N, F)."""
-        return np.concatenate(list(self._outputs(as_dataset(pictures), embeds=True)))
+        batches = self._outputs(as_dataset(pictures), self._network.embedding)
+        return np.concatenate([embeddings for (embeddings,) in batches])
 
-    def _outputs(self, pictures: Dataset, *, embeds: bool) -> Iterator[NDArray[np.float32]]:
-        """The logits or the embeddings, a batch at a time."""
+    def _require_task(self) -> None:
+        if self.task is None:
+            why = self._network.unknown_head or "the network gives no classes, tags or number."
+            raise ConfigError(f"{self._source}: {why} Fine-tune it, or call embed.")
+
+    def _doubted(self, pictures: Dataset) -> Iterator[tuple[NDArray[Any], NDArray[np.str_]]]:
+        """Each batch's predictions and doubts."""
+        network, novelty = self._network, self._novelty
+        for logits, embeddings in self._outputs(pictures, network.logits.name, network.embedding):
+            predictions, doubts = self._ended(logits), np.full(len(logits), "")
+            if network.ending == "softmax":
+                doubts = np.where(wavers_between_classes(predictions), UNSURE, doubts)
+            elif network.ending == "sigmoid":
+                wavers = wavers_on_a_tag(predictions, self.thresholds or (0.5,))
+                doubts = np.where(wavers, UNSURE, doubts)
+            if novelty:
+                doubts = np.where(novelty.is_unfamiliar(embeddings), UNFAMILIAR, doubts)
+            yield predictions, doubts
+
+    @cached_property
+    def _novelty(self) -> Novelty | None:
+        if (memory := self._network.memory) and memory.familiar:
+            return Novelty(memory.familiar)
+        lack = (
+            f"{self._source}: cannot tell which pictures are unfamiliar, as only a model of the "
+            "automatic recipe (finetune with neither -p nor -m) stores what its own were like."
+        )
+        if self.task == "number":
+            raise ConfigError(f"{lack} A number has no other kind of doubt.")
+        logger.warning("%s It marks only the unsure ones, and may be too sure of others.", lack)
+        return None
+
+    def _outputs(self, pictures: Dataset, *nodes: str) -> Iterator[list[NDArray[np.float32]]]:
+        """The values of those nodes, a batch at a time."""
         network, transforms = self._network, self._preprocessing_for(pictures).transforms()
         session = self._session_for(min(self._batch_size, len(pictures)))
         names, done = (network.input_name, f"{network.input_name} label"), 0
@@ -100,15 +144,15 @@ class Predictor:
             pictures, self._batch_size, transforms=transforms, names=names, cache_bytes=0
         ):
             images = {network.input_name: batch[network.input_name]}
-            (outputs,) = session.forward_only(images, [network.embedding] if embeds else None)
-            rows = outputs.reshape(*outputs.shape[:2], -1).mean(axis=2)  # a map becomes a vector
-            if not (is_finite := np.isfinite(rows).all(axis=1)).all():
+            outputs = session.forward_only(images, nodes)
+            rows = [x.reshape(*x.shape[:2], -1).mean(axis=2) for x in outputs]  # maps to vectors
+            if not (is_finite := np.isfinite(rows[0]).all(axis=1)).all():
                 raise WeightsError(
                     f"{pictures.name_of(done + int(is_finite.argmin()))}: {self._source} gives NaN "
                     "or infinity for it. Check the input's mean, deviation and scale, or use "
                     "earlier weights."
                 )
-            done += len(rows)
+            done += len(is_finite)
             yield rows
 
     def _preprocessing_for(self, pictures: Dataset) -> Preprocessing:
@@ -147,5 +191,13 @@ def network_of(predictor: Predictor) -> Assembly:
 
 def rows_for(predictor: Predictor, pictures: Dataset, *, embeds: bool) -> Iterator[NDArray[Any]]:
     """Each picture's row of `embed` or of `predict`, as soon as its batch is done."""
-    for outputs in predictor._outputs(pictures, embeds=embeds):
+    network = predictor._network
+    node = network.embedding if embeds else network.logits.name
+    for (outputs,) in predictor._outputs(pictures, node):
         yield from outputs if embeds else predictor._ended(outputs)
+
+
+def doubted_rows(predictor: Predictor, pictures: Dataset) -> Iterator[tuple[NDArray[Any], str]]:
+    """Likewise each picture's row of `predict`, with its doubt."""
+    for predictions, doubts in predictor._doubted(pictures):
+        yield from zip(predictions, doubts.tolist(), strict=True)

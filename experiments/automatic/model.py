@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from experiments.probing.heads import Head, targets_of
+from experiments.probing.remembering import Summary, memory_of
 from experiments.settings.resolving import input_shape
 from experiments.training.thresholds import choose_thresholds, count_by_probability
 from session import ModelInfo, layers
@@ -15,21 +16,26 @@ from session.graph.ops.arithmetic import ScalarAffine
 from session.graph.ops.norm import BatchNorm
 from session.graph.symbol import Graph, Symbol, layer
 from session.weights.stored import Weights
-from zoo.backbones import Backbone, side_by_side
+from zoo.backbones import STANDARDISED, Backbone, side_by_side
 from zoo.family import HEAD, INPUT
 
-STANDARDISED = "standardised"
 _EPS = 1e-12
 
 
 def weights_of(
-    backbones: Sequence[Backbone], head: Head, train: Dataset, trained_on: str | None
+    backbones: Sequence[Backbone],
+    summaries: Sequence[Summary],
+    head: Head,
+    train: Dataset,
+    trained_on: str | None,
 ) -> Weights:
     """The calibration is part of the last layer, so that every export has it."""
     features, arrays = side_by_side(backbones)
     features = layer(BatchNorm(_EPS, use_global_stats=True), features, name=STANDARDISED)
     logits = layers.dense(features, len(head.slope), name=HEAD)
     preprocessing = backbones[0].preprocessing
+    arrays |= {name: array.astype(np.float32) for name, array in _head_arrays(head).items()}
+    mean, variance = (arrays[f"{STANDARDISED}.running_{name}"] for name in ("mean", "var"))
     info = ModelInfo(
         input_shape=input_shape(preprocessing),
         preprocessing=preprocessing,
@@ -38,8 +44,8 @@ def weights_of(
         thresholds=thresholds_of(head, train),
         target=train.target,
         trained_on=trained_on,
+        memory=memory_of(summaries, mean, variance + _EPS, train),
     )
-    arrays |= {name: array.astype(np.float32) for name, array in _head_arrays(head).items()}
     graph = Graph.of(_with_loss(logits, head))
     return Weights(arrays, graph, info, {INPUT: (1, *input_shape(preprocessing))})
 

@@ -13,6 +13,7 @@ from experiments.automatic.passes import Passes, most_pictures
 from experiments.automatic.preparing import Start
 from experiments.probing.heads import Head, fit_head, fit_ridges
 from experiments.probing.opening import CANDIDATES, FIRST, open_backbone
+from experiments.probing.remembering import Summary
 from experiments.probing.ridge import Company, Ridge, near_copies
 from experiments.runs.folder import RunFolder, link_file
 from experiments.settings.experiment import AUTO
@@ -42,6 +43,7 @@ class Member:
     source: str
     backbone: Backbone
     ridges: tuple[Ridge, ...]
+    summary: Summary
     outputs: list[Array] = field(default_factory=list)
 
 
@@ -103,7 +105,8 @@ class Search:
         self.display.begin("Fitting the head")
         classes = train.labels if train.task == "classes" else None
         self._companies = near_copies(features, backbone.averages, classes, train.groups)
-        member = Member(source, backbone, fit_ridges(backbone, features, train, self._companies))
+        ridges = fit_ridges(backbone, features, train, self._companies)
+        member = Member(source, backbone, ridges, Summary.of(features, train))
         self._keep([member], self._fitted([member]))
         self.learning_curve = self._learning_curve(backbone, features)
         self._validate()
@@ -142,8 +145,9 @@ class Search:
 
         self.display.begin("Fitting the head")
         ridges = fit_ridges(backbone, features, self.train, self._companies)
+        summary = Summary.of(features, self.train)
         del features
-        members = [*self.members, Member(source, backbone, ridges)]
+        members = [*self.members, Member(source, backbone, ridges, summary)]
         head = self._fitted(members)
         if not is_named:
             if not ranks().broadcast(head.beats(self.head, self.train), "comparing models"):
@@ -171,7 +175,9 @@ class Search:
         self._record(Step(members[-1].source, "kept", estimate, self._lap()))
 
     def _save(self, backbones: Sequence[Backbone]) -> None:
-        weights = weights_of(backbones, self.head, self.train, self._start.provenance.trained_on)
+        summaries = [member.summary for member in self.members]
+        trained_on = self._start.provenance.trained_on
+        weights = weights_of(backbones, summaries, self.head, self.train, trained_on)
         save_weights(self._folder.last, weights)
         link_file(self._folder.last, self._folder.best)
 

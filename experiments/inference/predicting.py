@@ -18,11 +18,13 @@ from experiments.settings.resolving import check_context, contexts
 from experiments.settings.uses import Prediction
 from experiments.terminal.screen import Screen
 from experiments.terminal.text import counted
+from session.data import Dataset
 from session.data.splits import load_pictures
 from session.errors import ConfigError, DataError
-from zoo.predicting import rows_for
+from zoo.predicting import doubted_rows, rows_for
 
-_Rows = Iterator[tuple[str, NDArray[Any]]]
+#: Each picture's name, its outputs, and with --doubt the cell for that.
+_Rows = Iterator[tuple[str, NDArray[Any], list[str]]]
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,12 @@ def predict(settings: Prediction) -> None:
 
         def named_rows() -> _Rows:
             nonlocal done
-            rows = rows_for(trained, pictures, embeds=settings.embeddings)
+            rows = _answers(settings, trained, pictures)
             tracked = track(
                 rows, "Predicting", len(pictures), console=screen.console, transient=True
             )
-            for row in tracked if screen.console.is_interactive else rows:
-                yield pictures.name_of(done), row
+            for row, doubt in tracked if screen.console.is_interactive else rows:
+                yield pictures.name_of(done), row, doubt
                 done += 1
 
         try:
@@ -81,6 +83,14 @@ def predict(settings: Prediction) -> None:
                 screen.say(
                     "Wrote", f"{settings.out}, for {part}{counted(len(pictures), 'picture')}"
                 )
+
+
+def _answers(
+    settings: Prediction, trained: Trained, pictures: Dataset
+) -> Iterator[tuple[NDArray[Any], list[str]]]:
+    if settings.doubt:
+        return ((row, [doubt]) for row, doubt in doubted_rows(trained, pictures))
+    return ((row, []) for row in rows_for(trained, pictures, embeds=settings.embeddings))
 
 
 def _no_classes(trained: Trained) -> ConfigError:
@@ -102,14 +112,14 @@ def _give(settings: Prediction, trained: Trained, rows: _Rows) -> None:
     first = next(rows)  # an earlier file stays if there is nothing to put in its place
     rows = chain([first], rows)
     if settings.out and settings.out.suffix.lower() == ".npz":
-        write_npz(settings.out, rows)
+        write_npz(settings.out, ((name, row) for name, row, _ in rows))
         return
     if settings.embeddings:
         columns = _Columns([f"e{i}" for i in range(len(first[1]))], lambda row: map(str, row))
     else:
         columns = _COLUMNS[str(trained.task)](trained, settings)
-    headings = ["file", *columns.headings]
-    lines = ([name, *columns.cells(row)] for name, row in rows)
+    headings = ["file", *columns.headings, *["doubt"] * settings.doubt]
+    lines = ([name, *columns.cells(row), *doubt] for name, row, doubt in rows)
     if settings.out:
         write_csv(settings.out, headings, lines)
     else:
@@ -142,7 +152,8 @@ def _of_tags(trained: Trained, settings: Prediction) -> _Columns:
 
     if not settings.out:
         return _Columns(["tags"], brief)
-    return _Columns(["tags", *tag_headings(tags, ("file", "tags"))], cells)
+    others = ("file", "tags", *["doubt"] * settings.doubt)
+    return _Columns(["tags", *tag_headings(tags, others)], cells)
 
 
 def _of_number(trained: Trained, settings: Prediction) -> _Columns:

@@ -32,6 +32,10 @@ class Prediction(TrainedModel):
         None, "a .csv file, or .npz for embeddings (default: a table on the terminal)", "FILE"
     )
     top: PositiveInt = flag(1, "how many classes to give for each picture", "K")
+    doubt: bool = flag(
+        False,
+        "add a column that marks a picture as unsure, or unfamiliar: unlike those of training",
+    )
     embeddings: bool = flag(False, "give the features that enter the head, not classes")
     skip_bad: bool = flag(False, "list unreadable pictures and go on without them")
     batch_size: PositiveInt = flag(32, "pictures in a batch", "N")
@@ -43,6 +47,8 @@ class Prediction(TrainedModel):
     @model_validator(mode="after")
     def _check_out(self) -> Self:
         suffixes = (".csv", ".npz") if self.embeddings else (".csv",)
+        if self.doubt and self.embeddings:
+            raise ValueError("--doubt is for predictions, and not for --embeddings. Give one")
         if self.out is None and self.embeddings:
             raise ValueError("--embeddings needs --out, a .csv or .npz file")
         if self.out is not None and self.out.suffix.lower() not in suffixes:

@@ -28,6 +28,7 @@ from session.formats.symbol_json import load_symbol
 from session.graph.op import Shape
 from session.graph.symbol import Graph
 from session.parallel.base import Ranks
+from session.weights.memory import Memory
 
 PathLike: TypeAlias = str | os.PathLike[str]
 #: A count in a trailer. JSON's integers have no limit, and those of NumPy and floats have.
@@ -51,6 +52,8 @@ class ModelInfo(Value):
         thresholds: For each tag, the probability above which it is given. Without them, 0.5.
         target: The name of the number.
         trained_on: Marks of the training pictures' bytes, which the commands write and read.
+        memory: A summary of those pictures' features, likewise. Set it to None if you train any
+            layer below the head.
     """
 
     name: str | None = Field(default=None, kw_only=False)
@@ -61,6 +64,7 @@ class ModelInfo(Value):
     task: Task = "classes"
     thresholds: tuple[Annotated[float, Field(ge=0, le=1)], ...] = ()
     target: str | None = None
+    memory: Memory | None = Field(default=None, repr=False)
 
     @model_validator(mode="after")
     def _check_thresholds(self) -> Self:

@@ -31,7 +31,7 @@ FLAGS = {
     "finetune": f"{TRAINING} --minutes --backbones --train-limit --val-limit",
     "mnist": f"""{TRAINING} --network --data-dir --gpus --num-examples --model-prefix --num-epochs
         --load-epoch --kv-store --lr-factor --lr-factor-epoch --dataset""",
-    "predict": f"""{MODEL} --out --top --embeddings --skip-bad --batch-size --context
+    "predict": f"""{MODEL} --out --top --doubt --embeddings --skip-bad --batch-size --context
         --frozen-dtype""",
     "export": f"{MODEL} --out",
     "compare": "-h --help",
