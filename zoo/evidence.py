@@ -3,27 +3,26 @@
 import math
 
 import numpy as np
-from PIL import Image
 
 from session.base.arrays import Array
 from session.config import Config
 from session.errors import GraphError
-from session.graph.op import Pair, Shape
+from session.graph.op import Pair
 from session.graph.symbol import Graph
 from session.models.session import LoneSession, load_arrays
 from zoo.assembly import Assembly
 from zoo.structure.maps import attention_keys, last_maps, tail_from
 
-_MOST_CELLS_ACROSS = 32  # single pixels would be noise
+_MOST_DETAILS_ACROSS = 7  # finer ones are mostly noise
 
 
 class Evidence:
     """Gradient times value at the network's last maps, summed over the channels.
 
     Under mean pooling and a dense layer, that is each place's exact share of a logit. A class token
-    is traced through the values that it last attended to. The shares of several maps are in one
-    unit, and so add up. Only what follows the maps is differentiated, and by the reference
-    kernels, so that no gradient's kernel has to be compiled.
+    that is worked out alone is traced to the values that it attends to; one that is read beside
+    the patches has no place. The shares of several maps are in one unit, and so add up. Only what
+    follows the maps is differentiated, and by the reference kernels, which need no compiling.
     """
 
     def __init__(self, network: Assembly, config: Config) -> None:
@@ -39,10 +38,7 @@ class Evidence:
         return self._body.plan().flops
 
     def maps(self, images: Array, directions: Array) -> Array:
-        """What each pixel's surroundings add to `directions[n] @ logits[n]`: (N, H, W).
-
-        A map's mean over the picture is the sum of the shares.
-        """
+        """What each pixel's surroundings add to `directions[n] @ logits[n]`: (N, H, W)."""
         network, names = self._network, tuple(self._grids)
         found = self._body.forward_only({network.input_name: images}, names)
         values = dict(zip(names, found, strict=True))
@@ -59,8 +55,9 @@ class Evidence:
         gradients = tail.backward([directions])
         total = np.zeros((len(images), *images.shape[2:]), np.float32)
         for name in sorted(self._grids.keys() - attention_keys(graph)):
-            shares = _by_place(gradients[name] * values[name], self._grids[name])
-            total += [_spread(one, images.shape[2:]) for one in shares]
+            grid = self._grids[name]
+            down, across = map(_spreading, grid, images.shape[2:])
+            total += down @ _by_place(gradients[name] * values[name], grid) @ across.T
         return total
 
     def _loaded(self, graph: Graph, config: Config) -> LoneSession:
@@ -71,15 +68,16 @@ class Evidence:
 
 
 def _by_place(shares: Array, grid: Pair) -> Array:
-    """(N, H, W). A class token comes before the patches, and has no place."""
-    if shares.ndim == 4:
-        return np.asarray(shares.sum(axis=1))
-    return np.asarray(shares[:, -math.prod(grid) :].sum(axis=2)).reshape(-1, *grid)
+    """(N, rows, columns), times their number, so that it does not matter how fine a grid is."""
+    cells = math.prod(grid)
+    sums = shares.sum(axis=1) if shares.ndim == 4 else shares[:, -cells:].sum(axis=2)
+    return np.asarray(cells * sums.reshape(-1, *grid))
 
 
-def _spread(shares: Array, size: Shape) -> Array:
-    """A grid's shares as a smooth density, which does not depend on how fine the grid is."""
-    density = Image.fromarray(shares * shares.size)
-    width, height = (min(side, _MOST_CELLS_ACROSS) for side in density.size)
-    coarse = density.resize((width, height), Image.Resampling.BOX)
-    return np.asarray(coarse.resize((size[1], size[0]), Image.Resampling.BILINEAR))
+def _spreading(places: int, side: int) -> Array:
+    """(pixels, places): linear interpolation, which also smooths places that lie close."""
+    centres = (np.arange(places) + 0.5) * side / places
+    pixels = np.clip(np.arange(side) + 0.5, centres[0], centres[-1])
+    reach = side / min(places, _MOST_DETAILS_ACROSS)
+    weights = np.maximum(1 - np.abs(pixels[:, None] - centres) / reach, 0)
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))

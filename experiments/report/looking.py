@@ -45,6 +45,7 @@ def _looked(report: Report, weights: Path, worst: Sequence[Mistake]) -> Markup:
         data={network.input_name: (len(worst), preprocessing.channels, *preprocessing.size)},
         context=report.experiment.context.split(",")[0],  # whose kernels the run has compiled
         dtype=report.experiment.dtype,
+        frozen_dtype=report.experiment.frozen_dtype or "float32",
     )
     evidence = Evidence(network, config)
     if (flops := evidence.flops()) > _MOST_FLOPS:

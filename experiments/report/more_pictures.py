@@ -44,10 +44,10 @@ def more_pictures(report: Report) -> Markup:
 def verdict(curve: Sequence[tuple[int, float]], estimate: Estimate) -> str:
     """One sentence, from what the last doubling of the training pictures gained."""
     (fewest, _), (most, last) = curve[0], curve[-1]
-    if fewest == most:
+    fewer = max(round(most / 2), fewest)
+    if fewer == most:
         return "There are too few pictures to tell."
     sizes, scores = zip(*curve, strict=True)
-    fewer = max(most // 2, fewest)
     earlier = float(np.interp(math.log(fewer), np.log(sizes), scores))
     step = (
         f"going from {fewer:,} to {most:,} pictures took the score from {estimate.text(earlier)} "

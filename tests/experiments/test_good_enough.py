@@ -243,12 +243,12 @@ def misled():
     """A model that says "bright" for any light, and a dark picture with a lamp in a corner."""
     x = layers.conv2d(layers.variable("x"), 1, 1, bias=False, name="light")
     logits = layers.dense(layers.flatten(layers.global_avg_pool(x)), 2, bias=False, name="head")
-    session = Session(logits, Config(data={"x": (1, 3, 8, 8)}))
+    session = Session(logits, Config(data={"x": (1, 3, 6, 6)}))
     session.set_params({"light.weight": np.ones((1, 3, 1, 1)), "head.weight": [[0], [1]]})
-    names, preprocessing = ("dark", "bright"), Preprocessing((8, 8), std=(0.5,))
+    names, preprocessing = ("dark", "bright"), Preprocessing((6, 6), std=(0.5,))
     session.save_state("w.params", ModelInfo(classes=names, preprocessing=preprocessing))
-    images = np.zeros((1, 3, 8, 8), np.uint8)
-    images[..., :2, 6:] = 200
+    images = np.zeros((1, 3, 6, 6), np.uint8)
+    images[..., :2, 4:] = 200
     val = from_arrays(images, np.array([0]), classes=names)
     validation = Validation.of_outputs(zoo.Predictor("w.params").predict(val), val)
     return report_on(val, validation, weights=Path("w.params"))

@@ -66,6 +66,18 @@ def test_a_class_token_is_traced_to_the_patches_that_it_attends_to():
         assert found == pytest.approx(16 * shares[1:].reshape(4, 4), abs=1e-4)
 
 
+def test_patches_that_are_pooled_as_one_column_keep_their_places():
+    table = layers.parameter("positions", (1, 4, 3), role="embedding")
+    tokens = layer(PositionedTokens(), layers.variable("x"), table)
+    column = layers.transpose(layers.reshape(tokens, (0, 0, 1, -1)), (0, 3, 1, 2))
+    pooled = layers.flatten(layers.global_avg_pool(column))
+    images = IMAGES[..., :2, :2]
+    maps, arrays = maps_of(layers.dense(pooled, 3, name="head"), images)
+    values = images + arrays["positions"][0].T.reshape(3, 2, 2)
+    expected = np.einsum("nc,nchw->nhw", DIRECTIONS @ arrays["head.weight"], values)
+    assert maps == pytest.approx(expected, abs=1e-4)
+
+
 @pytest.mark.parametrize(
     ("name", "size", "grid"),
     [

@@ -4,7 +4,9 @@ import math
 from collections.abc import Collection, Mapping
 
 from session.graph.op import Pair, Shape
+from session.graph.ops.linear import Conv
 from session.graph.ops.matrix import Attention
+from session.graph.ops.pool import Pool
 from session.graph.ops.tokens import PositionedTokens
 from session.graph.symbol import Graph, Symbol
 from session.layers import variable
@@ -13,7 +15,9 @@ from session.layers import variable
 def last_maps(logits: Symbol, input_name: str, shape: Shape) -> dict[str, Pair]:
     """On every way back from the logits, the first feature map or row of tokens, with its grid.
 
-    So there is one for each trunk of a network, and for each depth that its head reads.
+    So there is one for each trunk of a network, and for each depth that its head reads. A map is
+    (N, C, H, W), or has its cells in one row. Tokens are (N, T, C), and those that have no place,
+    such as a class token, come first.
     """
     graph = Graph.of(logits)
     grids = _grids(graph, input_name, graph.infer_shapes({input_name: shape}))
@@ -43,14 +47,23 @@ def attention_keys(graph: Graph) -> set[str]:
 def _grids(graph: Graph, input_name: str, shapes: Mapping[str, Shape]) -> dict[str, Pair]:
     """The height and width of each node that has a value for several places of the picture."""
     grids: dict[str, Pair] = {}
+    # A node hands its grid on even if it has another shape, as reshaping may be undone later.
+    handed: dict[str, Pair] = {}
+    after_tokens: set[str] = set()
     for node in graph.nodes:
-        earlier = next((source.name for source in node.inputs if source.name in grids), None)
-        match shapes[node.name]:
-            case (_, _, height, width) if height * width > 1:
-                if earlier or node.name == input_name:
-                    grids[node.name] = (height, width)
-            case (_, tokens, _) if earlier and tokens >= math.prod(grids[earlier]):
-                # A map that is only reshaped to three axes has its channels where tokens would be.
-                if len(shapes[earlier]) == 3 or isinstance(node.op, PositionedTokens):
-                    grids[node.name] = grids[earlier]
+        name, shape = node.name, shapes[node.name]
+        sources = [x.name for known in (grids, handed) for x in node.inputs if x.name in known]
+        lays_grid = name == input_name or (sources and isinstance(node.op, Conv | Pool))
+        if lays_grid and len(shape) == 4:
+            handed[name] = shape[2], shape[3]
+        elif sources:
+            handed[name] = handed[sources[0]]
+        else:
+            continue
+        if isinstance(node.op, PositionedTokens) or after_tokens.intersection(sources):
+            after_tokens.add(name)
+        cells = math.prod(handed[name])
+        is_tokens = name in after_tokens and len(shape) == 3 and shape[1] >= cells
+        if cells > 1 and (is_tokens or shape[2:] in (handed[name], (cells, 1), (1, cells))):
+            grids[name] = handed[name]
     return grids
