@@ -1,5 +1,7 @@
 """`report.html`: one page that loads nothing and runs nothing."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import PurePath
 
 from experiments.report import classes, numbers, tags
@@ -9,6 +11,7 @@ from experiments.report.estimates import NO_BETTER
 from experiments.report.frame import write_page
 from experiments.report.looking import where_it_looked
 from experiments.report.markup import Markup, section, table, tag, tiles
+from experiments.report.mistakes import Mistake
 from experiments.report.more_pictures import more_pictures
 from experiments.report.predictions import write_predictions
 from experiments.report.tradeoffs import by_threshold, by_threshold_of_each_tag, leaving_to_a_person
@@ -16,7 +19,9 @@ from experiments.runs.folder import RunFolder
 from experiments.settings.config_file import stored_settings
 from experiments.settings.experiment import Experiment
 from experiments.terminal.text import counted, duration, result_text, setting_text
+from experiments.training.recording import Validation
 from experiments.training.tasks import Task, task_of
+from session.data import Dataset
 
 _NAMES = {
     "acc": "accuracy",
@@ -26,12 +31,37 @@ _NAMES = {
     "r2": "R²",
     "mae": "mean absolute error",
 }
-_SECTIONS = {
-    "classes": (classes.confusion_matrix, classes.scores_by_class, classes.worst_mistakes),
-    "tags": (tags.scores_by_tag, tags.worst_mistakes),
-    "number": (numbers.predicted_against_true, numbers.largest_errors),
+
+_Part = Callable[[Dataset, Validation], Markup]
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """A task's own parts of the page, from the top."""
+
+    outlook: Sequence[_Part]
+    details: Sequence[_Part]
+    mistakes: Callable[[Dataset, Validation], Sequence[Mistake]]
+    gallery: _Part
+
+
+_PARTS = {
+    "classes": _Parts(
+        (by_threshold, leaving_to_a_person),
+        (classes.confusion_matrix, classes.scores_by_class),
+        classes.mistakes,
+        classes.worst_mistakes,
+    ),
+    "tags": _Parts(
+        (by_threshold, leaving_to_a_person),
+        (by_threshold_of_each_tag, tags.scores_by_tag),
+        tags.mistakes,
+        tags.worst_mistakes,
+    ),
+    "number": _Parts(
+        (numbers.predicted_against_true,), (), numbers.mistakes, numbers.largest_errors
+    ),
 }
-_MISTAKES = {"classes": classes.mistakes, "tags": tags.mistakes, "number": numbers.mistakes}
 
 
 def write_report(folder: RunFolder, report: Report) -> None:
@@ -41,8 +71,8 @@ def write_report(folder: RunFolder, report: Report) -> None:
     model = report.model or PurePath(str(experiment.model or experiment.pretrained)).name
     data = PurePath(experiment.data).name if isinstance(experiment.data, str) else "a data set"
     doubts = [*report.warnings, *([] if report.estimate.beats_baseline else [NO_BETTER])]
-    outlook = by_threshold(val, best), leaving_to_a_person(val, best), more_pictures(report)
-    *overviews, mistakes = _SECTIONS[str(val.task)]
+    parts = _PARTS[str(val.task)]
+    outlook = [*(part(val, best) for part in parts.outlook), more_pictures(report)]
     write_page(
         folder.report,
         f"{model} on {data}",
@@ -50,10 +80,9 @@ def write_report(folder: RunFolder, report: Report) -> None:
         _headline(report),
         *(tag("p", note, class_="note") for note in report.notes),
         tag("div", *outlook, class_="columns"),
-        by_threshold_of_each_tag(val, best),
-        tag("div", *(part(val, best) for part in overviews), class_="pair"),
-        where_it_looked(report, _MISTAKES[str(val.task)](val, best)),
-        mistakes(val, best),
+        tag("div", *(part(val, best) for part in parts.details), class_="pair"),
+        where_it_looked(report, parts.mistakes(val, best)),
+        parts.gallery(val, best),
         *report.sections,
         _curves(rows, task_of(val)) if rows and rows[-1]["epoch"] else "",
         tag("div", _epochs(rows) if rows else "", _settings(experiment), class_="pair"),

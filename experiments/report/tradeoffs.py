@@ -27,7 +27,7 @@ def by_threshold(val: Dataset, best: Validation) -> Markup:
         parts = _precision_and_recall("All tags together", best.guesses, val.labels > 0.5)
         caption = f"One threshold for all tags, where the model has one for each. {advice}"
         return section(title, caption, *parts)
-    if val.task != "classes" or len(val.classes) != 2:
+    if len(val.classes) != 2:
         return Markup()
     first, second = np.bincount(val.labels, minlength=2)
     rarer = 0 if 0 < first < second or not second else 1
@@ -55,8 +55,6 @@ def _precision_and_recall(name: str, chances: Array, truth: Array) -> tuple[Mark
 
 def by_threshold_of_each_tag(val: Dataset, best: Validation) -> Markup:
     """Folded away, and weakest first."""
-    if val.task != "tags":
-        return Markup()
     chances, truth = best.guesses.T, val.labels.T > 0.5
     present = np.flatnonzero(truth.any(axis=1)).tolist()
     present.sort(key=lambda index: average_precision(chances[index], truth[index]))
@@ -98,7 +96,7 @@ def leaving_to_a_person(val: Dataset, best: Validation) -> Markup:
         is_right, sureness = val.labels == best.guesses, best.confidences
         score, measure = "accuracy", "probability"
         caption = "A picture is left to a person if its guess's probability is under the limit."
-    elif val.task == "tags":
+    else:
         is_right = ((val.labels > 0.5) == (best.guesses > best.thresholds)).all(axis=1)
         sureness = np.abs(best.guesses - best.thresholds).min(axis=1)
         score, measure = "all tags right", "margin"
@@ -106,8 +104,6 @@ def leaving_to_a_person(val: Dataset, best: Validation) -> Markup:
             "A picture is left to a person if the margin between any tag's probability and its "
             "threshold is under the limit."
         )
-    else:
-        return Markup()
     # Cut to the digits shown, so that a limit from the table parts the pictures as the table says.
     sureness = np.floor(sureness.astype(np.float64) * 10**_DIGITS) / 10**_DIGITS
     order = np.argsort(sureness)
