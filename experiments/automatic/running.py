@@ -33,6 +33,7 @@ def run_automatic(experiment: Experiment, folder: RunFolder | None, screen: Scre
         search = _searched(start, folder, budget, screen)
         if ranks().rank == 0:
             report = report_of(search, start, folder, budget.elapsed)
+            search.members.clear()  # to make room, as the report loads the model from its file
             if experiment.save:
                 copy_file(folder.best, experiment.save)
             write_report(folder, report)

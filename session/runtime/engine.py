@@ -207,7 +207,8 @@ class Engine(Trainable):
         self.binding, self.updater = binding, Updater()
         self.info: Any = None
         self._adopt(binding, place(binding, ranks))
-        self.replicas.write({name: initial_value(binding, name) for name in names})
+        for name in names:  # all at once would be a second copy of the model
+            self.replicas.write({name: initial_value(binding, name)})
         self.sources = {name: describe(initializer_of(binding, name)) for name in names}
 
     @property
