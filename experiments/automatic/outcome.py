@@ -15,7 +15,7 @@ from experiments.runs.folder import RunFolder
 from experiments.settings.experiment import AUTO
 from experiments.settings.resolving import input_text
 from experiments.terminal.screen import Screen
-from experiments.terminal.text import duration, result_text
+from experiments.terminal.text import counted, duration, result_text
 from experiments.training.recording import Validation
 from experiments.training.tasks import task_of
 from session.base.patterns import some_of
@@ -25,6 +25,7 @@ _NOTEWORTHY_GAP = 0.03
 _FEW_PICTURES = 5
 _FEW_IN_ALL = 30
 _UNEVEN = 10
+_FEW_GROUPS = 5
 
 
 def show_start(screen: Screen, start: Start) -> None:
@@ -42,6 +43,7 @@ def show_start(screen: Screen, start: Start) -> None:
     screen.say("Plan", f"{plan}{limit}; products in {experiment.frozen_dtype}")
     screen.say("Input", input_text(start.backbone.preprocessing))
     screen.note(*start.notes, *_class_notes(train, is_balanced=experiment.class_weights != "none"))
+    screen.warn(*_data_warnings(train))
 
 
 def report_of(search: Search, start: Start, folder: RunFolder, seconds: float) -> Report:
@@ -67,7 +69,8 @@ def show_outcome(screen: Screen, search: Search, report: Report, folder: RunFold
     screen.say("Model", f"{report.model}, after {duration(report.seconds)}")
     screen.say("Estimate", f"{search.display.best}, on training pictures that were left out")
     figure = result_text(score, report.validation.results[score])
-    screen.say("Score", f"{score} {figure}, on {len(report.val):,} pictures that chose nothing")
+    pictures = counted(len(report.val), "picture")
+    screen.say("Score", f"{score} {figure}, on {pictures} that chose nothing")
     show_estimate(screen, report)
     screen.note(*report.notes)
     screen.warn(*report.warnings)
@@ -96,18 +99,43 @@ def _class_notes(train: Dataset, *, is_balanced: bool) -> Iterator[str]:
         )
 
 
+def _data_warnings(train: Dataset) -> Iterator[str]:
+    if train.groups is not None:
+        count = len(np.unique(train.groups))
+        if count == 1:
+            yield (
+                "All training pictures are of one group, which cannot be left out. So the estimate "
+                "says nothing of other groups, and is likely to be too high."
+            )
+        elif count < _FEW_GROUPS:
+            yield (
+                f"The training pictures are of only {count} groups. Leaving one out takes much "
+                "away, so the estimate may be too low, and the model too cautious."
+            )
+    if train.task == "number" and len(train) >= _FEW_IN_ALL:
+        squares = np.square(train.labels - train.labels.mean(dtype=np.float64))
+        if squares[worst := int(squares.argmax())] > squares.sum() / 2:
+            yield (
+                f"{train.name_of(worst)}: its value, {train.labels[worst]:g}, is so far from the "
+                "rest that it outweighs them all in the fit. If it is a mistake, mend it. If not, "
+                "the values' logarithms may be easier to learn."
+            )
+
+
 def _given_up(search: Search, start: Start) -> Iterator[str]:
+    """Only what the clock took comes back with more minutes."""
     used = len(search.train), len(search.val)
     parts = [
         f"{total - count:,} of the {total:,} {part} pictures"
         for part, count, total in zip(("training", "validation"), used, start.sizes, strict=True)
         if count < total
     ]
-    parts += [step.source for step in search.steps if step.outcome == "no time"]
+    parts += [s.source for s in search.steps if s.outcome in ("no time", "no room in memory")]
     if parts:
+        advice = " A new run with more --minutes finds the work so far in the cache."
         yield (
-            f"To keep to its limits, the run gave up {', and '.join(parts)}. A new run with more "
-            "--minutes finds the work so far in the cache."
+            f"To keep to its limits, the run gave up {', and '.join(parts)}."
+            + (advice if search.passes.was_short_of_time else "")
         )
 
 

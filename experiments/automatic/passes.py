@@ -1,7 +1,8 @@
 """Passes over the pictures, within the time and the memory that a run has."""
 
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -30,22 +31,35 @@ class Passes:
 
     Attributes:
         pace: The seconds that the first backbone took for a picture, unless all were in the cache.
+        was_short_of_time: Whether the clock has cut a pass short, or ruled one out.
     """
 
     def __init__(
         self, experiment: Experiment, budget: Budget, screen: Screen, display: Display
     ) -> None:
         self.pace: float | None = None
+        self.was_short_of_time = False
         self._experiment = experiment
         self._dtype = experiment.frozen_dtype or "float32"
         self._budget, self._screen, self._display = budget, screen, display
         self._is_asked_to_stop = False
+        self._stops_at_once = False
         self._has_forecast = False
 
     def ask_to_stop(self, number: int) -> None:
-        if self._is_asked_to_stop and number == signal.SIGINT:  # the user will not wait
+        will_not_wait = self._is_asked_to_stop and number == signal.SIGINT
+        if will_not_wait or self._stops_at_once:
             raise KeyboardInterrupt
         self._is_asked_to_stop = True
+
+    @contextmanager
+    def stopping_at_once(self) -> Iterator[None]:
+        """For a download, which may take minutes. Several ranks can only stop together."""
+        self._stops_at_once = ranks().size == 1
+        try:
+            yield
+        finally:
+            self._stops_at_once = False
 
     def stop_if_asked(self) -> None:
         if any(ranks().gather(self._is_asked_to_stop, "looking for Ctrl-C")):
@@ -54,7 +68,11 @@ class Passes:
     def first(self, backbone: Backbone, train: Dataset, val_count: int) -> Array:
         """Of as many training pictures as leave time to fit a head and to validate it."""
         goes_on = partial(self._first_goes_on, train=train, val_count=val_count)
-        most = most_pictures(backbone, train)
+        if (most := most_pictures(backbone, train)) < len(train):
+            self._screen.warn(
+                f"There is room in memory for {most:,} of the {len(train):,} training pictures, "
+                "so the model gets no more. Fine-tuning with -p can take them all."
+            )
         return self.training(backbone, train.subset(np.arange(min(len(train), most))), goes_on)
 
     def later(self, backbone: Backbone, train: Dataset, val_count: int) -> Array | None:
@@ -73,7 +91,9 @@ class Passes:
         """A guess that spares a download. `cost` is a multiple of the first backbone's."""
         pictures = train_count + val_count * SLOWDOWNS[self._dtype]
         seconds = cost * (self.pace or 0) * pictures
-        return ranks().broadcast(seconds < self._budget.left, "reading the clock")
+        fits: bool = ranks().broadcast(seconds < self._budget.left, "reading the clock")
+        self.was_short_of_time |= not fits
+        return fits
 
     def training(
         self, backbone: Backbone, train: Dataset, goes_on: Callable[[Pass], bool] = lambda _: True
@@ -111,7 +131,9 @@ class Passes:
             frozen_dtype=frozen_dtype,
             batch_size=self._experiment.batch_size,
         )
-        return extractor.features(pictures, dtype, watch)
+        features = extractor.features(pictures, dtype, watch)
+        self.was_short_of_time |= len(features) < len(pictures)
+        return features
 
     def _first_goes_on(self, progress: Pass, train: Dataset, val_count: int) -> bool:
         if (pace := progress.pace) is None or self._budget.minutes is None:

@@ -14,7 +14,7 @@ from experiments.automatic.preparing import Start
 from experiments.probing.heads import Head, fit_head, fit_ridges
 from experiments.probing.opening import CANDIDATES, FIRST, open_backbone
 from experiments.probing.remembering import Summary
-from experiments.probing.ridge import Company, Ridge, near_copies
+from experiments.probing.ridge import Company, Ridge, near_copies, shards
 from experiments.runs.folder import RunFolder, link_file
 from experiments.settings.experiment import AUTO
 from experiments.terminal.screen import Screen
@@ -31,7 +31,7 @@ from zoo.backbones import Backbone
 # Above this, so few mistakes are left that no gain could be told from chance.
 _GOOD_ENOUGH = 0.98
 _CURVE_SHARES = (1 / 8, 1 / 4, 1 / 2)
-_LEAST_ON_CURVE, _MOST_ON_CURVE = 16, 1500
+_LEAST_ON_CURVE = 16
 
 Outcome = Literal["kept", "no clear gain", "no time", "no room in memory", "not needed", "missing"]
 
@@ -112,9 +112,10 @@ class Search:
         self._validate()
 
     def _try_candidates(self) -> None:
-        """A run that resumes goes on after the last that it kept, as it did the first time."""
-        names, kept = list(CANDIDATES), self._sources()
-        after = max((names.index(source) + 1 for source in kept if source in names), default=0)
+        """A run that resumes goes on after the last that it added, as it did the first time."""
+        first, *added = self._sources()
+        names = [name for name in CANDIDATES if name != first]
+        after = max((names.index(source) + 1 for source in added if source in names), default=0)
         for source in names[after:]:
             if ranks().broadcast(self.estimate(self.head) >= _GOOD_ENOUGH, "comparing models"):
                 self._pass_over(source, "not needed")
@@ -127,7 +128,7 @@ class Search:
         self.passes.stop_if_asked()
         self.display.begin(f"Fetching {source}")
         try:
-            with self._budget.paused():
+            with self._budget.paused(), self.passes.stopping_at_once():
                 backbone = open_backbone(source, self._start.backbone.preprocessing)
         except WeightsError as error:
             if is_named:
@@ -150,9 +151,11 @@ class Search:
         members = [*self.members, Member(source, backbone, ridges, summary)]
         head = self._fitted(members)
         if not is_named:
-            if not ranks().broadcast(head.beats(self.head, self.train), "comparing models"):
-                return self._pass_over(source, "no clear gain", self.estimate(head))
             members = _with_a_say(members, head)
+            # Without a say it leaves the head as it was, and rounding alone could make that win.
+            wins = members[-1].source == source and head.beats(self.head, self.train)
+            if not ranks().broadcast(wins, "comparing models"):
+                return self._pass_over(source, "no clear gain", self.estimate(head))
             head = self._fitted(members)
         self._keep(members, head)
         return self._validate()
@@ -207,7 +210,7 @@ class Search:
     def _learning_curve(self, backbone: Backbone, features: Array) -> list[tuple[int, float]]:
         """Plain leave-one-out, as fewer pictures also have fewer near-copies to leave out."""
         least = max(_LEAST_ON_CURVE, 2 * len(self.train.classes))
-        whole = min(len(self.train), 2 * _MOST_ON_CURVE)
+        whole = shards(len(self.train))[0].stop  # the pictures behind each estimate
         points = []
         for count in (round(share * whole) for share in _CURVE_SHARES):
             part = self.train.subset(np.arange(max(count, 1)))

@@ -110,7 +110,8 @@ def fit_head(
     head = Head(train.task, tuple(ridges), shares, np.ones_like(centre), np.zeros_like(centre))
 
     if train.task == "classes":
-        counts = np.maximum(targets.sum(axis=0, dtype=np.float64), 1)
+        counts = targets.sum(axis=0, dtype=np.float64)
+        counts[counts == 0] = counts.max()  # a class without pictures must not be helped as rare
         offset = -np.log(counts) if balanced else head.offset
         return replace(head, slope=_class_slopes(outputs, truth, counts), offset=offset)
     if train.task == "tags":

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from session.base.arrays import Array
 
-#: For each picture of a shard, those that are left out with it. It is the first of them.
+#: For each picture of a shard, all that are left out when it is, itself included.
 Company = Sequence[NDArray[np.intp]]
 
 _SHARD = 3000  # an inverse of this size takes about a second
@@ -77,21 +77,20 @@ def near_copies(
 ) -> list[Company]:
     """For each shard: the pictures of the same group, or without groups the very similar ones.
 
-    A class that is small keeps some of its pictures, or no fit could know it.
+    A class that is small keeps some of its pictures, or no fit could know it. Nor can the only
+    group be left out, so that counts as none.
     """
+    if groups is not None and np.ptp(groups):
+        return [_groups_of(groups[shard]) for shard in shards(len(features))]
     mean, scale = standardiser(features[:, : sum(widths)], widths)
     companies: list[Company] = []
     for shard in shards(len(features)):
         rows = directions(features[shard], mean, scale)
         most = np.full(len(rows), _MOST_COMPANY)
-        if groups is not None:
-            is_near, likeness = groups[shard, None] == groups[shard], np.eye(len(rows))
-            most[:] = len(rows)
-        else:
-            is_near = (likeness := rows @ rows.T) > _ALIKE
-            if classes is not None:
-                sizes = np.bincount(classes[shard])[classes[shard]]
-                most = np.clip(sizes * _MOST_OF_A_CLASS, 1, most).astype(int)
+        is_near = (likeness := rows @ rows.T) > _ALIKE
+        if classes is not None:
+            sizes = np.bincount(classes[shard])[classes[shard]]
+            most = np.clip(sizes * _MOST_OF_A_CLASS, 1, most).astype(int)
         np.fill_diagonal(is_near, True)
         np.fill_diagonal(likeness, np.inf)
         near = (np.flatnonzero(row) for row in is_near)
@@ -102,6 +101,12 @@ def near_copies(
             ]
         )
     return companies
+
+
+def _groups_of(groups: Array) -> Company:
+    """The pictures of a group share one array, or large groups would fill the memory."""
+    members = {group: np.flatnonzero(groups == group) for group in set(groups.tolist())}
+    return [members[group] for group in groups.tolist()]
 
 
 def fit_ridge(

@@ -61,6 +61,19 @@ def test_near_copies_do_not_flatter_the_estimate():
     assert head.held_out().max(axis=1).mean() < 0.65
 
 
+def test_the_only_group_is_not_left_out():
+    features, labels = clouds([30, 30], 4)
+    companies = near_copies(features, [WIDTH], labels, np.zeros(60, np.int64))
+    head = head_for(features, dataset(labels), companies)
+    assert np.mean(head.held_out().argmax(1) == labels) > 0.9
+
+
+def test_balancing_does_not_favour_a_class_without_pictures():
+    features, labels = clouds([100, 100], 1)
+    head = head_for(features, dataset(labels, classes=("a", "b", "absent")), balanced=True)
+    assert predictions(head, clouds([500, 500], 1, seed=1)[0]).argmax(1).max() == 1
+
+
 def test_the_temperature_is_the_best_on_a_grid_and_holds_on_new_pictures():
     features, labels = clouds([200] * 4, 1.5)
     head = head_for(features, dataset(labels))

@@ -85,6 +85,20 @@ def test_a_backbone_is_kept_only_if_it_wins_and_the_settings_repeat_that(on_hub,
     assert model_of("again") == model_of("run")
 
 
+def test_a_backbone_without_a_say_is_not_kept(on_hub, colours, monkeypatch):
+    on_hub("seeing", "blind")
+    monkeypatch.setattr("experiments.automatic.search._GOOD_ENOUGH", 2)
+    monkeypatch.setattr("experiments.probing.heads.Head.beats", lambda *_: True)  # by rounding
+    monkeypatch.setattr("experiments.probing.heads._shares", lambda x, _: np.eye(len(x))[0])
+    assert finetune(colours).count("kept and saved") == len(metrics_of(Path("run"))) == 1
+
+
+def test_auto_tries_all_other_backbones_whichever_is_first(on_hub, colours):
+    on_hub("seeing", "blind")
+    finetune(colours, "--backbones", SECOND, "auto")
+    assert settings_of("run")["backbones"] == [SECOND, FIRST]
+
+
 def test_shuffling_the_validation_labels_changes_no_bit_of_the_model(on_hub, tmp_path):
     on_hub("seeing", "other", "blind")
     source = write_parts(tmp_path / "pictures", noise=250)
@@ -145,6 +159,38 @@ def test_odd_pictures_and_rare_classes_give_a_model_and_a_note(on_hub, tmp_path)
     assert metrics_of(Path("run"))[-1]["val_acc"] > 0.9
 
 
+def test_a_number_that_outweighs_all_others_is_named(backbones, tmp_path):
+    source = write_list(tmp_path / "list", "label", lambda colour: f"{colour[0]:.2f}", count=32)
+    flags = "--backbones", backbones["seeing"], "--val", source, "--dry-run"
+    assert "outweighs" not in finetune(source, *flags)
+    source.write_text(source.read_text() + "e3")
+    assert "31.png: its value" in finetune(source, *flags)
+
+
+@pytest.mark.parametrize("count, words", [(1, "of one group"), (3, "of only 3 groups")])
+def test_few_groups_get_a_warning(backbones, tmp_path, count, words):
+    source = write_list(
+        tmp_path / "list", "label,day", lambda c: f"{'rgb'[c.argmax()]},{int(c[0]) % count}", 32
+    )
+    flags = "--backbones", backbones["seeing"], "--val", source, "--dry-run"
+    assert words in finetune(source, *flags, "--label", "label", "--group", "day")
+
+
+def test_a_lack_of_memory_is_told_at_once_and_not_blamed_on_the_clock(on_hub, colours, monkeypatch):
+    on_hub("seeing")
+    monkeypatch.setattr("experiments.automatic.passes.most_pictures", lambda *_: 36)
+    out = finetune(colours)
+    assert out.index("room in memory for 36 of the 42") < out.index("Step 1")
+    assert "gave up 6 of the 42 training pictures" in out and "more --minutes" not in out
+
+
+def test_the_learning_curve_ends_at_the_pictures_of_one_fit(on_hub, tmp_path, monkeypatch):
+    on_hub("seeing")
+    monkeypatch.setattr("experiments.probing.ridge._SHARD", 60)
+    finetune(write_parts(tmp_path / "pictures", (24, 24, 24)))
+    assert "going from 18 to 36 pictures" in Path("run/report.html").read_text(encoding="utf-8")
+
+
 def test_near_copies_get_a_warning(on_hub, tmp_path):
     on_hub("seeing")
     rng = np.random.default_rng(0)
@@ -167,6 +213,7 @@ def test_a_large_set_keeps_to_the_minutes_and_says_what_it_gave_up(
     train, val = (settings_of("run")[f"{part}_limit"] for part in ("train", "val"))
     assert out.index("Not even one pass over all the pictures fits") < out.index("Step 1")
     assert f"gave up {300 - train} of the 300 training pictures, and {120 - val} of the 120" in out
+    assert "A new run with more --minutes" in out
     monkeypatch.setenv(LIMIT_VARIABLE, "0")
     succeeds("finetune", "--config", "run/experiment.toml", "--out", "again")
     assert model_of("again") == model_of("run")
@@ -195,6 +242,20 @@ def test_ctrl_c_keeps_the_best_model_and_a_resume_ends_with_the_same_bits(
     for _ in range(2):  # the second finds a finished run
         succeeds("finetune", *flags, "broken", "--resume")
         assert model_of("broken") == model_of("straight")
+
+
+def test_ctrl_c_does_not_wait_for_a_download(backbones, colours, monkeypatch):
+    fetched = []
+
+    def download(name):
+        if name != FIRST:
+            signal.raise_signal(signal.SIGINT)
+        fetched.append(name)
+        return Path(backbones["blind"])
+
+    monkeypatch.setattr("zoo.weights.hub.download", download)
+    assert command("finetune", "--data", colours, "--out", "run").status == 130
+    assert fetched == [FIRST] and Path("run/best.params").exists()
 
 
 @pytest.mark.slow
