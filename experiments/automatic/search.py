@@ -23,13 +23,14 @@ from experiments.training.recording import Validation
 from experiments.training.tasks import task_of
 from session.base.arrays import Array
 from session.data import Dataset
+from session.data.dataset import altered
 from session.errors import WeightsError
 from session.parallel import ranks
 from session.weights.stored import save_weights
 from zoo.backbones import Backbone
 
-# Above this, so few mistakes are left that no gain could be told from chance.
-_GOOD_ENOUGH = 0.98
+_GOOD_ENOUGH, _GOOD_IF_FEW = 0.98, 0.95
+_FEW_MISTAKES = 12
 _CURVE_SHARES = (1 / 8, 1 / 4, 1 / 2)
 _LEAST_ON_CURVE = 16
 
@@ -117,7 +118,8 @@ class Search:
         names = [name for name in CANDIDATES if name != first]
         after = max((names.index(source) + 1 for source in added if source in names), default=0)
         for source in names[after:]:
-            if ranks().broadcast(self.estimate(self.head) >= _GOOD_ENOUGH, "comparing models"):
+            is_done = is_good_enough(self.estimate(self.head), len(self.train))
+            if ranks().broadcast(is_done, "comparing models"):
                 self._pass_over(source, "not needed")
             elif not self.passes.may_fit(CANDIDATES[source], len(self.train), len(self.val)):
                 self._pass_over(source, "no time")
@@ -254,6 +256,11 @@ class Search:
         ranks().on_first(write, "writing to the run folder")
 
 
+def is_good_enough(score: float, count: int) -> bool:
+    """Whether little is left to gain, or too few mistakes to tell a gain from chance."""
+    return score >= _GOOD_ENOUGH or (score >= _GOOD_IF_FEW and (1 - score) * count < _FEW_MISTAKES)
+
+
 def _with_a_say(members: Sequence[Member], head: Head) -> list[Member]:
     """Without the backbones that a newer one has made needless. The first sets the input."""
     ends = np.cumsum([len(member.ridges) for member in members])
@@ -262,5 +269,9 @@ def _with_a_say(members: Sequence[Member], head: Head) -> list[Member]:
 
 
 def _score(head: Head, train: Dataset, *, apart: bool) -> float:
-    judged = Validation.of_outputs(head.held_out(apart=apart), train)
+    outputs = head.held_out(apart=apart)
+    if train.task == "tags" and (has_others := train.labels.sum(axis=0) > 1).any():
+        # A tag's only picture is bound to be missed. Tags without pictures do not count.
+        train = altered(train, labels=train.labels * has_others)
+    judged = Validation.of_outputs(outputs, train)
     return judged.results[task_of(train).scores[0]]

@@ -15,6 +15,7 @@ import pytest
 from PIL import Image
 
 import zoo
+from experiments.automatic.search import is_good_enough
 from experiments.probing.cache import LIMIT_VARIABLE
 from experiments.probing.opening import CANDIDATES
 from session import Session, data
@@ -318,3 +319,21 @@ def test_a_bad_picture_that_is_found_late_loses_nothing(on_hub, colours, monkeyp
 )
 def test_flags_that_do_not_fit_are_refused(colours, flags, words):
     assert words in refusal("finetune", "--data", colours, *flags)
+
+
+@pytest.mark.parametrize(
+    "score, count, stops",
+    [(0.98, 50_000, True), (0.97, 50_000, False), (0.96, 200, True), (0.9, 20, False)],
+)
+def test_it_goes_on_while_there_are_mistakes_enough_to_show_a_gain(score, count, stops):
+    assert is_good_enough(score, count) == stops
+
+
+def test_a_tag_of_one_picture_does_not_lower_the_estimate(backbones, tmp_path):
+    source = write_list(tmp_path / "list", "tags", tags_of)
+    flags = "--backbones", backbones["seeing"], "--val", source
+    finetune(source, *flags, out="plain")
+    source.write_text(source.read_text().replace("any", "any;lone", 1))
+    finetune(source, *flags, out="lone")
+    plain, lone = (metrics_of(Path(name))[0]["estimated_map"] for name in ("plain", "lone"))
+    assert lone == pytest.approx(plain, abs=0.02)
