@@ -35,8 +35,10 @@ class Config(Value):
         context: The device, or a list of devices that share each batch. "auto" takes a GPU where
             one works, and otherwise the CPU.
         backend: "reference" runs the plain NumPy or CuPy kernels, unfused.
-        dtype: "float64" needs the reference backend. "bfloat16" needs a GPU, and is the type of
-            images and feature maps: parameters, and all arrays that go in or out, stay float32.
+        dtype: "float64" needs the reference backend. "bfloat16" and "float16" need a GPU, and are
+            the type of feature maps and of the factors in products: parameters, and all arrays
+            that go in or out, stay float32. "auto" is bfloat16 on a GPU that has it, float16 on
+            an older one, and float32 on a CPU.
         frozen_dtype: The numbers that a CPU multiplies in layers that are fixed or only predict.
             "auto" is the fastest type that the processor has, and "float32" on any other device.
             Parameters, sums and all arrays stay float32.
@@ -53,7 +55,7 @@ class Config(Value):
     fixed_params: tuple[str, ...] = ()
     context: _Context | Annotated[tuple[_Context, ...], Field(min_length=1)] = "auto"
     backend: Literal["auto", "reference"] = "auto"
-    dtype: Literal["float32", "float64", "bfloat16"] = "float32"
+    dtype: Literal["float32", "float64", "bfloat16", "float16", "auto"] = "float32"
     frozen_dtype: FrozenDtype = "float32"
     tf32: bool = True
     cuda_graph: bool = False
@@ -70,6 +72,6 @@ class Config(Value):
             raise ValueError(f"input_grads: {unknown[0]!r} is not in data, {list(self.data)}")
         if self.dtype == "float64" and self.backend != "reference":
             raise ValueError("dtype='float64' needs backend='reference'")
-        if self.dtype == "bfloat16" and self.backend != "auto":
-            raise ValueError("dtype='bfloat16' needs backend='auto'")
+        if self.dtype not in ("float32", "float64") and self.backend != "auto":
+            raise ValueError(f"dtype={self.dtype!r} needs backend='auto'")
         return self

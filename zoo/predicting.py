@@ -15,7 +15,9 @@ from session.data.given import Pictures, as_dataset
 from session.data.labels import Task
 from session.data.survey import levels_of
 from session.errors import ConfigError, WeightsError
+from session.models.model import core_of
 from session.models.session import Session, load_arrays
+from session.training.resident import in_bytes, is_on_gpu
 from session.weights.stored import PathLike
 from zoo.assembly import Assembly, assemble, check_model
 from zoo.doubt import UNFAMILIAR, UNSURE, Novelty, wavers_between_classes, wavers_on_a_tag
@@ -140,9 +142,10 @@ class Predictor:
         network, transforms = self._network, self._preprocessing_for(pictures).transforms()
         session = self._session_for(min(self._batch_size, len(pictures)))
         names, done = (network.input_name, f"{network.input_name} label"), 0
-        for batch in Loader(
+        loader = Loader(
             pictures, self._batch_size, transforms=transforms, names=names, cache_bytes=0
-        ):
+        )
+        for batch in in_bytes(loader) if is_on_gpu(core_of(session)) else loader:
             images = {network.input_name: batch[network.input_name]}
             outputs = session.forward_only(images, nodes)
             rows = [x.reshape(*x.shape[:2], -1).mean(axis=2) for x in outputs]  # maps to vectors

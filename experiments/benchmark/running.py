@@ -30,7 +30,8 @@ from session.graph.symbol import Graph
 _QUIET_CORES = 0.5
 _WATCH_SECONDS = 0.25
 _TOLERANCE = 1e-3
-_GPU_TOLERANCES = {"float32": 2e-2, "bfloat16": 16e-2}  # TF32 keeps 10 bits, and bfloat16 7
+# TF32 keeps 10 bits of each factor, float16 10 of each array too, and bfloat16 7.
+_GPU_TOLERANCES = {"float32": 2e-2, "float16": 4e-2, "bfloat16": 16e-2, "auto": 16e-2}
 # Rounding flips ReLUs, which an untrained deep network magnifies. A missing update would give 1.
 _UPDATE_TOLERANCE = 0.5
 _WITHIN_NOISE = 1.25

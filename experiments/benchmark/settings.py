@@ -52,7 +52,9 @@ class Benchmark(Settings):
         "--peers pytorch",
         "DEVICE",
     )
-    dtype: Dtype = flag("float32", "or, on a GPU, bfloat16, which PyTorch autocasts to", "TYPE")
+    dtype: Dtype = flag(
+        "float32", "or, on a GPU, bfloat16, float16 or auto, which PyTorch autocasts to", "TYPE"
+    )
     cuda_graph: bool = flag(False, "capture our step, and torch.compile's (reduce-overhead)")
     rounds: PositiveInt = flag(3, "how many turns each program gets at each workload", "N")
     seconds: NonNegativeFloat = flag(
@@ -81,7 +83,7 @@ class Benchmark(Settings):
     @model_validator(mode="after")
     def _check_device(self) -> Self:
         if not self.is_on_gpu and (self.cuda_graph or self.dtype != "float32"):
-            raise ValueError("--cuda-graph and --dtype bfloat16 need --context gpu")
+            raise ValueError("--cuda-graph and a --dtype other than float32 need --context gpu")
         return self
 
     @property

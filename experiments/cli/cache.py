@@ -15,7 +15,7 @@ _CONTENTS = {
     "data": "downloads and unpacked archives",
     "features": "pictures' features from pretrained networks",
     "kernels": "compiled CPU kernels",
-    "gpu": "the verdicts of checks of a GPU",
+    "gpu": "the verdicts of checks of a GPU, and cuDNN's fastest plans",
 }
 
 

@@ -18,9 +18,11 @@ from session.data import Dataset, Loader
 from session.data.dataset import storage_of
 from session.data.stores import ArrayStore
 from session.errors import WeightsError
+from session.models.model import core_of
 from session.models.session import load_arrays
 from session.parallel import ranks
 from session.runtime.frozen_dtype import resolve_frozen_dtype
+from session.training.resident import in_bytes, is_on_gpu
 from zoo.backbones import Backbone
 from zoo.family import INPUT
 
@@ -132,9 +134,10 @@ class Extractor:
         names = INPUT, "label"
         chosen = pictures.subset(group)
         loader = Loader(chosen, size, transforms=transforms, names=names, cache_bytes=0)
+        loader = in_bytes(loader) if is_on_gpu(core_of(self._session)) else loader
         for start, batch in zip(range(0, len(group), size), loader, strict=True):
             images = batch[INPUT]
-            filled = np.resize(images, (size, *images.shape[1:]))
+            filled = images if len(images) == size else np.resize(images, (size, *images.shape[1:]))
             rows = self._session.forward_only({INPUT: filled})[0][: len(images)]
             if not (is_sound := (np.abs(rows) < np.finfo(np.float16).max).all(axis=1)).all():
                 raise WeightsError(

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from session.backends.gather import Gather
+from session.backends.gather import Gather, Pixels
 from session.compiler.layout import Array, Target
 from session.compiler.program import Phase, Program, Space
 from session.graph.op import Term
@@ -186,7 +186,9 @@ class Backend(Target, ABC):
         """A copy in row order."""
         return np.array(values, order="C")
 
-    def write_input(self, memory: Memory, term: Term, values: NDArray[Any] | Gather) -> None:
+    def write_input(
+        self, memory: Memory, term: Term, values: NDArray[Any] | Gather | Pixels
+    ) -> None:
         """Brings one of a step's inputs from the host."""
         memory.write(term, self.to_device(np.asarray(values)))
 

@@ -1,4 +1,4 @@
-"""A batch told by where its pixels come from, so that a device can make it from its own copy."""
+"""Batches that a device makes from bytes: from its own copy of a data set, or from those sent."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -48,3 +48,35 @@ class Gather:
         maps = self.samples[:, None, None, None], self.sources[:, None, None]
         pixels = self.stock.images[*maps, rows, columns] * ((rows >= 0) & (columns >= 0))
         return np.asarray(pixels * self.gains[:, None, None] - self.offsets[:, None, None], dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Pixels:
+    """x = images * gain - offset, with a gain and an offset for each channel of (N, C, H, W).
+
+    The bytes are a quarter of the batch's size. To NumPy it looks like the batch itself.
+    """
+
+    images: NDArray[np.uint8]
+    gains: NDArray[np.float32]
+    offsets: NDArray[np.float32]
+
+    @classmethod
+    def as_they_are(cls, images: NDArray[np.uint8]) -> Self:
+        channels = images.shape[1]
+        return cls(images, np.ones(channels, np.float32), np.zeros(channels, np.float32))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.images.shape
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, part: slice) -> Self:
+        """Some of the batch's samples."""
+        return replace(self, images=self.images[part])
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        scaled = self.images * self.gains[:, None, None]
+        return np.asarray(scaled - self.offsets[:, None, None], dtype)

@@ -27,11 +27,12 @@ def select_backend(
 
     Where the context has no number, the processes of a machine take its devices in turn.
     """
-    if dtype not in (("float32", "float64") if backend == "reference" else ("float32", "bfloat16")):
+    if dtype != "float32" and (dtype == "float64") != (backend == "reference"):
         remedy = 'backend="auto"' if backend == "reference" else 'backend="reference"'
         raise ConfigError(f'dtype "{dtype}" needs {remedy}.')
     kind, number = parse_context(context)
-    needs_gpu = kind == "gpu" or (kind == "auto" and dtype == "bfloat16")
+    is_half = dtype in ("bfloat16", "float16")
+    needs_gpu = kind == "gpu" or (kind == "auto" and is_half)
     needs_cpu = frozen_dtype not in ("float32", "auto")
     if needs_cpu and (needs_gpu or backend == "reference"):
         lacking = "a GPU" if needs_gpu else 'backend "reference"'
@@ -47,7 +48,7 @@ def select_backend(
             chosen = open_backend(index, backend, dtype, tf32=tf32, cuda_graph=cuda_graph)
         except DeviceError as error:
             if needs_gpu:
-                what = f'context "{context}"' if kind == "gpu" else 'dtype "bfloat16" needs a GPU'
+                what = f'context "{context}"' if kind == "gpu" else f'dtype "{dtype}" needs a GPU'
                 raise DeviceError(f"{what}: {error}") from error
             _say_once(logging.WARNING, f"Running on the CPU, as the GPU cannot be used. {error}")
         else:
@@ -55,8 +56,8 @@ def select_backend(
             return chosen
     if backend == "reference":
         return ReferenceBackend(dtype)
-    if dtype == "bfloat16":
-        raise ConfigError(f'dtype "bfloat16" needs a GPU, but context is "{context}".')
+    if is_half:
+        raise ConfigError(f'dtype "{dtype}" needs a GPU, but context is "{context}".')
     require_address_space()
     from session.backends.cpu.backend import CpuBackend
 

@@ -25,7 +25,7 @@ KINDS = {
     "data": r"[0-9a-f]{16}(\.lock)?",
     "features": r"features\.sqlite(-journal)?",
     "kernels": r"[0-9a-f]{24}",
-    "gpu": r"[0-9a-f]{16}\.txt",
+    "gpu": r"[0-9a-f]{16}\.txt|plans",
 }
 _SCRATCH_PREFIX = ".unfinished-"
 _SCRATCH = re.escape(_SCRATCH_PREFIX) + r"\w{8}"

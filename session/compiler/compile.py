@@ -18,8 +18,8 @@ from session.graph.symbol import Graph
 def compile_program(
     graph: Graph, parameters: ParameterTable, request: Request, target: Target
 ) -> Program:
-    step = merge_common_subexpressions(lower(graph, parameters, request, reorders=target.fuses))
-    step, layouts = arrange(step, parameters, target)
+    step = lower(graph, parameters, request, target.fuses, target.scales_loss)
+    step, layouts = arrange(merge_common_subexpressions(step), parameters, target)
 
     def place(space: Space, name: str) -> Place:
         return Place(space, parameters.slots[name].offset, parameters.slots[name].layout)
@@ -60,6 +60,7 @@ def compile_program(
         inputs=given("input"),
         constants={term: term.op.values for term in read if isinstance(term.op, Constant)},
         noise_key=next(iter(given("noise").values()), None),
+        loss_scale=next(iter(given("loss_scale").values()), None),
         output_gradients=given("output_grad"),
         outputs=tuple(step.outputs),
         input_gradients=input_gradients,

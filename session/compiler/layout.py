@@ -1,11 +1,11 @@
 """How an array lies in a flat buffer: the order of its elements, and their number type."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from session.graph.op import Shape
+from session.graph.op import Shape, Term
 
 #: An array of NumPy or of a library that mimics it.
 Array = Any
@@ -106,10 +106,14 @@ class Target:
     fuses_into_kernels = True
     #: That of the images that convolutions, pools and batch norm take and give.
     map_layout = ROW_ORDER
+    #: Whether gradients are worked out times a factor, which the backend sets and takes out again.
+    scales_loss = False
 
-    def number_type(self, shape: Shape, layout: Layout) -> NumberType:
-        """That of a term that a step computes or is given."""
-        return OWN_TYPE
+    def number_types(
+        self, layouts: Mapping[Term, Layout], readers: Mapping[Term, Sequence[Term]]
+    ) -> Mapping[Term, NumberType]:
+        """The terms not in the buffer's own type, given the results that each is read for."""
+        return {}
 
     def filter_layout(self, shape: Shape, groups: int) -> Layout:
         """The layout of weights that one convolution or dense layer uses."""

@@ -8,6 +8,7 @@ from session.compiler.parameters import ParameterTable
 from session.compiler.reorder import pooled_first
 from session.graph.autodiff import Applied, differentiate
 from session.graph.op import Constant, Given, Op, Shape, Term, Variable
+from session.graph.ops.arithmetic import Divide, Multiply
 from session.graph.ops.dropout import Dropout
 from session.graph.ops.loss import Loss, MeanLoss
 from session.graph.ops.norm import BatchNorm, values_per_channel
@@ -60,7 +61,11 @@ class Step:
 
 
 def lower(
-    graph: Graph, parameters: ParameterTable, request: Request, reorders: bool = False
+    graph: Graph,
+    parameters: ParameterTable,
+    request: Request,
+    reorders: bool = False,
+    scales_loss: bool = False,
 ) -> Step:
     given = dict(request.inputs)
     heads = [output.name for output in graph.outputs] if request.training else []
@@ -98,9 +103,16 @@ def lower(
             for name in heads
             if not isinstance(graph[name].op, Loss)
         }
+        scale = Given((1,), "loss scale", "loss_scale")() if scales_loss else None
+        if scale:
+            gradients = {name: Multiply()(term, scale) for name, term in gradients.items()}
         learnt = [*parameters.trainable, *request.input_grads]
-        for name, term in [*gradients.items(), *differentiate(applied, learnt, gradients)]:
+        for name, term in [*gradients.items(), *differentiate(applied, learnt, gradients, scale)]:
             step.claim(name, term)
+        for name in request.input_grads:
+            if scale and name in gradients:  # The backend unscales only the flat buffer.
+                gradients[name] = Divide()(gradients[name], scale)
+                step.claim(name, gradients[name])
         step.gradients = {name: gradients[name] for name in learnt if name in gradients}
     return step
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from session.compiler.layout import ROW_ORDER, Layout, Target
+from session.compiler.layout import OWN_TYPE, ROW_ORDER, Layout, Target
 from session.compiler.program import Instruction, Place, aligned
 from session.graph.op import Term
 from session.graph.ops.arithmetic import Copy
@@ -58,11 +58,17 @@ def plan_memory(
     Terms in `placed` live outside the arena, and those in `kept` stay until the end. A term that
     no instruction writes is there from the start.
     """
+    readers = defaultdict(list)
+    for instruction in instructions:
+        for term in instruction.reads():
+            readers[term].append(instruction.output)
+    number_types = target.number_types(layouts, readers)
 
     @functools.cache
     def storage(term: Term) -> Place:
-        layout = layouts[term]
-        return placed.get(term) or Place("arena", 0, layout, target.number_type(term.shape, layout))
+        return placed.get(term) or Place(
+            "arena", 0, layouts[term], number_types.get(term, OWN_TYPE)
+        )
 
     def can_share(view: Term, source: Term) -> bool:
         inner, outer = storage(source), storage(view)
@@ -80,10 +86,8 @@ def plan_memory(
         term = instruction.output
         if term.op.is_view and can_share(term, *term.inputs):
             owner, offset = views.get(term.inputs[0], (term.inputs[0], 0))
-            views[term] = (
-                owner,
-                offset + (term.op.offset if isinstance(term.op, Reinterpret) else 0),
-            )
+            skipped = term.op.offset if isinstance(term.op, Reinterpret) else 0
+            views[term] = (owner, offset + storage(term).number_type.size(skipped))
         else:
             work.append(instruction)
 

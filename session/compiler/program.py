@@ -75,6 +75,7 @@ class Program:
     inputs: Mapping[str, Term]
     constants: Mapping[Term, tuple[float, ...]]
     noise_key: Term | None
+    loss_scale: Term | None
     output_gradients: Mapping[str, Term]
     outputs: tuple[Term, ...]
     input_gradients: Mapping[str, Term]

@@ -77,6 +77,7 @@ class Loader:
         self._cache = PictureCache(cache_bytes, whole_number("disk_bytes", disk_bytes))
         self._next_epoch = 0
         self._substitute: Callable[[int, Indices], Any] | None = None
+        self._finish: Callable[[NDArray[Any]], Any] | None = None
         self._checksums: tuple[int, int, int] | None = None
 
     def __len__(self) -> int:
@@ -95,7 +96,7 @@ class Loader:
         images = (self._substitute or self._images)(epoch, indices)
         return {self.names[0]: images, **labels_at(self, indices)}
 
-    def _images(self, epoch: int, indices: Indices) -> NDArray[np.float32]:
+    def _images(self, epoch: int, indices: Indices) -> Any:
         store, rows = storage_of(self.dataset)
         images: NDArray[Any] | Iterable[Picture]
         if isinstance(store, ArrayStore):
@@ -104,7 +105,10 @@ class Loader:
                 images = to_bytes(images, self._pipeline.levels)
         else:
             images = (self._picture(store, row) for row in rows[indices].tolist())
-        return self._pipeline.run(images, epoch, indices, self.dataset.name_of)
+        if self._finish is None:
+            return self._pipeline.run(images, epoch, indices, self.dataset.name_of)
+        unfinished = self._pipeline.before_last().run(images, epoch, indices, self.dataset.name_of)
+        return self._finish(unfinished)
 
     def _picture(self, store: EncodedStore, row: int) -> Picture:
         if (picture := self._cache.get(row)) is None:
@@ -159,6 +163,13 @@ def with_images(loader: Loader, images: Callable[[int, Indices], Any]) -> Loader
     """A copy that takes a batch's images from `images(epoch, indices)`, when it is asked for."""
     other = copy.copy(loader)
     other._substitute, other._threads = images, 0
+    return other
+
+
+def with_finish(loader: Loader, finish: Callable[[NDArray[Any]], Any]) -> Loader:
+    """A copy that calls `finish` in place of the last transform, on bytes where it can."""
+    other = copy.copy(loader)
+    other._finish = finish
     return other
 
 

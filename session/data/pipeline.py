@@ -1,5 +1,6 @@
 """Runs a list of transforms over the images of one batch."""
 
+import copy
 import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, islice
@@ -37,6 +38,7 @@ class Pipeline:
         self.levels = next((step.levels for step in steps if isinstance(step, Levels)), None)
         self.transforms = tuple(step for step in steps if not isinstance(step, Levels))
         self.seed = seed
+        self._keeps_bytes = False
         for transform in self.transforms:
             if not callable(transform) or isinstance(transform, type):
                 raise ConfigError(
@@ -48,6 +50,12 @@ class Pipeline:
     def is_random(self) -> bool:
         """Whether a sample may come out differently next epoch. A plain function's may."""
         return any(not isinstance(step, Transform) or takes_draws(step) for step in self.transforms)
+
+    def before_last(self) -> "Pipeline":
+        """Without the last transform. Its batches stay in bytes, if all their images end so."""
+        other = copy.copy(self)
+        other.transforms, other._keeps_bytes = self.transforms[:-1], True
+        return other
 
     def draws(self, epoch: int, samples: NDArray[np.int64]) -> list[Draws]:
         """For each transform, a row of random numbers for each sample."""
@@ -72,7 +80,7 @@ class Pipeline:
         epoch: int,
         samples: NDArray[np.int64],
         name_of: Callable[[int], str],
-    ) -> NDArray[np.float32]:
+    ) -> Images:
         """The batch. `samples` are the images' indices in their data set."""
         draws = self.draws(epoch, samples)
 
@@ -103,10 +111,13 @@ class Pipeline:
                     yield start, stack
                     stop = start + len(stack)
 
-        batch: NDArray[np.float32] | None = None
+        batch: Images | None = None
         for start, stack in all_finished():
+            dtype = np.uint8 if self._keeps_bytes and stack.dtype == np.uint8 else np.float32
             if batch is None:
-                batch = np.empty((len(samples), *stack.shape[1:]), np.float32)
+                batch = np.empty((len(samples), *stack.shape[1:]), dtype)
+            elif dtype is np.float32:
+                batch = batch.astype(dtype, copy=False)
             if stack.shape[1:] != batch.shape[1:]:
                 raise DataError(
                     f"{name_of(samples[start])} has the shape {stack.shape[1:]}, and "

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from session.graph.op import Op, Term
-from session.graph.ops.arithmetic import Add
+from session.graph.ops.arithmetic import Add, Multiply
 from session.graph.ops.loss import Loss
 
 
@@ -20,11 +20,15 @@ class Applied:
 
 
 def differentiate(
-    nodes: Sequence[Applied], wanted: Collection[str], gradients: dict[str, Term]
+    nodes: Sequence[Applied],
+    wanted: Collection[str],
+    gradients: dict[str, Term],
+    loss_scale: Term | None = None,
 ) -> Iterator[tuple[str, Term]]:
     """Adds to `gradients`, which starts with those of the outputs, all that lead to `wanted`.
 
-    The gradients are those of the summed losses. Yields each one with the node that made it.
+    The gradients are those of the summed losses, times any `loss_scale`. Yields each one with the
+    node that made it.
     """
     leads_to_wanted = _downstream(wanted, {node.name: node.sources for node in nodes})
     for node in reversed(nodes):
@@ -33,6 +37,8 @@ def differentiate(
         if dy is None or leads_to_wanted.isdisjoint(node.sources):
             continue
         parts = node.op.gradient(node.result, dy, *node.inputs)
+        if loss_scale and isinstance(node.op, Loss):
+            parts = tuple(part and Multiply()(part, loss_scale) for part in parts)
         for source, part in zip(node.sources, parts, strict=True):
             if part is not None and source in leads_to_wanted:
                 gradients[source] = Add()(gradients[source], part) if source in gradients else part

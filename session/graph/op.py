@@ -165,4 +165,4 @@ class Given(Sized):
     """An array that a step reads and does not compute."""
 
     name: str
-    source: Literal["input", "parameter", "output_grad", "noise"]
+    source: Literal["input", "parameter", "output_grad", "noise", "loss_scale"]

@@ -6,6 +6,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
+from session.backends.gather import Pixels
 from session.base.arrays import Array, Batch, as_array
 from session.config import Config
 from session.data import Preprocessing
@@ -167,6 +168,8 @@ class LoneSession(Session):
 
 def _refuse_raw_pixels(name: str, value: object, expected: Preprocessing) -> None:
     if expected.raw_pixels and not any(expected.mean) and set(expected.std) == {1}:
+        return
+    if isinstance(value, Pixels):  # which the device normalises
         return
     images = as_array(value, f"input {name!r}")
     if images.dtype == np.uint8 and images.shape[1:] == (expected.channels, *expected.size):

@@ -73,7 +73,7 @@ def load_epoch(loader: Loader, epoch: int, start: int, ranks: Ranks) -> Iterator
 
 
 def _require_same(witnesses: Sequence[Array], ranks: Ranks) -> None:
-    mark = zlib.crc32(b"".join(array.tobytes() for array in witnesses))
+    mark = zlib.crc32(b"".join(np.asarray(array).tobytes() for array in witnesses))
     if len(set(ranks.gather(mark, "taking a batch"))) > 1:
         raise DataError(
             "The ranks were given different batches. Give each the same data, in the same order "

@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from session.backends.gather import Gather
+from session.backends.gather import Gather, Pixels
 from session.base.arrays import (
     Array,
     Batch,
@@ -29,7 +29,10 @@ class CachedBatch(dict[str, Array]):
 
 
 def check_batch(binding: Binding, batch: Batch, names: Sequence[str]) -> dict[str, Array]:
-    """The arrays called `names`, in the session's type. Other entries are left to the metrics."""
+    """The arrays called `names`, in the session's type or as pixels in bytes.
+
+    Other entries are left to the metrics.
+    """
     if not isinstance(batch, Mapping):
         raise DataError(
             f"A batch is a mapping from the names {list(names)} to arrays, but this one is a "
@@ -64,7 +67,7 @@ def check_input(binding: Binding, name: str, value: object) -> Array:
     is_label = name in binding.graph.labels
     what = f"{'label' if is_label else 'input'} {name!r}"
     sample = binding.shapes[name][1:]
-    if isinstance(value, Gather) and value.shape[1:] == sample and not is_label:
+    if isinstance(value, Gather | Pixels) and value.shape[1:] == sample and not is_label:
         return cast(Array, value)  # the engine takes it as it is, and bytes are finite
     array = as_array(value, what)
     if is_label and array.ndim and {array.shape[1:], sample} == {(), (1,)}:
@@ -83,6 +86,8 @@ def check_input(binding: Binding, name: str, value: object) -> Array:
             check_class_ids(array, binding.shapes[output][1], what, objective.loss.ignore_label)
         elif objective.label == name and isinstance(objective.loss, SigmoidOutput):
             check_probabilities(array, what)
+    if array.dtype == np.uint8 and array.ndim == 4 and not is_label:
+        return array  # the device widens pixels itself
     floats = as_floats(array, binding.host_dtype)
     if not np.isfinite(floats).all():
         refuse_any(~np.isfinite(floats), array, what, f"it must be a finite {floats.dtype}")

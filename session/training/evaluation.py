@@ -10,6 +10,7 @@ from session.metrics import Metric
 from session.metrics.meter import Results, Totals
 from session.models.model import Model, core_of
 from session.parallel.sharding import load_epoch
+from session.training.resident import in_bytes, is_on_gpu
 
 
 def evaluate(
@@ -19,7 +20,9 @@ def evaluate(
     core = core_of(model)
     require_batches("evaluate: loader", loader)
     totals = Totals(metric, prefix)
-    if isinstance(loader, Loader) and core.ranks.size > 1:
+    if type(loader) is Loader and is_on_gpu(core):
+        loader = load_epoch(in_bytes(loader), begin_epoch(loader), 0, core.ranks)
+    elif isinstance(loader, Loader) and core.ranks.size > 1:
         loader = load_epoch(loader, begin_epoch(loader), 0, core.ranks)
     core.score(loader, totals)
     return totals.results()

@@ -14,7 +14,7 @@ from session.runtime.batches import CachedBatch, check_input, check_names
 from session.runtime.engine import Trainable
 from session.training.evaluation import require_batches
 from session.training.feature_cache import FeatureCache
-from session.training.resident import resident
+from session.training.resident import in_bytes, is_on_gpu, resident
 
 
 class Feed:
@@ -36,8 +36,7 @@ class Feed:
             raise DataError(f"fit: {role} has no batches.")
         if isinstance(data, Loader):
             _check_loader(role, data, core)
-        is_on_gpu = all(its.replicas.first.finite_check for its in core.engines.values())
-        self._data = resident(data) if is_on_gpu and type(data) is Loader else data
+        self._data = resident(in_bytes(data)) if is_on_gpu(core) and type(data) is Loader else data
 
     @property
     def order(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Small data sets that live on the device, where each batch is cut, flipped and normalised.
+"""Pixels reach a GPU as bytes. Small data sets live there, and each batch is cut there.
 
 The host still makes every random draw, so the batches are those of the plain `Loader`.
 """
@@ -9,20 +9,47 @@ import math
 
 import numpy as np
 
-from session.backends.gather import Gather, Stock
+from session.backends.gather import Gather, Pixels, Stock
 from session.base.arrays import Array
 from session.data import transforms
 from session.data.dataset import storage_of
-from session.data.loader import Indices, Loader, pipeline_of, with_images
+from session.data.loader import Indices, Loader, pipeline_of, with_finish, with_images
 from session.data.pipeline import Pipeline
 from session.data.stores import ArrayStore
 from session.data.survey import size_at
 from session.data.transforms import CenterCrop, Channels, Flip, Normalize, PadCrop, Resize
+from session.runtime.engine import Trainable
 
 logger = logging.getLogger(__name__)
 
 #: Three times CIFAR-10, and little beside a network's activations.
 MOST_BYTES = 512 << 20
+
+
+def is_on_gpu(core: Trainable) -> bool:
+    return all(engine.replicas.first.finite_check for engine in core.engines.values())
+
+
+def in_bytes(loader: Loader) -> Loader:
+    """`loader`, leaving a final `Normalize` to the device where the pixels are bytes until then."""
+    last = pipeline_of(loader).transforms[-1:]
+    if not last or type(step := last[0]) is not Normalize:
+        return loader
+
+    def finish(images: Array) -> Pixels | Array:
+        if images.dtype != np.uint8 or images.ndim != 4:
+            return transforms.apply(step, images, np.empty((len(images), 0)))
+        return Pixels(images, *_colours(step, images.shape[1]))
+
+    return with_finish(loader, finish)
+
+
+def _colours(step: Normalize, channels: int) -> tuple[Array, Array]:
+    """The gain and the offset of each channel."""
+    transforms.apply(step, np.empty((0, channels, 1, 1)), np.empty((0, 0)))  # for its checks
+    gain, offset = step.scale / np.array(step.std), np.divide(step.mean, step.std)
+    gains, offsets = (np.resize(each, channels).astype(np.float32) for each in (gain, offset))
+    return gains, offsets
 
 
 def resident(loader: Loader) -> Loader:
@@ -53,7 +80,7 @@ def _gather(stock: Stock, pipeline: Pipeline, epoch: int, samples: Indices) -> G
     """None if a transform does more than pick pixels, other than a `Normalize` at the end."""
     count, (channels, height, width) = len(samples), stock.images.shape[1:]
     rows, columns = (np.tile(np.arange(side), (count, 1)) for side in (height, width))
-    sources, gain, offset = np.arange(channels), np.ones(1), np.zeros(1)
+    sources, normalize = np.arange(channels), Normalize(scale=1)
     steps = zip(pipeline.transforms, pipeline.draws(epoch, samples), strict=True)
     for number, (step, draws) in enumerate(steps, 1):
         height, width = rows.shape[1], columns.shape[1]
@@ -75,12 +102,10 @@ def _gather(stock: Stock, pipeline: Pipeline, epoch: int, samples: Indices) -> G
             case Channels() if len(sources) in (1, step.count):
                 sources = np.resize(sources[::-1] if step.bgr else sources, step.count)
             case Normalize() if number == len(pipeline.transforms):
-                transforms.apply(step, np.empty((0, len(sources), 1, 1)), draws)  # for its checks
-                gain, offset = step.scale / np.array(step.std), np.divide(step.mean, step.std)
+                normalize = step
             case _:
                 return None
-    gains, offsets = (np.resize(each, len(sources)).astype(np.float32) for each in (gain, offset))
-    return Gather(stock, samples, rows, columns, sources, gains, offsets)
+    return Gather(stock, samples, rows, columns, sources, *_colours(normalize, len(sources)))
 
 
 def _shifted(lines: Array, step: PadCrop, starts: Array) -> Array:

@@ -15,6 +15,8 @@ from session.errors import DeviceError
 from tests.gpu.standin import cudnn, cupy, nccl
 from tests.gpu.standin.machine import machine
 
+LOADED = SimpleNamespace(abs_path=cudnn.__file__)
+
 
 def pytest_collection_modifyitems(config, items):
     """The tests for a device are left out unless they are asked for by name."""
@@ -44,7 +46,7 @@ def standin(monkeypatch, verdicts):
         "cupy": cupy,
         "cupyx": SimpleNamespace(empty_pinned=cupy.empty_pinned),
         "cupy.cuda.nccl": nccl,
-        "cuda.pathfinder": SimpleNamespace(load_nvidia_dynamic_lib=lambda name: None),
+        "cuda.pathfinder": SimpleNamespace(load_nvidia_dynamic_lib=lambda name: LOADED),
         "cudnn": cudnn,
     }
     imports = SimpleNamespace(import_module=modules.__getitem__)

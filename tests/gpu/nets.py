@@ -1,10 +1,17 @@
-"""A small ResNeXt, and data for it."""
+"""A small ResNeXt, data for it, and sessions on a device and on the reference."""
 
 import numpy as np
+import pytest
 
 from session import Config, Session, layers
+from session.backends.gpu.device import AMPERE
 
 SHAPE, CLASSES = (3, 8, 8), 5
+
+
+def require_type(device, dtype):
+    if dtype in ("bfloat16", "tf32") and device.capability < AMPERE:
+        pytest.skip(f"this GPU has no {dtype}")
 
 
 def conv_norm(name, x, filters, kernel, **options):

@@ -38,7 +38,7 @@ def test_a_timed_step_waits_for_the_device_only_at_its_end(standin):
     assert standin.syncs == 1
 
 
-def test_our_worker_gives_the_cpus_outputs_in_captured_bfloat16(device, tmp_path, monkeypatch):
+def test_our_worker_gives_the_cpus_outputs_in_captured_halves(device, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     images = np.random.default_rng(0).standard_normal((2, 1, 16, 16), np.float32)
     np.savez(harness.BATCH, x=images, y=[3, 7])
@@ -46,7 +46,7 @@ def test_our_worker_gives_the_cpus_outputs_in_captured_bfloat16(device, tmp_path
         "lenet", 2, 16, True, "default", "cpu", "float32", False, 1, 0, time.time()
     )
     outputs = []
-    for job in (on_cpu, replace(on_cpu, context="gpu", dtype="bfloat16", cuda_graph=True)):
+    for job in (on_cpu, replace(on_cpu, context="gpu", dtype="auto", cuda_graph=True)):
         ours.main(job)
         outputs.append(json.loads((tmp_path / harness.RESULT).read_text())["outputs"])
     np.testing.assert_allclose(*outputs, atol=2**-6)

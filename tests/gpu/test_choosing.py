@@ -1,16 +1,19 @@
 """Which device is taken, what is said when none can be, and the check at first use."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pydantic import ValidationError
 
 from session import optim
 from session.backends.gpu import libraries, opening, sources
+from session.backends.gpu.convolution import Convolver, Problem
 from session.backends.gpu.device import open_device
 from session.backends.gpu.nccl import nccl_sum
 from session.backends.select import select_backend
 from session.errors import ConfigError, DeviceError
+from session.graph.ops.linear import Convolve
 from tests.backends.harness import assert_close
 from tests.gpu import nets
 from tests.gpu.standin import cudnn, cupy
@@ -30,6 +33,32 @@ def test_auto_takes_a_device_and_says_so_once(standin, caplog):
 def test_ranks_take_the_devices_in_turn(standin):
     assert [chosen("gpu", local_rank=rank).device.index for rank in range(3)] == [0, 1, 0]
     assert chosen("gpu:1").device.index == 1
+
+
+def test_a_rank_opens_a_context_on_its_own_device_alone(standin):
+    session = nets.session_on("gpu:1")
+    session.fit_and_eval(optim.SGD(0.1), *nets.batches(4))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(session.get_params).result()
+    assert standin.contexts == {1}
+
+
+def test_a_device_that_the_program_was_using_stays_current(standin):
+    cupy.cuda.Device(0).use()
+    with open_device(1).active():
+        assert standin.device == 1
+    assert standin.device == 0
+
+
+@pytest.mark.parametrize(
+    "rivals", [("cupy-cuda12x", "cupy-cuda13x"), ("nvidia-cudnn-cu12", "nvidia-cudnn-cu13")]
+)
+def test_two_packages_of_one_library_are_refused(standin, monkeypatch, tmp_path, rivals):
+    for name in rivals:
+        (tmp_path / f"{name.replace('-', '_')}-1.0.dist-info").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(DeviceError, match="{} and {} are installed over each".format(*rivals)):
+        chosen("gpu")
 
 
 def test_auto_leaves_the_reference_on_the_cpu(standin):
@@ -105,8 +134,17 @@ def test_bfloat16_is_refused_where_it_cannot_run(standin):
     with pytest.raises(ValidationError, match="dtype='bfloat16' needs backend='auto'"):
         nets.session_on("gpu", dtype="bfloat16", backend="reference")
     standin.capability = (7, 5)
-    with pytest.raises(DeviceError, match='capability 8.0 .* has 7.5. Use dtype="float32"'):
+    with pytest.raises(DeviceError, match='capability 8.0 .* has 7.5. Use dtype="auto"'):
         chosen("gpu", "bfloat16")
+
+
+def test_dtype_auto_goes_by_the_device(standin, checks):
+    assert chosen("gpu", "auto").precision == "bfloat16"
+    standin.capability = (7, 5)
+    assert chosen("gpu:1", "auto").precision == "float16"
+    assert chosen("cpu", "auto").description == "cpu"
+    with pytest.raises(ConfigError, match='dtype "float16" needs a GPU, but context is "cpu"'):
+        chosen("cpu", "float16")
 
 
 def test_too_little_memory_is_refused_and_a_smaller_batch_then_runs(standin):
@@ -119,23 +157,83 @@ def test_too_little_memory_is_refused_and_a_smaller_batch_then_runs(standin):
 
 
 def test_a_convolution_that_cudnn_refuses_runs_on_the_reference(standin, monkeypatch, caplog):
-    def refuse_groups(graph):
+    def refuse_groups(graph, modes):
         x, weight, _ = graph._tensors
         if x.dim[1] != weight.dim[1]:
             raise cudnn.cudnnGraphNotSupportedError("no engine")
-        graph._done.append("check_support")
+        graph._done.append("create_execution_plans")
 
     sessions, (batch,) = (
         (nets.session_on("gpu", cuda_graph=True), nets.reference()),
         nets.batches(8),
     )
-    monkeypatch.setattr(cudnn.pygraph, "check_support", refuse_groups)
+    monkeypatch.setattr(cudnn.pygraph, "create_execution_plans", refuse_groups)
     for session in sessions * 3:
         session.fit_and_eval(optim.SGD(0.01), batch)
     assert_close(*(session.get_params() for session in sessions))
     assert caplog.text.count("cuDNN has no plan for the forward of inputs (8, 8, 8, 8)") == 2
     slow = {kernel.name for kernel in sessions[0].plan().kernels if kernel.reference}
     assert slow == {"one.mix", "two.mix"}
+
+
+@pytest.mark.parametrize(
+    ("method", "error", "refusal"),
+    [
+        ("build_operation_graph", RuntimeError, "cuDNN failed on the forward of .*: spoilt"),
+        ("build_plan_at_index", RuntimeError, "cuDNN failed on the forward of .*: spoilt"),
+        ("execute_plan_at_index", RuntimeError, "cuDNN failed on the forward of .*: spoilt"),
+        ("build_plan_at_index", cudnn.cudnnGraphNotSupportedError, "no plan for a plain conv"),
+    ],
+)
+def test_a_broken_cudnn_is_refused(standin, monkeypatch, tmp_path, method, error, refusal):
+    def fail(*arguments, **options):
+        raise error("spoilt")
+
+    monkeypatch.setenv("FEI_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cudnn.pygraph, method, fail)
+    with pytest.raises(DeviceError, match=refusal):
+        chosen("gpu")
+    assert not list(tmp_path.glob("gpu/*.txt"))  # so a mended one is checked anew
+
+
+PROBLEM = Problem("forward", Convolve(), (4, 8), (3, 8), "float32")
+
+
+def planned():
+    """The number of the plan that a new process would choose."""
+    open_device.cache_clear()
+    with (device := open_device(0)).active():
+        assert device.convolver.supports(PROBLEM)
+    return device.convolver._plans[PROBLEM].number
+
+
+def test_plans_are_timed_once_and_remembered(device, monkeypatch, tmp_path):
+    monkeypatch.setenv("FEI_CACHE_DIR", str(tmp_path))
+    first = planned()
+    monkeypatch.setattr(Convolver, "_fastest", None)
+    assert planned() == first
+
+
+def test_the_plan_that_is_clearly_fastest_is_taken(standin, monkeypatch, tmp_path):
+    monkeypatch.setenv("FEI_CACHE_DIR", str(tmp_path))
+    assert cudnn.PLANS[planned()][0] == "fast"
+    (kept,) = tmp_path.glob("gpu/plans/*")
+    for spoilt in (b"\xff", b"barred\n", b""):
+        kept.write_bytes(spoilt)
+        assert cudnn.PLANS[planned()][0] == "fast" and kept.read_text() == "fast\n"
+
+
+def test_a_plan_that_fails_as_it_runs_is_passed_over(standin, monkeypatch, tmp_path):
+    execute = cudnn.pygraph.execute_plan_at_index
+
+    def all_but_the_fast(graph, pointers, workspace, index, *, handle):
+        if "fast" in cudnn.PLANS[index][0]:
+            raise RuntimeError("CUDNN_STATUS_NOT_SUPPORTED")
+        execute(graph, pointers, workspace, index, handle=handle)
+
+    monkeypatch.setenv("FEI_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cudnn.pygraph, "execute_plan_at_index", all_but_the_fast)
+    assert cudnn.PLANS[planned()][0] == "last"
 
 
 @pytest.fixture

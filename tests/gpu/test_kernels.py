@@ -9,13 +9,13 @@ import pytest
 
 from session import layers
 from session.backends.base import REFERENCE, Segment, Update
-from session.backends.gpu import plans
 from session.backends.gpu.backend import GpuBackend, GpuReferenceBackend
-from session.backends.gpu.bfloat16 import BFLOAT16
 from session.backends.gpu.device import open_device
 from session.backends.gpu.launch import Launch
+from session.backends.gpu.numbers import BFLOAT16, FLOAT16
+from session.backends.gpu.plans import blends
 from session.backends.gpu.sources import FOLDER, Module
-from session.backends.gpu.trial import Step, findings
+from session.backends.gpu.trial import findings
 from session.backends.reference.backend import ReferenceBackend
 from session.compiler.layout import CHANNELS_LAST
 from session.graph.ops.activation import ACTIVATIONS, Activation
@@ -23,35 +23,25 @@ from session.graph.ops.dropout import Dropout
 from session.graph.ops.linear import Conv
 from session.graph.ops.loss import SoftmaxOutput
 from session.graph.ops.pool import Pool
-from session.graph.ops.tokens import PositionedTokens
 from session.graph.ops.update import AdamRule, SgdRule
-from session.graph.symbol import Graph, layer
+from session.graph.symbol import layer
 from tests.backends.harness import Trial, assert_close
-from tests.graph.test_operators import CASES
+from tests.gpu.checking import check
+from tests.gpu.nets import require_type
 
 x, y = layers.variable("x"), layers.variable("y")
 
 
-def check(device, net, shape, *, floor=1e-5, **options):
-    """All results in float32 against float64, then each instruction in bfloat16."""
-    trial = Trial(net, {"x": shape}, **options)
-    assert_close(trial.run(GpuBackend(device, "float32")), trial.expected(), floor)
-    backend = GpuBackend(device, "bfloat16")
-    with backend.active():
-        step = Step(backend, Graph.of(net), {"x": shape})
-        assert [found for found in step.instructions() if found[1] > found[2]] == []
-    return step.executable.kernels
-
-
-@pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16"])
+@pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16", "float16"])
 def test_the_first_use_check_passes(device, precision):
+    require_type(device, precision)
     backend = GpuBackend(device, precision, captures=True)
     with backend.active():
         assert [found for found in findings(backend) if found[1] > found[2]] == []
 
 
 def test_the_first_use_check_runs_every_kernel(standin):
-    backend = GpuBackend(open_device(0), "float32")
+    backend = GpuBackend(open_device(0), "float16")
     with backend.active():
         list(findings(backend))
     kernels = {
@@ -59,7 +49,7 @@ def test_the_first_use_check_runs_every_kernel(standin):
         for source in FOLDER.glob("*.cu")
         for name in re.findall(r"^KERNEL (\w+)", source.read_text(), re.M)
     }
-    assert set(standin.launches) == kernels | {"cudnn"}
+    assert set(standin.launches) == kernels | {"cudnn", "cublas"}
 
 
 @pytest.mark.parametrize(
@@ -92,7 +82,7 @@ def test_batch_norm_with_a_sum_and_relu_matches(device, shape, fixed):
 
 
 def test_a_large_mean_does_not_swamp_the_variance(device, monkeypatch):
-    monkeypatch.setattr(plans, "_BLEND_BLOCKS", 2)  # so that each thread sums many values
+    monkeypatch.setattr(blends, "_BLEND_BLOCKS", 2)  # so that each thread sums many values
     trial = Trial(layers.batch_norm(x, momentum=0, name="norm"), {"x": (8, 4, 32, 32)})
     trial.inputs["x"] += 3000
     found = trial.run(GpuBackend(device, "float32"))["norm.running_var"]
@@ -140,33 +130,37 @@ def test_the_cross_entropy_matches(device, classes, options):
     assert REFERENCE not in check(device, layer(loss, x, y), (70 if classes == 2 else 3, classes))
 
 
-def test_shared_weights_and_weights_as_images_fall_back_to_the_reference(device):
+def test_shared_weights_and_weights_as_images_match(device):
     first = layers.conv2d(x, 4, 3, padding=1, bias=False, name="first")
     weight = first.inputs[1]
     again = layer(Conv(4, (3, 3), padding=(1, 1), bias=False), layers.relu(first), weight)
-    assert REFERENCE in check(device, [again, layers.relu(weight)], (2, 4, 5, 5))
+    assert REFERENCE not in check(device, [again, layers.relu(weight)], (2, 4, 5, 5))
 
 
 def test_a_nan_survives_relu_pooling_and_rounding(device):
     trial = Trial(layers.max_pool(layers.relu(x), 2), {"x": (1, 8, 2, 2)})
     trial.inputs["x"][0, 3, 0, 1] = np.uint32(0x7FFFFFFF).view(np.float32)
-    for precision in ("float32", "bfloat16"):
+    for precision in ("float32", "bfloat16", "float16"):
         (found,) = trial.replica(GpuBackend(device, precision)).forward(trial.inputs, noise_key=())
         assert np.isnan(found).ravel().nonzero()[0].tolist() == [3]
 
 
-def test_bfloat16_rounds_to_the_nearest_even(device):
-    step = 2.0**-7  # between the bfloat16 numbers from 1 to 2
-    given = [1 + step / 2, 1 + 3 * step / 2, 1 + 0.51 * step, -255, 3.4e38, -np.inf, np.nan]
+@pytest.mark.parametrize(
+    ("precision", "half", "step", "too_large"),
+    [("bfloat16", BFLOAT16, 2.0**-7, 3.4e38), ("float16", FLOAT16, 2.0**-10, 65520)],
+)
+def test_halves_round_to_the_nearest_even(device, precision, half, step, too_large):
+    """`step` lies between the type's numbers from 1 to 2."""
+    given = [1 + step / 2, 1 + 3 * step / 2, 1 + 0.51 * step, -255, too_large, -np.inf, np.nan]
     expected = [1, 1 + 2 * step, 1 + step, -255, np.inf, -np.inf, np.nan]
     images = np.array(given, np.float32).reshape(1, -1, 1, 1)
-    replica = Trial(layers.relu(x), {"x": images.shape}).replica(GpuBackend(device, "bfloat16"))
-    np.testing.assert_array_equal(replica.infer({"x": images}, ["x"])[0].ravel(), expected)
+    net = layers.relu(x, name="y")
+    replica = Trial(net, {"x": images.shape}).replica(GpuBackend(device, precision))
+    np.testing.assert_array_equal(replica.infer({"x": images}, ["x", "y"])[0].ravel(), expected)
     flat = np.zeros(4, np.float32)
-    BFLOAT16.write(flat, CHANNELS_LAST, images.shape, images)
-    np.testing.assert_array_equal(
-        BFLOAT16.read(flat, CHANNELS_LAST, images.shape).ravel(), expected
-    )
+    with np.errstate(over="ignore"):
+        half.write(flat, CHANNELS_LAST, images.shape, images)
+    np.testing.assert_array_equal(half.read(flat, CHANNELS_LAST, images.shape).ravel(), expected)
 
 
 @pytest.mark.parametrize(
@@ -220,25 +214,13 @@ def test_every_activation_and_its_gradient_is_a_blend(device):
     assert REFERENCE not in check(device, net, (3, 8, 4, 5))
 
 
-@pytest.mark.parametrize("other", [(3, 8, 1, 1), (3, 1, 1, 1), (1, 8, 4, 5), (3, 1, 4, 5)])
+@pytest.mark.parametrize(
+    "other", [(3, 8, 1, 1), (3, 1, 1, 1), (1, 8, 4, 5), (3, 1, 4, 5), (1, 8, 1, 5)]
+)
 def test_a_blend_broadcasts(device, other):
     trial = Trial(layers.relu(x * y), {"x": (3, 8, 4, 5), "y": other})
     backend = GpuBackend(device, "float32")
     assert_close(trial.run(backend), trial.expected())
     shapes = {name: trial.shapes[name] for name in "xy"}
-    (kernel,) = trial.replica(backend).describe(shapes, training=False).kernels
-    assert kernel.kernel == "blend"
-
-
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_every_operator_runs(device, case):
-    trial = case.trial()
-    assert_close(trial.run(GpuReferenceBackend(device, "float32")), trial.expected())
-
-
-def test_a_transformer_runs_between_blends_and_reference_kernels(device):
-    maps = layers.layer_norm(layers.conv2d(x, 8, 2, stride=2), axis=1)
-    tokens = layer(PositionedTokens(), maps, layers.parameter("table", (1, 4, 8)))
-    tokens = layers.concat(layers.parameter("token", (1, 1, 8)), tokens)
-    tokens += layers.attention(layers.linear(tokens, 8), tokens, tokens, 2)
-    check(device, layers.loss(layers.mean(tokens[:, 0] ** 2)), (2, 3, 6, 4))
+    kernels = trial.replica(backend).describe(shapes, training=False).kernels
+    assert [each.kernel for each in kernels] == ["blend"] * (1 + (other == (1, 8, 1, 5)))

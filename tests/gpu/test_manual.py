@@ -1,6 +1,8 @@
+import re
+
 from tests.manual import run_examples
 
 
 def test_the_manuals_example_runs(device, capsys):
     run_examples("gpu.md")
-    assert "in bfloat16 with float32 weights\n{'acc': " in capsys.readouterr().out
+    assert re.search(r"float16 with float32 weights.*\n{'acc': ", capsys.readouterr().out)

@@ -1,6 +1,9 @@
 """What NVIDIA's own libraries can tell without a device."""
 
+import functools
+import json
 import math
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,19 +13,18 @@ import pytest
 import zoo
 from session import layers
 from session.backends.gpu import libraries
-from session.backends.gpu.blends import blend_lines
-from session.backends.gpu.convolution import Problem, describe
-from session.backends.gpu.sources import FOLDER, Module
+from session.backends.gpu.convolution import Problem, built_plans, describe
+from session.backends.gpu.numbers import BFLOAT16, FLOAT16
+from session.backends.gpu.plans.blends import blend_lines
+from session.backends.gpu.sources import FOLDER, UPDATE, Module
 from session.compiler.blend import Blend, Input
-from session.compiler.layout import CHANNELS_LAST
+from session.compiler.layout import CHANNELS_LAST, OWN_TYPE
 from session.graph.formula import FUNCTIONS, apply, variables, where_above
 from session.graph.op import Term
 from session.graph.ops.arithmetic import Copy
 from session.graph.ops.linear import Conv, Convolve, Dense
 from session.graph.symbol import Graph
 from zoo.catalog import native_shape
-
-FILES = {"pool": True, "layout": False, "guard": False}  # and whether it has packs
 
 
 def blend_of_every_function(module):
@@ -35,22 +37,26 @@ def blend_of_every_function(module):
     shapes = [(2, 8, 3, 3), (1, 8, 1, 1), (2, 1, 1, 1)]
     inputs = tuple(Input(Term(Copy(), (), shape), shape) for shape in shapes)
     blend = Blend(formula, inputs, shapes[0], CHANNELS_LAST)
-    return replace(
-        module, lines=blend_lines(blend, [module.bfloat16, False, module.bfloat16], module)
-    )
+    return replace(module, lines=blend_lines(blend, [module.other, OWN_TYPE, module.writes]))
 
 
+#: Each type in each role, with the widest packs and with none.
+_TYPES = [
+    (OWN_TYPE, OWN_TYPE, OWN_TYPE, 4),
+    (OWN_TYPE, BFLOAT16, FLOAT16, 8),
+    (BFLOAT16, FLOAT16, BFLOAT16, 1),
+    (FLOAT16, OWN_TYPE, OWN_TYPE, 8),
+]
 MODULES = [
+    *(blend_of_every_function(Module("blend", *types)) for types in _TYPES),
     *(
-        blend_of_every_function(Module.widest("blend", short, n))
-        for short in (False, True)
-        for n in (3, 8)
+        Module(file, *types)
+        for file in ("copy", "guard", "layout", "pool", "rows")
+        for types in _TYPES
     ),
-    *(Module(file, short) for file in FILES for short in (False, True)),
-    *(Module.widest(file, short, 8) for file in FILES if FILES[file] for short in (False, True)),
     Module("norm"),
     Module("loss"),
-    Module("update", width=4),
+    UPDATE,
 ]
 
 H100 = """{"deviceVer":900,"multiProcessorCount":132,"warpSize":32,"maxSharedMemoryPerBlock":49152,
@@ -60,6 +66,9 @@ H100 = """{"deviceVer":900,"multiProcessorCount":132,"warpSize":32,"maxSharedMem
 "smClockRateKHz":1980000,"memClockRateKHz":2619000,"l2CacheSize":52428800,"supportCoopLaunch":1,
 "pciDeviceId":0,"isTccDriver":0,"cudaDeviceId":0,"driverVer":13000,"deviceName":"NVIDIA H100",
 "smCountOrigin":0,"oversizedSharedMemoryPerBlock":0,"memoryBusWidth":5120}"""
+_TURING = {"deviceVer": 750, "multiProcessorCount": 40, "maxSharedMemoryPerBlockOptin": 65536}
+_TURING |= {"reservedSharedMemoryPerBlock": 0, "maxCtasPerSM": 16, "maxThreadsPerSM": 1024}
+CARDS = {"H100": H100, "T4": json.dumps(json.loads(H100) | _TURING | {"deviceName": "Tesla T4"})}
 
 
 def test_the_list_of_modules_has_every_source():
@@ -67,7 +76,7 @@ def test_the_list_of_modules_has_every_source():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 def test_every_kernel_compiles_with_nvrtc(real_cupy, architecture):
     from cupy_backends.cuda.libs import nvrtc
 
@@ -103,32 +112,76 @@ except DeviceError as error:
     assert done.stdout.startswith('cpu False\ncontext "gpu": No NVIDIA driver was found. Install')
 
 
-def zoo_problems():
+@functools.cache
+def zoo_problems(batch):
     """Each distinct convolution and dense layer, at the size of image that its network is for."""
     found = {}
     for name in zoo.names():
         graph = Graph.of(zoo.build(name, layers.variable("x"), num_classes=10))
-        shapes = graph.infer_shapes({"x": (64, *native_shape(name))})
+        shapes = graph.infer_shapes({"x": (batch, *native_shape(name))})
         for node in graph.nodes:
             if isinstance(node.op, Conv | Dense):
                 x, weight = (shapes[source.name] for source in node.inputs[:2])
                 if isinstance(node.op, Dense):
-                    found[Convolve(), (x[0], weight[1]), weight] = name
+                    found[Convolve(), node.op._matrix(x), weight] = name
                 else:
                     found[node.op._product, x, weight] = name
     return list(found)
 
 
-@pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16"])
-def test_cudnn_has_plans_for_every_convolution_in_the_zoo(real_cudnn, precision):
-    device, problems = real_cudnn.create_device_properties(H100), zoo_problems()
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("card", "precision", "batch"),
+    [
+        *(("H100", precision, 64) for precision in ("float32", "tf32", "bfloat16", "float16")),
+        *(("T4", precision, 64) for precision in ("float32", "float16")),
+        ("H100", "bfloat16", 1),
+        ("T4", "float16", 1),
+    ],
+)
+def test_cudnn_builds_a_plan_for_every_convolution_in_the_zoo(real_cudnn, card, precision, batch):
+    device, problems = real_cudnn.create_device_properties(CARDS[card]), zoo_problems(batch)
     assert len(problems) > 100
     for direction in ("forward", "input gradient", "weight gradient"):
         for geometry in problems:
             problem = Problem(direction, *geometry, precision)
             graph, tensors = describe(real_cudnn, problem, device_property=device)
-            assert graph.get_execution_plan_count() > 0, problem
+            assert next(built_plans(real_cudnn, graph), None) is not None, problem
             assert len({tensor.get_uid() for tensor in tensors}) == 3
+
+
+def test_a_plan_is_found_again_by_its_name_and_barred_ones_are_not_built(real_cudnn):
+    device = real_cudnn.create_device_properties(H100)
+    geometry = Convolve(padding=(1, 1)), (8, 64, 14, 14), (64, 64, 3, 3)
+
+    def names(precision, name=None):
+        problem = Problem("forward", *geometry, precision)
+        graph, _ = describe(real_cudnn, problem, device_property=device)
+        return list(map(graph.get_plan_name_at_index, built_plans(real_cudnn, graph, name)))
+
+    first, second, *_ = names("tf32")
+    assert names("tf32", second) == [second]
+    assert names("float32") and first not in names("float32")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it is about Linux's loader")
+def test_another_cudnn_on_the_library_path_is_not_loaded(real_cudnn, tmp_path):
+    decoy = tmp_path / "libcudnn.so.9"
+    subprocess.run(["g++", "-shared", "-x", "c++", "-", "-o", decoy], input=b"", check=True)
+    for part in ("graph", "ops", "cnn", "heuristic", "engines_precompiled"):
+        (tmp_path / f"libcudnn_{part}.so.9").write_bytes(decoy.read_bytes())
+    program = f"""
+import os
+from session.backends.gpu.convolution import Convolve, Problem, describe
+from session.backends.gpu.libraries import load_cudnn
+cudnn, problem = load_cudnn(), Problem("forward", Convolve(), (4, 8), (8, 8), "tf32")
+describe(cudnn, problem, device_property=cudnn.create_device_properties({H100!r}))
+print(os.environ["LD_LIBRARY_PATH"] in open("/proc/self/maps").read(), cudnn.backend_version())
+"""
+    variables = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", program], env=variables, capture_output=True)
+    assert done.stdout.decode() == f"False {real_cudnn.backend_version()}\n", done.stderr
 
 
 def test_cudnn_refuses_a_graph_whose_sizes_are_wrong(real_cudnn):

@@ -15,7 +15,7 @@ from session.backends.gpu.device import open_device
 from session.backends.gpu.trial import findings
 from tests.backends.harness import Trial
 from tests.gpu import nets
-from tests.gpu.standin import cudnn, cupy, nccl
+from tests.gpu.standin import cublas, cudnn, cupy, nccl
 from tests.gpu.standin.arrays import CALLS, ndarray
 from tests.mxnet.recorded import OPERATORS
 
@@ -153,15 +153,20 @@ def test_every_call_fits_cupys_signature(real_cupy, calls):
             return within(importlib.import_module("cupyx"), name.removeprefix("cupyx."))
         return within(real_cupy, name)
 
-    ours = [call for call in calls if not call[0].startswith(("cudnn.", "cuda.nccl."))]
+    ours = [
+        call for call in calls if not call[0].startswith(("cudnn.", "cuda.nccl.", "cuda.cublas."))
+    ]
     assert len(ours) > 45 and misfits(ours, find) == []
     wrong = [("ndarray.get", 0, ("block",)), ("ndarray.view", 3, ()), ("maximum", 2, ("where",))]
     assert len(misfits(wrong, find)) == 3
 
 
 def test_every_name_exists_in_cupy(real_cupy):
-    for name in ("cuda", "cuda.compiler", "cuda.memory", "cuda.runtime"):
-        assert set(vars(within(cupy, name))) <= set(dir(within(real_cupy, name)))
+    for name in ("cuda", "cuda.compiler", "cuda.driver", "cuda.memory", "cuda.runtime"):
+        # CuPy loads cuBLAS when it is first named.
+        assert set(vars(within(cupy, name))) - {"cublas"} <= set(dir(within(real_cupy, name)))
+    for name, value in cublas.DATA_TYPES.items():
+        assert getattr(real_cupy.cuda.runtime, name) == value
     for name in ("finfo", "float32", "float64", "inf", "uint8", "uint32"):
         assert getattr(real_cupy, name) == getattr(cupy, name)
     for name in ("ndarray", "cuda.Device", "cuda.Event", "cuda.Stream"):
@@ -178,6 +183,20 @@ def test_every_call_fits_nccls_signature(real_cupy, calls):
     ours = [call for call in calls if call[0].startswith("cuda.nccl.")]
     assert len(ours) == 5 and misfits(ours, functools.partial(within, real_cupy)) == []
     assert (real.NCCL_FLOAT32, real.NCCL_SUM) == (nccl.NCCL_FLOAT32, nccl.NCCL_SUM)
+
+
+def test_the_call_to_cublas_fits_its_signature(real_cupy, real_cudnn, calls):
+    """cuBLAS comes with cuDNN."""
+    real = real_cupy.cuda.cublas
+    ours = [call for call in calls if call[0].startswith("cuda.cublas.")]
+    assert len(ours) == 1 and misfits(ours, functools.partial(within, real_cupy)) == []
+    (signature,) = signatures(real.gemmStridedBatchedEx)
+    assert " ".join(signature.parameters) == (
+        "handle transa transb m n k alpha A Atype lda strideA B Btype ldb strideB "
+        "beta C Ctype ldc strideC batchCount computeType algo"
+    )
+    for name, value in vars(cupy.cuda.cublas).items():
+        assert callable(value) or getattr(real, name) == value
 
 
 def test_every_call_fits_cudnns_signature(real_cudnn, calls):

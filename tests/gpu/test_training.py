@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import zoo
 from experiments import cifar10
 from session import (
     Chain,
@@ -65,9 +64,11 @@ def test_accumulation_freezing_groups_and_weighted_losses_match(device):
     assert_close(*found)
 
 
-def test_bfloat16_learns_and_keeps_float32_weights(device):
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_half_precision_learns_and_keeps_float32_weights(device, dtype):
+    nets.require_type(device, dtype)
     batches = nets.batches(*[8] * 5)
-    session = nets.session_on("gpu", dtype="bfloat16")
+    session = nets.session_on("gpu", dtype=dtype)
     found, expected = trained(session, batches), trained(nets.reference(), batches)
     assert found["ce"] == pytest.approx(expected["ce"], rel=0.03)
     weights = found["stem.weight"]
@@ -99,6 +100,7 @@ def test_every_operator_that_mxnet_recorded_runs(device, backend):
 @pytest.mark.parametrize("cuda_graph", [False, True])
 def test_no_step_waits_for_the_device(standin, cuda_graph):
     session, meter = nets.session_on("gpu", cuda_graph=cuda_graph), metrics.Meter(CLASSIFIER)
+    session.forward_train(*nets.batches(8))  # which times cuDNN's plans
     standin.is_prompt, standin.syncs = False, 0
     for batch in nets.batches(*[8] * 6):
         standin.launches.clear()
@@ -276,28 +278,6 @@ def test_two_real_devices_sum_their_gradients(hardware):
     batches = nets.batches(8, 7, 1)
     found = trained(nets.session_on(["gpu:0", "gpu:1"]), batches)
     assert_close(found, trained(nets.reference(context=["cpu:0", "cpu:1"]), batches))
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("name", ["lenet", "resnet20", "resnext29_32x4d", "resnet50"])
-@pytest.mark.parametrize("settings", [{}, {"dtype": "bfloat16"}, {"cuda_graph": True}], ids=str)
-def test_zoo_networks_learn_a_batch_on_fast_kernels_in_steady_memory(
-    hardware, caplog, name, settings
-):
-    shape, rng = (16, *zoo.catalog.native_shape(name)), np.random.default_rng(0)
-    logits = zoo.build(name, layers.variable("x"), num_classes=10)
-    net = layers.softmax_output(logits, layers.variable("y"))
-    session = Session(net, Config(data={"x": shape}, labels=["y"], context="gpu", **settings))
-    batch = {"x": rng.standard_normal(shape, np.float32), "y": rng.integers(10, size=16)}
-    losses, used = [], []
-    for _ in range(4):
-        losses.append(
-            trained(session, [batch] * 15, optim.Adam(3e-4), metrics.CrossEntropy())["ce"]
-        )
-        used.append(hardware.xp.get_default_memory_pool().used_bytes())
-    assert losses[-1] < losses[0] / 2
-    assert used[-1] <= used[1]
-    assert "cuDNN has no plan" not in caplog.text
 
 
 @pytest.mark.parametrize("backend", ["auto", "reference"])

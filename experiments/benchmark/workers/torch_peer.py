@@ -30,7 +30,10 @@ def main(job: harness.Job) -> None:
     device = torch.device("cpu" if job.gpu is None else f"cuda:{job.gpu}")
     is_nchw = job.variant == "nchw" or (job.variant == "frozen" and job.gpu is None)
     layout = torch.contiguous_format if is_nchw else torch.channels_last
-    precision = partial(torch.autocast, device.type, torch.bfloat16, job.dtype == "bfloat16")
+    is_old = job.gpu is not None and torch.cuda.get_device_capability(device) < (8, 0)
+    is_float16 = job.dtype == "float16" or (job.dtype == "auto" and is_old)
+    half = torch.float16 if is_float16 else torch.bfloat16
+    precision = partial(torch.autocast, device.type, half, job.dtype != "float32")
     x, y = map(torch.from_numpy, harness.read_batch())
     images = partial(x.to, device, memory_format=layout)
     with np.load(harness.WEIGHTS) as weights:
@@ -57,12 +60,16 @@ def main(job: harness.Job) -> None:
             fused=True,
         )
 
+        # It starts where ours does, on a loss that is a mean and not a sum.
+        scaler = torch.amp.GradScaler(device.type, 128.0 * job.batch, enabled=is_float16)
+
         def step() -> Any:
             optimizer.zero_grad()
             with precision():
                 logits = model(images()).float()
-            torch.nn.functional.cross_entropy(logits, y.to(device)).backward()
-            optimizer.step()
+            scaler.scale(torch.nn.functional.cross_entropy(logits, y.to(device))).backward()
+            scaler.step(optimizer)
+            scaler.update()
             if job.gpu is not None:
                 torch.cuda.synchronize(device)
             return logits.detach()

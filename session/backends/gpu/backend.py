@@ -1,7 +1,7 @@
 """The backends on a device: the fast one, and the reference kernels on CuPy."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,28 +10,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from session.backends.base import AllGather, Backend, Executable, Memory, Update
-from session.backends.gather import Gather, Stock
-from session.backends.gpu.bfloat16 import BFLOAT16
-from session.backends.gpu.convolution import Precision
-from session.backends.gpu.device import Device
-from session.backends.gpu.executable import GpuExecutable, stored
+from session.backends.gather import Gather, Pixels, Stock
+from session.backends.gpu.device import AMPERE, Device
+from session.backends.gpu.executable import GpuExecutable
 from session.backends.gpu.finite_check import GpuFiniteCheck
 from session.backends.gpu.launch import MOST_ELEMENTS, THREADS, Launch
+from session.backends.gpu.loss_scale import MOST_SKIPPED, LossScale
 from session.backends.gpu.nccl import nccl_sum
-from session.backends.gpu.plans import converted
-from session.backends.gpu.sources import Module
+from session.backends.gpu.numbers import HALVES, Precision, half_terms, stored
+from session.backends.gpu.plans.maps import map_sizes
+from session.backends.gpu.sources import UPDATE, Module
 from session.backends.gpu.staging import Staging
 from session.backends.reference.backend import ReferenceBackend
 from session.compiler.layout import CHANNELS_LAST, OWN_TYPE, ROW_ORDER, Array, Layout, NumberType
 from session.compiler.program import Program
 from session.graph.op import Given, Shape, Term
 
-#: The flat buffers hold whole cache lines, so the optimizer can always take the widest packs.
-_UPDATE = Module("update", width=4)
 _PRECISIONS = {
     "float32": "float32",
     "tf32": "float32 with TF32 products",
     "bfloat16": "bfloat16 with float32 weights",
+    "float16": "float16 with float32 weights and loss scaling",
 }
 
 
@@ -60,6 +59,9 @@ class GpuBackend(Backend):
         self._staging = Staging(device)
         self._stocks: WeakKeyDictionary[Stock, Array] = WeakKeyDictionary()
         self.finite_check = GpuFiniteCheck(device)
+        self._half = HALVES.get(precision, OWN_TYPE)
+        self.scales_loss = precision == "float16"
+        self.loss_scale = LossScale(device, self.finite_check.halted) if self.scales_loss else None
 
     def active(self) -> AbstractContextManager[object]:
         return self.device.active()
@@ -67,9 +69,10 @@ class GpuBackend(Backend):
     def filter_layout(self, shape: Shape, groups: int) -> Layout:
         return CHANNELS_LAST if len(shape) == 4 else ROW_ORDER
 
-    def number_type(self, shape: Shape, layout: Layout) -> NumberType:
-        """Only images are narrow. Logits, sums and the like stay float32."""
-        return BFLOAT16 if self.precision == "bfloat16" and layout == CHANNELS_LAST else OWN_TYPE
+    def number_types(
+        self, layouts: Mapping[Term, Layout], readers: Mapping[Term, Sequence[Term]]
+    ) -> Mapping[Term, NumberType]:
+        return dict.fromkeys(half_terms(layouts, readers), self._half)
 
     def zeros(self, size: int) -> Array:
         return self.device.xp.zeros(size, np.float32)
@@ -80,18 +83,35 @@ class GpuBackend(Backend):
     def to_host(self, values: Array) -> NDArray[Any]:
         return np.asarray(values.get(order="C"))
 
-    def write_input(self, memory: Memory, term: Term, values: NDArray[Any] | Gather) -> None:
-        target = stored(memory, term)
-        bfloat16 = target.dtype != np.float32
+    def write_input(
+        self, memory: Memory, term: Term, values: NDArray[Any] | Gather | Pixels
+    ) -> None:
         if math.prod(term.shape) > MOST_ELEMENTS:
             super().write_input(memory, term, values)
-        elif isinstance(values, Gather):
-            self._gather(target, term, values, bfloat16)
+            return
+        target = stored(memory, term)
+        module = Module("layout", writes=memory.program.places[term].number_type)
+        if isinstance(values, np.ndarray) and values.dtype == np.uint8 and values.ndim == 4:
+            values = Pixels.as_they_are(values)
+        if isinstance(values, Gather):
+            self._gather(module, target, term, values)
+        elif isinstance(values, Pixels):
+            self._widen(module, target, term, values)
         else:
             with self._staging.sent(_name(term), values, np.float32) as sent:
-                converted("to_channels_last", target, sent, term.shape, bfloat16).run(self.device)
+                arguments = {"y": target, "x": sent, **map_sizes(term.shape)}
+                Launch.each(target.size, module, "to_channels_last", **arguments).run(self.device)
 
-    def _gather(self, target: Array, term: Term, batch: Gather, bfloat16: bool) -> None:
+    def _widen(self, module: Module, target: Array, term: Term, batch: Pixels) -> None:
+        colours = np.stack([batch.gains, batch.offsets])
+        with (
+            self._staging.sent(_name(term), batch.images, np.uint8) as images,
+            self._staging.sent((_name(term), "colours"), colours, np.float32) as colours,
+        ):
+            arguments = {"y": target, "x": images, "colours": colours, **map_sizes(term.shape)}
+            Launch.each(target.size, module, "widen_pixels", **arguments).run(self.device)
+
+    def _gather(self, module: Module, target: Array, term: Term, batch: Gather) -> None:
         images = batch.stock.images
         if batch.stock not in self._stocks:
             self._stocks[batch.stock] = self.device.xp.asarray(np.ascontiguousarray(images))
@@ -105,27 +125,25 @@ class GpuBackend(Backend):
             self._staging.sent((_name(term), "colours"), colours, np.float32) as colours,
         ):
             arrays = {"images": self._stocks[batch.stock], "picks": picks, "colours": colours}
-            module = Module("layout", bfloat16)
             launch = Launch.each(
                 sizes["size"], module, "gather_images", y=target, **arrays, **sizes
             )
             launch.run(self.device)
 
     def prepare(self, program: Program) -> Executable:
-        # With bfloat16 images, dense layers are still float32, and they follow this setting too.
-        tf32 = self.precision != "float32"
-        return GpuExecutable(
-            program, self.device, self.finite_check.halted, tf32=tf32, captures=self._captures
-        )
+        # In half precision, products of matrices are still float32, and they follow this too.
+        tf32 = self.precision != "float32" and self.device.capability >= AMPERE
+        shared = self.device, self.finite_check.halted, self.loss_scale
+        return GpuExecutable(program, *shared, half=self._half, tf32=tf32, captures=self._captures)
 
-    def _shrink(self, gradients: Array, limit: float) -> Array:
+    def _shrink(self, gradients: Array, limit: float, overflows: Array | None) -> Array:
         """The factor that brings the norm down to `limit`, left on the device."""
         xp = self.device.xp
         partials, shrink = xp.empty(THREADS, np.float64), xp.empty(1, np.float32)
         arguments = {"partials": partials, "values": gradients, "size": gradients.size}
-        Launch(_UPDATE, "sum_squares", (THREADS,), (THREADS,), arguments).run(self.device)
-        arguments = {"shrink": shrink, "partials": partials, "limit": limit}
-        Launch.each(THREADS, _UPDATE, "shrink_to_norm", **arguments).run(self.device)
+        Launch(UPDATE, "sum_squares", (THREADS,), (THREADS,), arguments).run(self.device)
+        arguments = {"shrink": shrink, "overflows": overflows, "partials": partials, "limit": limit}
+        Launch.each(THREADS, UPDATE, "shrink_to_norm", **arguments).run(self.device)
         return shrink
 
     def update(self, step: Update) -> None:
@@ -136,12 +154,16 @@ class GpuBackend(Backend):
         arguments |= {f"{n}_rest": 1 - arguments[f"{n}_momentum"] for n in ("first", "second")}
         arguments |= {"weights": step.weights, "gradients": step.gradients, "scale": step.scale}
         arguments |= {"halted": self.finite_check.halted, "count": len(step.segments)}
-        if step.clip_norm is not None:
-            arguments["shrink"] = self._shrink(step.gradients, step.clip_norm / step.scale)
+        # Overflow is judged on the sum over all replicas, so that all skip the same updates.
+        overflows = self.loss_scale.overflows if self.loss_scale else None
+        arguments |= {"overflows": overflows, "most_skipped": MOST_SKIPPED}
+        if step.clip_norm is not None or self.loss_scale:
+            limit = math.inf if step.clip_norm is None else step.clip_norm / step.scale
+            arguments["shrink"] = self._shrink(step.gradients, limit, overflows)
         table = np.array([(each.start, each.stop, each.lr, each.decay) for each in step.segments])
-        size = step.gradients.size // _UPDATE.width
+        size = step.gradients.size // UPDATE.width
         with self._staging.sent("segments", table, np.float64) as sent:
-            launch = Launch.each(size, _UPDATE, "update", segments=sent, size=size, **arguments)
+            launch = Launch.each(size, UPDATE, "update", segments=sent, size=size, **arguments)
             launch.run(self.device)
 
     def direct_sum(

@@ -13,6 +13,8 @@ from session.errors import DeviceError
 
 #: Turing, the oldest that CUDA 13 compiles for.
 _LEAST_CAPABILITY = (7, 5)
+#: The first with TF32 and bfloat16.
+AMPERE = (8, 0)
 
 
 class Device:
@@ -28,7 +30,7 @@ class Device:
         self.bytes: int = properties["totalGlobalMem"]
         self.bus: str = self.xp.cuda.Device(index).pci_bus_id
         self.require(_LEAST_CAPABILITY, "The GPU backend", "Use a newer device.")
-        with self.xp.cuda.Device(index):
+        with self._current():
             self.stream = self.xp.cuda.Stream(non_blocking=True)
             self.copy_stream = self.xp.cuda.Stream(non_blocking=True)
         self._lock = threading.RLock()  # a cuDNN handle serves one thread at a time
@@ -46,22 +48,32 @@ class Device:
                 f"{remedy}"
             )
 
+    def _current(self) -> Any:
+        """Leaving a `with` makes the earlier device current again, which opens a context on it.
+
+        In a thread that has used none, that would be device 0, and cost it memory for each rank.
+        """
+        device = self.xp.cuda.Device(self.index)
+        if not self.xp.cuda.driver.ctxGetCurrent():
+            device.use()
+        return device
+
     @contextmanager
     def active(self) -> Iterator[None]:
         """Makes the device and its stream current in this thread."""
         try:
-            with self._lock, self.xp.cuda.Device(self.index), self.stream:
+            with self._lock, self._current(), self.stream:
                 yield
         except self.xp.cuda.memory.OutOfMemoryError as cause:
             raise DeviceError(
                 f"{self} has too little free memory: {cause} Use a smaller batch (accumulate= "
-                'keeps the size of an update) or dtype="bfloat16", or end other programs on it.'
+                'keeps the size of an update) or dtype="auto", or end other programs on it.'
             ) from cause
 
     @functools.cached_property
     def convolver(self) -> Convolver:
         with self.active():
-            return Convolver(libraries.load_cudnn(), self.xp, self.stream)
+            return Convolver(libraries.load_cudnn(), self.xp, self.stream, self.name)
 
     def function(self, module: Module, name: str) -> Any:
         """A kernel. CuPy compiles its module when first asked, and keeps the result on disk."""

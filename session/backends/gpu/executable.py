@@ -2,113 +2,125 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from session.backends.base import REFERENCE, Executable, Memory
-from session.backends.gpu.bfloat16 import BFLOAT16
+from session.backends.gpu.cublas import bind_product
 from session.backends.gpu.device import Device
 from session.backends.gpu.launch import Launch
-from session.backends.gpu.plans import HALTED, Convolution, Planner, Rounded, Scratch, converted
+from session.backends.gpu.loss_scale import LossScale
+from session.backends.gpu.numbers import dtype_of
+from session.backends.gpu.plans.choosing import plan_for
+from session.backends.gpu.plans.plan import HALTED, Convolution, Plan, Product, Scratch, View
 from session.backends.reference.interpreter import interpret
-from session.compiler.layout import Array
+from session.compiler.layout import OWN_TYPE, Array, NumberType
 from session.compiler.program import PHASES, Phase, Program, aligned
-from session.graph.op import Term
 
 _Call = Callable[[], None]
 
 
-def stored(memory: Memory, term: Term) -> Array:
-    """A term's elements as a kernel takes them: flat, and bfloat16 as uint16."""
-    flat, place = memory.flat(term), memory.program.places[term]
-    return flat.view(np.uint16) if place.number_type == BFLOAT16 else flat
+class _Bound(NamedTuple):
+    """Reference kernels allocate, and CuPy will not capture cuBLAS. They run between graphs."""
+
+    call: _Call
+    can_capture: bool = True
 
 
 class GpuExecutable(Executable):
-    """Its workspace holds the parameters rounded to bfloat16, if any are, and then the scratch."""
+    """Its workspace holds the parameters rounded to `half`, if any are, and then the scratch."""
 
     def __init__(
-        self, program: Program, device: Device, halted: Array, *, tf32: bool, captures: bool
+        self,
+        program: Program,
+        device: Device,
+        halted: Array,
+        loss_scale: LossScale | None,
+        *,
+        half: NumberType,
+        tf32: bool,
+        captures: bool,
     ) -> None:
-        self._device, self._halted, self._captures = device, halted, captures
-        planner = Planner(program, tf32)
-        self.plans = [planner.plan(instruction) for instruction in program.instructions]
+        self._device, self._halted, self._loss_scale = device, halted, loss_scale
+        self._captures = captures
+        self.plans = [plan_for(program, each, tf32=tf32) for each in program.instructions]
         self.kernels: list[str] = [plan.kernel for plan in self.plans]
-        arrays = [array for plan in self.plans for array in plan.arrays()]
-        rounded = [array.term for array in arrays if isinstance(array, Rounded)]
-        ends = (program.places[term].offset + math.prod(term.shape) for term in rounded)
-        self._rounded_count = max(ends, default=0)
-        self._scratch_start = aligned(Scratch(np.uint16, self._rounded_count).elements)
-        scratch = max((array.elements for array in arrays if isinstance(array, Scratch)), default=0)
-        self.workspace = self._scratch_start + scratch
+        count = aligned(max((plan.rounded for plan in self.plans), default=0))
+        self._rounding = Plan(program, tf32)
+        if count:
+            masters = View("parameters", OWN_TYPE, 0, (count,), (1,))
+            self._rounding.copy(View("rounded", half, 0, (count,), (1,)), masters)
+        self._scratch_start = aligned(half.size(count))
+        self.workspace = self._scratch_start + max((plan.scratch for plan in self.plans), default=0)
 
     def bind(self, memory: Memory) -> None:
-        self._memory = memory
-        self._workspace = memory.spaces["arena"][memory.program.arena_size :]
+        self._memory, program = memory, memory.program
+        workspace = memory.spaces["arena"][program.arena_size :]
+        self._spaces: dict[str, Array] = {"rounded": workspace}
+        self._spaces["scratch"] = workspace[self._scratch_start :]
+        self._spaces.update(memory.spaces.items())
         # All plans are built before any is bound, so that they share the largest workspace.
         for index, plan in enumerate(self.plans):
             problems = (step.problem for step in plan.steps if isinstance(step, Convolution))
             if not all(map(self._device.convolver.supports, problems)):
                 self.kernels[index] = REFERENCE
-        self._rounding: list[_Call] = []
-        if count := self._rounded_count:
-            copy, masters = self._workspace.view(np.uint16), memory.spaces["parameters"]
-            launch = converted("to_channels_last", copy, masters, (count,), True)
-            self._rounding.append(launch.bind(self._device))
-        self._calls = [self._bound(index) for index in range(len(self.plans))]
+        self._before = list(map(self._bound, self._rounding.steps))
+        self._after: list[_Bound] = []
+        if self._loss_scale and program.loss_scale:
+            self._before.append(_Bound(self._loss_scale.giving(memory, program.loss_scale)))
+            self._after += map(_Bound, self._loss_scale.removing(memory))
+        self._calls = [
+            [_Bound(functools.partial(interpret, self._device.xp, instruction, memory), False)]
+            if kernel == REFERENCE
+            else list(map(self._bound, plan.steps))
+            for instruction, plan, kernel in zip(
+                program.instructions, self.plans, self.kernels, strict=True
+            )
+        ]
         self._phases = {phase: list(self._grouped(phase)) for phase in PHASES}
 
-    def _bound(self, index: int) -> list[_Call]:
-        device, memory = self._device, self._memory
-        if self.kernels[index] == REFERENCE:
-            return [
-                functools.partial(interpret, device.xp, memory.program.instructions[index], memory)
-            ]
-        return [
-            step.bind(device, self._find)
-            if isinstance(step, Launch)
-            else device.convolver.bind(step.problem, *map(self._find, step.arrays))
-            for step in self.plans[index].steps
-        ]
+    def _bound(self, step: Launch | Convolution | Product) -> _Bound:
+        if isinstance(step, Product):
+            return _Bound(bind_product(self._device.xp, step, self._find), can_capture=False)
+        if isinstance(step, Convolution):
+            return _Bound(self._device.convolver.bind(step.problem, *map(self._find, step.arrays)))
+        return _Bound(step.bind(self._device, self._find))
 
     def _find(self, array: Any) -> Array:
+        """A kernel takes only its address, so it runs on to the end of its buffer."""
         match array:
-            case Term():
-                return stored(self._memory, array)
-            case Rounded(term):
-                start = self._memory.program.places[term].offset
-                return self._workspace.view(np.uint16)[start : start + math.prod(term.shape)]
-            case Scratch():
-                start = self._scratch_start
-                return self._workspace[start : start + array.elements].view(array.type)
+            case View(space, number_type, start):
+                return self._spaces[space].view(dtype_of(number_type))[start:]
+            case Scratch(dtype, start):
+                return self._spaces["scratch"][start:].view(dtype)
         return self._halted if array is HALTED else self._device.xp.asarray(array)
 
     def _grouped(self, phase: Phase) -> Iterator[_Call]:
-        """Reference kernels allocate and call cuBLAS, so they stay between the captured graphs."""
-        listing = [(True, call) for call in self._rounding if phase == "forward"]
-        for index, instruction in enumerate(self._memory.program.instructions):
+        listing = list(self._before) if phase == "forward" else []
+        for instruction, calls in zip(self._memory.program.instructions, self._calls, strict=True):
             if instruction.phase == phase:
-                listing += [(self.kernels[index] != REFERENCE, call) for call in self._calls[index]]
-        for is_ours, group in itertools.groupby(listing, key=lambda entry: entry[0]):
-            calls = [call for _, call in group]
-            yield from [_Captured(self._device, calls)] if is_ours and self._captures else calls
+                listing += calls
+        if phase == "backward":
+            listing += self._after
+        for can_capture, group in itertools.groupby(listing, key=lambda each: each.can_capture):
+            run = [each.call for each in group]
+            yield from [_Captured(self._device, run)] if can_capture and self._captures else run
 
     def run(self, phase: Phase) -> None:
         for call in self._phases[phase]:
             call()
 
     def one_by_one(self) -> list[_Call]:
-        def finish(calls: Sequence[_Call]) -> None:
+        """The gradients that these leave are still times any loss scale."""
+
+        def finish(calls: Sequence[_Bound]) -> None:
             with self._device.active():
-                for call in calls:
-                    call()
+                for each in calls:
+                    each.call()
                 self._device.stream.synchronize()
 
         return [
-            functools.partial(finish, calls if index else [*self._rounding, *calls])
+            functools.partial(finish, calls if index else [*self._before, *calls])
             for index, calls in enumerate(self._calls)
         ]
 

@@ -1,6 +1,5 @@
 """Divergence and metrics, judged on the device."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -8,13 +7,24 @@ from numpy.typing import NDArray
 
 from session.backends.base import ClassCounts, Counting, FiniteCheck, Memory
 from session.backends.gpu.device import Device
-from session.backends.gpu.executable import stored
 from session.backends.gpu.launch import Launch
-from session.backends.gpu.plans import loss_settings
+from session.backends.gpu.numbers import stored
+from session.backends.gpu.plans.vectors import loss_settings
 from session.backends.gpu.sources import Module
 from session.backends.gpu.staging import Mirror, Staging
+from session.compiler.layout import OWN_TYPE, Array, NumberType
 from session.graph.op import Term
 from session.graph.ops.loss import SoftmaxOutput
+
+
+def flagging(flag: Array, mark: int, values: Array, number_type: NumberType = OWN_TYPE) -> Launch:
+    """The launch that sets `flag` to `mark`, if it is still 0 and a value is not finite."""
+    arguments = {"halted": flag, "check_id": mark, "values": values, "size": values.size}
+    return Launch.each(values.size, Module("guard", number_type), "halt_unless_finite", **arguments)
+
+
+def flagging_term(flag: Array, mark: int, memory: Memory, term: Term) -> Launch:
+    return flagging(flag, mark, stored(memory, term), memory.program.places[term].number_type)
 
 
 class GpuFiniteCheck(FiniteCheck):
@@ -26,10 +36,7 @@ class GpuFiniteCheck(FiniteCheck):
 
     def require_finite(self, memory: Memory, term: Term, check_id: int) -> None:
         with self.device.active():
-            values, size = stored(memory, term), math.prod(term.shape)
-            module = Module("guard", bfloat16=values.dtype != np.float32)
-            arguments = {"halted": self.halted, "check_id": check_id, "values": values}
-            Launch.each(size, module, "halt_unless_finite", size=size, **arguments).run(self.device)
+            flagging_term(self.halted, check_id, memory, term).run(self.device)
 
     def take_failure(self, *, wait: bool) -> int | None:
         if not (check_id := int(self._failed.read(wait=wait)[0])):

@@ -12,6 +12,7 @@ from session.backends.gpu.sources import Module, Parameter
 
 #: The threads of a block, which is MOST_THREADS in the sources.
 THREADS = 256
+WARP = 32
 #: Kernels number elements in 32 bits.
 MOST_ELEMENTS = 2**31 - 1
 
@@ -20,6 +21,10 @@ _NULL = np.uint64(0)
 
 def blocks(items: int, per_block: int) -> int:
     return -(-items // per_block)
+
+
+def power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,23 @@
 import ctypes
 import importlib
 import importlib.util
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from session.errors import DeviceError
 
-INSTALL = 'pip install ".[gpu]"'
-_DRIVER = "Install NVIDIA's driver, version 580 or later; in a container, start it with --gpus all"
+INSTALL = 'pip install ".[gpu]", or ".[gpu-cuda12]" with CUDA 12'
+_DRIVER = (
+    "Install NVIDIA's driver, version 580 or later, or 525 or later with the extra gpu-cuda12; in "
+    "a container, start it with --gpus all"
+)
+_CUPYS = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
+_CUDNNS = ("nvidia-cudnn-cu11", "nvidia-cudnn-cu12", "nvidia-cudnn-cu13")
 
 
 def has_cupy() -> bool:
@@ -25,11 +35,26 @@ def has_driver() -> bool:
     return True
 
 
+def _refuse_rivals(packages: tuple[str, ...]) -> None:
+    """These write the same files, so one spoils another that is installed in the same folder."""
+    by_folder: dict[str, list[str]] = {}
+    for name in packages:
+        for found in metadata.distributions(name=name):
+            by_folder.setdefault(str(found.locate_file("")), []).append(name)
+    for names in map(set, by_folder.values()):
+        if len(names) > 1:
+            raise DeviceError(
+                f"{' and '.join(sorted(names))} are installed over each other. Run pip uninstall "
+                f"{' '.join(sorted(names))}, then {INSTALL}."
+            )
+
+
 def load_cupy() -> Any:
     if not has_cupy():
         raise DeviceError(f"CuPy is not installed. Run {INSTALL}.")
     if not has_driver():
         raise DeviceError(f"No NVIDIA driver was found. {_DRIVER}.")
+    _refuse_rivals(_CUPYS)
     try:
         return importlib.import_module("cupy")
     except ImportError as cause:
@@ -54,12 +79,32 @@ def load_pinned_allocator() -> Any:
     return importlib.import_module("cupyx").empty_pinned
 
 
+@contextmanager
+def _without_library_path() -> Iterator[None]:
+    """The system's loader read the variable at the start, so this hides it from Python alone."""
+    path = os.environ.pop("LD_LIBRARY_PATH", None)
+    try:
+        yield
+    finally:
+        if path is not None:
+            os.environ["LD_LIBRARY_PATH"] = path
+
+
 def load_cudnn() -> Any:
+    """All of one copy of cuDNN, which is the wheel's if there is one."""
+    _refuse_rivals(_CUDNNS)
     try:
         # The frontend opens these by their bare names, which misses the copies in wheels.
-        for name in ("cudart", "nvrtc", "cudnn"):
-            importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib(name)
-        return importlib.import_module("cudnn")
+        load = importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib
+        *_, cudnn = map(load, ("cudart", "nvrtc", "cudnn"))
+        # cuDNN and the frontend both look along LD_LIBRARY_PATH first, where another copy may lie.
+        # A part that is loaded already is not looked for. The others need these two.
+        folder = Path(cudnn.abs_path).parent
+        for part in ("graph", "ops", "*"):
+            for path in folder.glob(f"libcudnn_{part}.so.9"):
+                ctypes.CDLL(str(path))
+        with _without_library_path():
+            return importlib.import_module("cudnn")
     except (ImportError, OSError, RuntimeError) as cause:
         reason = str(cause).strip().partition("\n")[0]
         raise DeviceError(f"cuDNN cannot be loaded ({reason}). Run {INSTALL}.") from cause

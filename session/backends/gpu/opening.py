@@ -5,14 +5,13 @@ import logging
 from pathlib import Path
 
 from session.backends.gpu.backend import GpuBackend, GpuReferenceBackend
-from session.backends.gpu.convolution import Precision
-from session.backends.gpu.device import Device, open_device
+from session.backends.gpu.device import AMPERE, Device, open_device
 from session.backends.gpu.libraries import INSTALL
+from session.backends.gpu.numbers import Precision
 from session.backends.gpu.trial import findings
 from session.base.cache_folder import cache_folder
 from session.errors import DeviceError
 
-_AMPERE = (8, 0)
 _log = logging.getLogger("session.backends")
 _PASSED, _FAILED = "passed", "failed: "
 
@@ -26,19 +25,26 @@ def open_backend(
     device = open_device(index)
     if backend == "reference":
         return GpuReferenceBackend(device, dtype)
-    precision: Precision = "tf32" if tf32 and device.capability >= _AMPERE else "float32"
-    if dtype == "bfloat16":
-        device.require(_AMPERE, 'dtype "bfloat16"', 'Use dtype="float32".')
-        precision = "bfloat16"
+    precision = _precision(device, dtype, tf32)
     try:
         require_sound(device, precision, cuda_graph)
-    except (RuntimeError, device.xp.cuda.compiler.CompileException) as cause:
+    except (RuntimeError, ImportError, device.xp.cuda.compiler.CompileException) as cause:
         # Such as a CUDA library that is missing, or newer than the driver. No verdict is kept.
         raise DeviceError(
             f"The kernels cannot run on {device}: {str(cause).strip()} Update the driver, and run "
             f"{INSTALL}."
         ) from cause
     return GpuBackend(device, precision, captures=cuda_graph)
+
+
+def _precision(device: Device, dtype: str, tf32: bool) -> Precision:
+    is_recent = device.capability >= AMPERE
+    if dtype == "float32":
+        return "tf32" if tf32 and is_recent else "float32"
+    if dtype == "float16" or (dtype == "auto" and not is_recent):
+        return "float16"
+    device.require(AMPERE, 'dtype "bfloat16"', 'Use dtype="auto", which takes float16 there.')
+    return "bfloat16"
 
 
 def require_sound(device: Device, precision: Precision, captures: bool) -> None:
@@ -71,7 +77,7 @@ def _verdict_file(device: Device, precision: Precision, captures: bool) -> Path:
     settings = (device.name, device.capability, precision, captures)
     digest = hashlib.sha256(repr((settings, versions, device.convolver.version)).encode())
     package = Path(__file__).parent
-    for source in sorted([*package.glob("*.py"), *package.glob("kernels/*.cu*")]):
+    for source in sorted([*package.rglob("*.py"), *package.glob("kernels/*.cu*")]):
         digest.update(source.read_bytes())
     return cache_folder() / "gpu" / f"{digest.hexdigest()[:16]}.txt"
 

@@ -8,20 +8,23 @@ from string import Template
 
 import numpy as np
 
+from session.backends.gpu.numbers import C_NAMES, dtype_of
+from session.compiler.layout import OWN_TYPE, NumberType
+
 FOLDER = Path(__file__).with_name("kernels")
 
 #: The most that one instruction of a device loads or stores.
 PACK_BYTES = 16
 
 _KERNEL = re.compile(r"^KERNEL (\w+)\((.*?)\) \{", re.MULTILINE | re.DOTALL)
-_PARAMETER = re.compile(r"\s*(?:const )?([\w ]+?)(\*?) (\w+)")
+_PARAMETER = re.compile(r"\s*(?:const )?(Pack<)?([\w ]+?)>?(\*?) (\w+)")
 _TYPES: dict[str, type[np.generic]] = {
     "unsigned char": np.uint8,
     "int": np.int32,
     "unsigned": np.uint32,
     "long long": np.int64,
-    "float": np.float32,
     "double": np.float64,
+    **{name: dtype_of(number_type) for number_type, name in C_NAMES.items()},
 }
 
 
@@ -36,18 +39,20 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Module:
-    """A source file, compiled for one type of activation and one number of channels a pack."""
+    """A source file, compiled for its types `In`, `Out` and `Other`, and one width of pack."""
 
     file: str
-    bfloat16: bool = False
+    reads: NumberType = OWN_TYPE
+    writes: NumberType = OWN_TYPE
+    other: NumberType = OWN_TYPE
     width: int = 1
     #: What takes the place of each $name in the file.
     lines: tuple[tuple[str, str], ...] = ()
 
-    @classmethod
-    def widest(cls, file: str, bfloat16: bool, channels: int) -> "Module":
-        width = PACK_BYTES // (2 if bfloat16 else 4)
-        return cls(file, bfloat16, 1 if channels % width else width)
+    @property
+    def types(self) -> dict[str, str]:
+        given = {"In": self.reads, "Out": self.writes, "Other": self.other}
+        return {macro: C_NAMES[number_type] for macro, number_type in given.items()}
 
     @property
     def code(self) -> str:
@@ -55,11 +60,18 @@ class Module:
 
     @property
     def options(self) -> tuple[str, ...]:
-        return (f"-DBFLOAT16={int(self.bfloat16)}", f"-DWIDTH={self.width}")
+        return (
+            *(f"-D{macro}={name}" for macro, name in self.types.items()),
+            f"-DWIDTH={self.width}",
+        )
 
     @property
     def kernels(self) -> dict[str, tuple[Parameter, ...]]:
         return _kernels(self)
+
+
+#: The flat buffers hold whole cache lines, so the optimizer can always take the widest packs.
+UPDATE = Module("update", width=4)
 
 
 @functools.cache
@@ -69,15 +81,12 @@ def _read(name: str) -> str:
 
 @functools.cache
 def _kernels(module: Module) -> dict[str, tuple[Parameter, ...]]:
-    # NumPy has no bfloat16, so its bits travel as uint16.
-    element = np.uint16 if module.bfloat16 else np.float32
-
     def parameter(declaration: str) -> Parameter:
         match = _PARAMETER.fullmatch(declaration)
         assert match is not None, declaration
-        word, star, name = match.groups()
-        kind = element if word in ("Element", "Pack") else _TYPES[word]
-        alignment = np.dtype(kind).itemsize * (module.width if word == "Pack" else 1)
+        pack, word, star, name = match.groups()
+        kind = _TYPES[module.types.get(word, word)]
+        alignment = min(np.dtype(kind).itemsize * (module.width if pack else 1), PACK_BYTES)
         return Parameter(name, kind, alignment if star else None)
 
     return {

@@ -11,22 +11,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from session.backends.base import Backend, Memory, Segment, Update
-from session.backends.gather import Gather, Stock
+from session.backends.base import REFERENCE, Backend, Memory, Segment, Update
+from session.backends.gather import Gather, Pixels, Stock
 from session.backends.gpu.backend import GpuBackend
+from session.backends.gpu.loss_scale import FIRST_SCALE
+from session.backends.gpu.numbers import HALVES
 from session.backends.reference.backend import ReferenceBackend
 from session.backends.reference.interpreter import interpret
 from session.compiler.compile import compile_program
 from session.compiler.lower import Request
 from session.compiler.parameters import ParameterTable
 from session.compiler.program import PHASES, Space
+from session.errors import DeviceError
 from session.graph.op import Shape, Variable
 from session.graph.ops.activation import Relu
 from session.graph.ops.dropout import Dropout
 from session.graph.ops.linear import Conv, Dense
 from session.graph.ops.loss import SoftmaxOutput
-from session.graph.ops.norm import BatchNorm
+from session.graph.ops.matrix import Attention
+from session.graph.ops.norm import BatchNorm, LayerNorm
 from session.graph.ops.pool import Pool
+from session.graph.ops.reduce import Reduce
+from session.graph.ops.shape import Reshape, Transpose
 from session.graph.ops.update import AdamRule, SgdRule
 from session.graph.symbol import Graph, Symbol, layer
 
@@ -34,8 +40,8 @@ from session.graph.symbol import Graph, Symbol, layer
 Finding = tuple[str, float, float]
 
 _EXACT = 1e-4
-#: In float32 cuDNN may pick Winograd or an FFT. TF32 keeps 11 bits of each factor, and bfloat16 8.
-_CUDNN_ERROR = {"float32": 1e-3, "tf32": 1e-2, "bfloat16": 2e-2}
+#: For the libraries' products, and for halves. TF32 and float16 keep 11 bits, and bfloat16 8.
+_ROUGH = {"float32": 1e-3, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 2e-2}
 
 
 def _error(found: NDArray[Any], expected: NDArray[Any]) -> float:
@@ -74,6 +80,8 @@ class Step:
             host.write(term, draw)
         if program.noise_key is not None:
             host.write(program.noise_key, self._rng.integers(2**16, size=4))
+        if program.loss_scale is not None:
+            host.write(program.loss_scale, np.array([FIRST_SCALE]))
         self._start = host.spaces
         self.memory = Memory(program, {space: backend.zeros(size) for space, size in sizes.items()})
         self.executable.bind(self.memory)
@@ -96,10 +104,11 @@ class Step:
         for instruction, kernel, call in zip(instructions, executable.kernels, calls, strict=True):
             interpret(np, instruction, expected := self.on_host())
             call()
-            found, is_rough = self.on_host(), kernel.startswith("cudnn") or precision == "bfloat16"
+            found = self.on_host()
+            is_rough = kernel.startswith(("cudnn", "cublas")) or precision in HALVES
             for term in instruction.writes():
                 error = _error(found.read(term), expected.read(term))
-                allowed = _CUDNN_ERROR[precision] if is_rough else _EXACT
+                allowed = _ROUGH[precision] if is_rough else _EXACT
                 yield f"{kernel} in {instruction.layer}", error, allowed
 
 
@@ -114,12 +123,20 @@ def _network() -> Graph:
     x = layer(Pool("max", (3, 3), (2, 2), (1, 1)), layer(Relu(), unit(x, 16)))
     x = layer(Dropout(0.25), layer(Relu(), x + unit(x, 16, groups=4)))
     x = layer(Pool("avg", (2, 2), (2, 2)), layer(Relu(), unit(x, 6, stride=2)))
+    tokens = layer(Transpose((0, 2, 1)), layer(Reshape((0, 0, -1)), x))
+    tokens = layer(LayerNorm(), layer(Dense(16, flatten=False), tokens))
+    x = layer(Reduce("mean", (1,)), tokens + layer(Attention(2), tokens, tokens, tokens))
     return Graph.of(layer(SoftmaxOutput(smoothing=0.1), layer(Dense(5), x), y))
 
 
 def findings(backend: GpuBackend) -> Iterator[Finding]:
     """Call it while `backend` is active."""
     step = Step(backend, _network(), {"x": (6, 3, 16, 16)})
+    if REFERENCE in step.executable.kernels:
+        raise DeviceError(
+            f"cuDNN has no plan for a plain convolution on {backend.device}, so it is broken or "
+            "does not know this GPU. Reinstall it, or update the driver."
+        )
     yield from step.instructions()
     yield from _whole_steps(step)
     yield from _counts(step)
@@ -131,11 +148,13 @@ def _whole_steps(step: Step) -> Iterator[Finding]:
     """The same without a pause between kernels. Where they are captured, the last two replay."""
     (output,) = step.memory.program.outputs
     expected = step.on_host()
+    if step.backend.scales_loss:
+        expected.spaces["gradients"][...] /= FIRST_SCALE
     for _ in range(3):
         step.reset()
         for phase in PHASES:
             step.executable.run(phase)
-    found, allowed = step.on_host(), _CUDNN_ERROR[step.backend.precision]
+    found, allowed = step.on_host(), _ROUGH[step.backend.precision]
     yield "a whole step's outputs", _error(found.read(output), expected.read(output)), allowed
     for space in ("parameters", "gradients"):
         error = _error(found.spaces[space], expected.spaces[space])
@@ -173,8 +192,11 @@ def _inputs(step: Step) -> Iterator[Finding]:
         gains=step.normal((channels,)),
         offsets=step.normal((channels,)),
     )
-    allowed = 1e-2 if step.backend.precision == "bfloat16" else _EXACT
-    for name, values in (("gather_images", batch), ("an input's copy", step.normal(term.shape))):
+    pixels = Pixels(rng.integers(256, size=term.shape, dtype=np.uint8), batch.gains, batch.offsets)
+    given: dict[str, Any] = {"gather_images": batch, "widen_pixels": pixels}
+    given["an input's copy"] = step.normal(term.shape)
+    allowed = 1e-2 if step.backend.precision in HALVES else _EXACT
+    for name, values in given.items():
         step.backend.write_input(step.memory, term, values)
         yield name, _error(step.on_host().read(term), np.asarray(values)), allowed
 

@@ -13,15 +13,17 @@ HEADER = Path(__file__).with_name("cuda_on_cpu.h")
 # Builds last between runs in the folder that git ignores for pytest.
 BUILDS = Path(__file__).parents[3] / ".pytest_cache" / "cuda_on_cpu"
 # A pack that is loaded from a misaligned address is a fault on a device too.
-FLAGS = ("-O1", "-shared", "-fPIC", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error")
+FLAGS = ("-Og", "-shared", "-fPIC", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error")
 FLAGS += ("-U_FORTIFY_SOURCE",)  # which would refuse a jump between two stacks
+# This halves the time of a build. The C library is in the process, and libgcc converts float16.
+FLAGS += ("-pipe", "-fno-exceptions", "-nostdlib")
 
 
 @functools.cache
 def library(code, options):
     entries = "".join(f"ENTRY({name})\n" for name in re.findall(r"^KERNEL (\w+)", code, re.M))
     source = HEADER.read_text() + code + entries
-    command = ["g++", *FLAGS, *options, "-std=c++20", "-fno-gnu-unique", "-x", "c++", "-"]
+    command = ["g++", *FLAGS, *options, "-std=c++20", "-fno-gnu-unique", "-x", "c++", "-", "-lgcc"]
     path = BUILDS / f"{hashlib.sha256(repr((source, command)).encode()).hexdigest()[:16]}.so"
     if not path.exists():
         BUILDS.mkdir(parents=True, exist_ok=True)

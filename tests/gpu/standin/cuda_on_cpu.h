@@ -17,6 +17,10 @@ static Index threadIdx, blockIdx, blockDim, gridDim;
 
 static float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 static unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+static float from_float16(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
+static unsigned short to_float16(float x) {
+    return __builtin_bit_cast(unsigned short, (_Float16)x);
+}
 static int min(int a, int b) { return a < b ? a : b; }
 static int max(int a, int b) { return a > b ? a : b; }
 static void atomicAdd(double* total, double x) { *total += x; }

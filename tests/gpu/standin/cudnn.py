@@ -1,6 +1,5 @@
 """cuDNN's frontend, for graphs of one convolution. It sees only sizes, strides and addresses."""
 
-import ctypes
 import enum
 import itertools
 
@@ -9,13 +8,19 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from tests.gpu.standin.cupy import noted
 from tests.gpu.standin.machine import machine
+from tests.gpu.standin.numbers import BFLOAT16, FLOAT16, at, narrowed, widened, with_bits
 
 __version__ = "stand-in"
-data_type = enum.Enum("data_type", "FLOAT BFLOAT16")
+data_type = enum.Enum("data_type", "FLOAT BFLOAT16 HALF")
 heur_mode = enum.Enum("heur_mode", "A FALLBACK")
-numerical_note = enum.Enum("numerical_note", "DOWN_CONVERT_INPUTS TENSOR_CORE")
+numerical_note = enum.Enum(
+    "numerical_note", "DOWN_CONVERT_INPUTS REDUCED_PRECISION_REDUCTION TENSOR_CORE FFT WINOGRAD"
+)
 
-_STAGES = ("validate", "build_operation_graph", "create_execution_plans", "check_support")
+_STAGES = ("validate", "build_operation_graph", "create_execution_plans")
+_KINDS = {data_type.FLOAT: np.float32, data_type.BFLOAT16: BFLOAT16, data_type.HALF: FLOAT16}
+#: Every graph's plans with their milliseconds, in the heuristics' order. The first is barred.
+PLANS = [("barred", 1), ("slow", 9), ("slow", 9), ("fast", 4), ("hardly faster", 3.9), ("last", 6)]
 _handles = {}
 
 
@@ -39,38 +44,26 @@ def set_stream(*, handle, stream):
     _handles[handle] = (_handles[handle][0], stream)
 
 
-def _at(address, count, kind):
-    return np.frombuffer((ctypes.c_char * (count * kind().itemsize)).from_address(address), kind)
-
-
-def with_bits(values, bits):
-    """float32 rounded to that many significant bits, with ties to even."""
-    fraction, exponent = np.frexp(values.astype(np.float32))
-    return np.ldexp(np.rint(fraction * 2**bits) / 2**bits, exponent)
-
-
 class tensor:
     def __init__(self, uid, dim=None, stride=None, kind=None):
         self._uid, self.dim, self.stride, self.kind, self.is_output = uid, dim, stride, kind, False
 
     def _view(self, pointers):
         assert pointers[self._uid] % 16 == 0, "cuDNN takes addresses to be aligned"
-        kind = np.uint16 if self.kind is data_type.BFLOAT16 else np.float32
-        flat = _at(pointers[self._uid], int(np.prod(self.dim)), kind)
+        flat = at(pointers[self._uid], int(np.prod(self.dim)), _KINDS[self.kind])
         assert np.dot(np.subtract(self.dim, 1), self.stride) == flat.size - 1, "it is not packed"
         return as_strided(flat, self.dim, [step * flat.itemsize for step in self.stride])
 
     def read(self, pointers):
-        values = self._view(pointers)
-        is_short = self.kind is data_type.BFLOAT16
-        return (values.astype(np.uint32) << 16).view(np.float32) if is_short else values
+        return widened(self._view(pointers), _KINDS[self.kind])
 
     def write(self, pointers, values):
         assert list(values.shape) == self.dim
-        is_short = self.kind is data_type.BFLOAT16
-        self._view(pointers)[...] = (
-            with_bits(values, 8).view(np.uint32) >> 16 if is_short else values
-        )
+        self._view(pointers)[...] = narrowed(values, _KINDS[self.kind])
+
+    @noted("cudnn.tensor.get_dim")
+    def get_dim(self):
+        return self.dim
 
     @noted("cudnn.tensor.get_uid")
     def get_uid(self):
@@ -96,12 +89,9 @@ class pygraph:
     @noted("cudnn.pygraph")
     def __init__(self, *, io_data_type, intermediate_data_type, compute_data_type, handle):
         assert intermediate_data_type is compute_data_type is data_type.FLOAT
-        self._kind, self._uids, self._done, self._unwanted = (
-            io_data_type,
-            itertools.count(1),
-            [],
-            [],
-        )
+        assert machine.capability >= (8, 0) or io_data_type is not data_type.BFLOAT16
+        self._kind, self._uids = io_data_type, itertools.count(1)
+        self._done, self._unwanted, self._built = [], [], set()
 
     @noted("cudnn.pygraph.tensor")
     def tensor(self, dim, stride):
@@ -128,29 +118,54 @@ class pygraph:
 
     @noted("cudnn.pygraph.deselect_numeric_notes")
     def deselect_numeric_notes(self, notes):
-        assert self._done == list(_STAGES[:3]), "it acts only on the plans that exist"
+        assert self._done == list(_STAGES), "it acts only on the plans that exist"
         self._unwanted += notes
 
     @noted("cudnn.pygraph.deselect_workspace_greater_than")
     def deselect_workspace_greater_than(self, size):
-        assert self._done == list(_STAGES[:3])
+        assert self._done == list(_STAGES)
 
-    @noted("cudnn.pygraph.get_workspace_size")
-    def get_workspace_size(self):
-        return int(np.prod(self._result.dim))
+    @noted("cudnn.pygraph.get_execution_plan_count")
+    def get_execution_plan_count(self):
+        return len(PLANS)
 
-    @noted("cudnn.pygraph.execute")
-    def execute(self, pointers, workspace, *, handle):
-        assert self._done == [*_STAGES, "build_plans"] and self._result.is_output
+    @noted("cudnn.pygraph.get_plan_name_at_index")
+    def get_plan_name_at_index(self, index):
+        return PLANS[index][0]
+
+    @noted("cudnn.pygraph.build_plan_at_index")
+    def build_plan_at_index(self, index):
+        assert self._done == list(_STAGES) and self._result.is_output
+        if index == 0:
+            raise cudnnGraphNotSupportedError("Deselecting execution plan")
+        self._built.add(index)
+
+    @noted("cudnn.pygraph.get_workspace_size_plan_at_index")
+    def get_workspace_size_plan_at_index(self, index):
+        assert index in self._built
+        return int(np.prod(self._result.dim)) + index
+
+    @noted("cudnn.pygraph.execute_plan_at_index")
+    def execute_plan_at_index(self, pointers, workspace, index, *, handle):
         assert _handles[handle] == (machine.device, machine.stream.ptr)
         assert all(type(address) is int for address in (workspace, *pointers.values()))
-        machine.stream.issue("cudnn", lambda: self._compute(pointers, workspace))
+        size = self.get_workspace_size_plan_at_index(index)
 
-    def _compute(self, pointers, workspace):
-        _at(workspace, self.get_workspace_size(), np.uint8)[...] = 0
-        bits = 24 if numerical_note.TENSOR_CORE in self._unwanted else 11
+        def work():
+            machine.milliseconds += PLANS[index][1]
+            at(workspace, size, np.uint8)[...] = 0
+            with np.errstate(all="ignore"):
+                if any(each._view(pointers).any() for each in self._tensors):  # timed on zeros
+                    self._compute(pointers)
+
+        machine.stream.issue("cudnn", work)
+
+    def _compute(self, pointers):
+        has_tf32 = machine.capability >= (8, 0) and numerical_note.TENSOR_CORE not in self._unwanted
         x, weight, y = (
-            np.zeros(each.dim) if each is self._result else with_bits(each.read(pointers), bits)
+            np.zeros(each.dim)
+            if each is self._result
+            else with_bits(each.read(pointers), 11 if has_tf32 else 24)
             for each in self._tensors
         )
         (top, left), stride, dilation = self._geometry
@@ -163,9 +178,13 @@ class pygraph:
         filters = weight.reshape(groups, -1, *weight.shape[1:]).astype(np.float64)
         outputs = y.reshape(len(y), groups, -1, *y.shape[2:])
         if self._result is self._tensors[2]:
-            result = np.einsum("ngchwrs,gkcrs->ngkhw", windows, filters).reshape(y.shape)
+            result = np.einsum("ngchwrs,gkcrs->ngkhw", windows, filters, optimize=True).reshape(
+                y.shape
+            )
         elif self._result is self._tensors[1]:
-            result = np.einsum("ngchwrs,ngkhw->gkcrs", windows, outputs).reshape(weight.shape)
+            result = np.einsum("ngchwrs,ngkhw->gkcrs", windows, outputs, optimize=True).reshape(
+                weight.shape
+            )
         else:
             for r, s in np.ndindex(weight.shape[2:]):
                 windows[..., r, s] += np.einsum("ngkhw,gkc->ngchw", outputs, filters[..., r, s])
@@ -183,5 +202,5 @@ def _stage(name):
     setattr(pygraph, name, noted(f"cudnn.pygraph.{name}")(run))
 
 
-for _name in (*_STAGES, "build_plans"):
+for _name in _STAGES:
     _stage(_name)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tests.gpu.standin import compiler
+from tests.gpu.standin import compiler, cublas
 from tests.gpu.standin.arrays import ndarray, note, unwrap, wrap
 from tests.gpu.standin.machine import CUDARuntimeError, OutOfMemoryError, machine
 
@@ -91,17 +91,24 @@ class Device:
             raise CUDARuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
         self._index, self.pci_bus_id = index, f"0000:{index:02}:00.0"
 
+    @noted("cuda.Device.use")
+    def use(self):
+        machine.set_device(self._index)
+
     def __enter__(self):
         machine.current.devices.append(self._index)
+        machine.set_device(self._index)
 
     def __exit__(self, *error):
         machine.current.devices.pop()
+        machine.set_device(machine.device)
 
 
 class Event:
     @noted("cuda.Event")
-    def __init__(self, *, disable_timing):
+    def __init__(self, *, disable_timing=False):
         self._device, self._stream, self._position = machine.device, None, 0
+        self._is_timed = not disable_timing
 
     @property
     def done(self):
@@ -151,7 +158,7 @@ class Stream:
     def record(self, event):
         assert event._device == self.device and self.captured is None
         self.queued += 1
-        event._stream, event._position = self, self.queued
+        event._stream, event._position, event._time = self, self.queued, machine.milliseconds
         return event
 
     @noted("cuda.Stream.wait_event")
@@ -228,6 +235,17 @@ def _properties(index):
     return {"name": b"Stand-in", "major": major, "minor": minor, "totalGlobalMem": 8 << 30}
 
 
+@noted("cuda.get_elapsed_time")
+def _elapsed(start, end):
+    assert start._is_timed and end._is_timed and end._stream.finished >= end._position
+    return end._time - start._time
+
+
+@noted("cuda.cublas.gemmStridedBatchedEx")
+def _products(*arguments):
+    cublas.gemmStridedBatchedEx(*arguments)
+
+
 def _constant(name, value):
     return noted(name)(lambda: value)
 
@@ -237,8 +255,18 @@ cuda = SimpleNamespace(
     Event=Event,
     Stream=Stream,
     compiler=SimpleNamespace(CompileException=type("CompileException", (Exception,), {})),
+    cublas=SimpleNamespace(
+        gemmStridedBatchedEx=_products,
+        **{name: value for name, value in vars(cublas).items() if name.startswith("CUBLAS_")},
+    ),
+    driver=SimpleNamespace(
+        ctxGetCurrent=noted("cuda.driver.ctxGetCurrent")(lambda: int(machine.current.has_context))
+    ),
+    get_cublas_handle=noted("cuda.get_cublas_handle")(cublas.handle),
+    get_elapsed_time=_elapsed,
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
     runtime=SimpleNamespace(
+        **cublas.DATA_TYPES,
         CUDARuntimeError=CUDARuntimeError,
         driverGetVersion=_constant("cuda.runtime.driverGetVersion", 13000),
         getDeviceCount=_count_devices,

@@ -23,6 +23,7 @@ class CUDARuntimeError(RuntimeError):
 class _Current(threading.local):
     def __init__(self):
         self.devices, self.streams = [0], defaultdict(list)
+        self.has_context = False
 
 
 class Machine:
@@ -36,6 +37,8 @@ class Machine:
         self.syncs = 0
         self.bytes_sent = 0
         self.launches = Counter()
+        #: The devices on which this process has a context, and the time that their work has taken.
+        self.contexts, self.milliseconds = set(), 0
         #: Whether an event that nobody has waited for says that it is done.
         self.is_prompt = True
         self.blocks, self.pinned = [], []
@@ -49,6 +52,11 @@ class Machine:
         streams = self.current.streams[self.device]
         assert streams, "work on the default stream is not ordered with a non-blocking one"
         return streams[-1]
+
+    def set_device(self, index):
+        """As cudaSetDevice does, it opens a context."""
+        self.current.devices[-1], self.current.has_context = index, True
+        self.contexts.add(index)
 
     def outside_capture(self, what):
         assert self.stream.captured is None, f"{what} cannot be captured"

@@ -22,7 +22,7 @@ __device__ inline void store_totals(double* totals, const double (&own)[WIDTH], 
 
 // Each row of blocks writes two rows of `partials`: the sums of y and of y * y or, given `other`,
 // of y and of y * (other - mean).
-KERNEL blend(Pack* y, $inputs double* partials, const Pack* other, const float* mean,
+KERNEL blend(Pack<Out>* y, $inputs double* partials, const Pack<Other>* other, const float* mean,
              int pixels, int period, int packs) {
     int column = blockIdx.x * blockDim.x + threadIdx.x, channels = packs * WIDTH, count = 0;
     float first[WIDTH] = {}, second[WIDTH] = {}, centre[WIDTH] = {};
@@ -35,13 +35,13 @@ KERNEL blend(Pack* y, $inputs double* partials, const Pack* other, const float* 
         for (unsigned pixel = start; pixel < pixels; pixel += stride) {
             unsigned at = pixel * packs + column;
             $loads
-            Pack result;
+            Pack<Out> result;
             EACH_LANE {
                 $formula
-                result.at[lane] = rounded(value);
+                store(result.at[lane], value);
             }
             if (other) {
-                Pack pack = other[at];
+                Pack<Other> pack = other[at];
                 EACH_LANE {
                     float stored = widened(result.at[lane]);
                     first[lane] += stored;

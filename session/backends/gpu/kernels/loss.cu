@@ -1,16 +1,4 @@
-// Softmax, the gradient of its cross-entropy, and a classifier's metrics, on (samples, classes).
-
-// A block for each sample.
-KERNEL softmax(float* y, const float* x, int classes) {
-    x += blockIdx.x * classes;
-    y += blockIdx.x * classes;
-    float highest = x[0], total = 0;
-    for (int k = threadIdx.x; k < classes; k += blockDim.x) highest = fmaxf(highest, x[k]);
-    highest = over_block(highest, [](float a, float b) { return fmaxf(a, b); });
-    for (int k = threadIdx.x; k < classes; k += blockDim.x) total += expf(x[k] - highest);
-    total = block_sum(total);
-    for (int k = threadIdx.x; k < classes; k += blockDim.x) y[k] = expf(x[k] - highest) / total;
-}
+// The gradient of the cross-entropy, and a classifier's metrics, on (samples, classes).
 
 // A block for each sample. `ignored` is NaN, which equals no label, where none is ignored.
 KERNEL cross_entropy_gradient(float* dx, const float* probabilities, const float* labels,
@@ -21,7 +9,7 @@ KERNEL cross_entropy_gradient(float* dx, const float* probabilities, const float
         for (unsigned n = threadIdx.x; n < gridDim.x; n += blockDim.x) {
             valid += labels[n] != ignored;
         }
-        weight *= (float)gridDim.x / max(block_sum(valid), 1);
+        weight *= (float)gridDim.x / max(row_sum(valid), 1);
     }
     float label = labels[blockIdx.x];
     if (label == ignored) weight = 0;

@@ -32,7 +32,7 @@ struct Position {
 };
 
 // Writes y, or `winners`: the pixel that holds each maximum, which is -1 outside the map.
-KERNEL pool(Pack* y, int* winners, const Pack* x, int reduction, int size, int packs,
+KERNEL pool(Pack<Out>* y, int* winners, const Pack<In>* x, int reduction, int size, int packs,
             int height, int windows_down, int kernel_down, int stride_down, int padding_down,
             int width, int windows_across, int kernel_across, int stride_across,
             int padding_across) {
@@ -51,7 +51,7 @@ KERNEL pool(Pack* y, int* winners, const Pack* x, int reduction, int size, int p
         int end = columns.end(window.across);
         for (int across = columns.begin(window.across); across < end; ++across) {
             int pixel = down * width + across;
-            Pack pack = x[(window.image * height * width + pixel) * packs + window.column];
+            Pack<In> pack = x[(window.image * height * width + pixel) * packs + window.column];
             EACH_LANE {
                 float value = widened(pack.at[lane]);
                 if (reduction != MAX) {
@@ -68,13 +68,13 @@ KERNEL pool(Pack* y, int* winners, const Pack* x, int reduction, int size, int p
         return;
     }
     float area = rows.span(window.down, reduction) * columns.span(window.across, reduction);
-    Pack pack;
-    EACH_LANE pack.at[lane] = rounded(result[lane] / area);
+    Pack<Out> pack;
+    EACH_LANE store(pack.at[lane], result[lane] / area);
     y[at] = pack;
 }
 
 // Each pixel collects from the windows over it, so no two threads write to one place.
-KERNEL pool_gradient(Pack* dx, const int* winners, const Pack* dy, int reduction, int size,
+KERNEL pool_gradient(Pack<Out>* dx, const int* winners, const Pack<In>* dy, int reduction, int size,
                      int packs, int height, int windows_down, int kernel_down, int stride_down,
                      int padding_down, int width, int windows_across, int kernel_across,
                      int stride_across, int padding_across) {
@@ -90,7 +90,7 @@ KERNEL pool_gradient(Pack* dx, const int* winners, const Pack* dy, int reduction
             int window = (own.image * windows_down + down) * windows_across + across;
             int from = window * packs + own.column;
             float area = rows.span(down, reduction) * columns.span(across, reduction);
-            Pack pack = dy[from];
+            Pack<In> pack = dy[from];
             EACH_LANE {
                 if (!winners || winners[from * WIDTH + lane] == own.down * width + own.across) {
                     total[lane] += widened(pack.at[lane]) / area;
@@ -98,7 +98,7 @@ KERNEL pool_gradient(Pack* dx, const int* winners, const Pack* dy, int reduction
             }
         }
     }
-    Pack pack;
-    EACH_LANE pack.at[lane] = rounded(total[lane]);
+    Pack<Out> pack;
+    EACH_LANE store(pack.at[lane], total[lane]);
     dx[at] = pack;
 }
