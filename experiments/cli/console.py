@@ -15,6 +15,7 @@ COMMANDS = {
     "compare": "set runs side by side",
     "cache": "show the size of what is kept between runs, or clear it",
     "benchmark": "time training and inference beside other programs",
+    "gpu": "check a GPU, and time it beside PyTorch",
 }
 
 

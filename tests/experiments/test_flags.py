@@ -36,6 +36,7 @@ FLAGS = {
     "export": f"{MODEL} --out",
     "compare": "-h --help",
     "cache": "-h --help --clear",
+    "gpu": "-h --help --out --timeout --torch-python",
 }
 
 
