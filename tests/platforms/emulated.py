@@ -54,7 +54,7 @@ def test_a_network_trains_is_killed_resumes_and_predicts(pictures, network):
     flags += ["--out", "broken", "--checkpoint-seconds", "0"]
     with subprocess.Popen([sys.executable, "-m", "experiments.finetune", *flags]) as job:
         while job.poll() is None and not Path("broken/metrics.jsonl").exists():
-            time.sleep(0.005)
+            time.sleep(0.02)
         job.kill()
     assert 0 < steps_kept("broken") < steps_kept("straight")
     succeeds("finetune", "--resume", "--out", "broken")
