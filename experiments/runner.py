@@ -1,11 +1,13 @@
 """Running an experiment from start to end."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack, closing, nullcontext, suppress
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 from experiments.automatic.running import run_automatic
+from experiments.growing.starting import start_on_features
 from experiments.report.contents import Report
 from experiments.report.page import write_report
 from experiments.report.progress import ProgressDisplay
@@ -23,11 +25,14 @@ from experiments.training.recording import Recorder
 from experiments.training.sources import gather
 from experiments.training.steering import HeadFirst, Interruption, TensorBoard
 from session import fit
+from session.base.arrays import Batch
 from session.base.signals import catching_stops
 from session.callbacks import Callback, EarlyStopping
 from session.errors import ConfigError, DivergenceError, SessionError
 from session.parallel import ranks
 from zoo.structure.freezing import by_preset
+
+_Data = tuple[Iterable[Batch], Iterable[Batch]]  # to train on, and to validate
 
 
 def run(experiment: Experiment) -> Result:
@@ -88,14 +93,25 @@ def _settled(experiment: Experiment, folder: RunFolder | None) -> Experiment:
 
 def _carry_out(job: Job, folder: RunFolder, screen: Screen) -> list[dict[str, Any]]:
     experiment = job.experiment
-    recorder = Recorder(folder, experiment, job.train, job.val, job.provenance)
-    display = ProgressDisplay(screen, recorder, len(job.train.dataset), len(job.val.dataset))
+    recorder = Recorder(
+        folder,
+        experiment,
+        job.train,
+        job.val,
+        job.provenance,
+        class_sums=job.class_sums,
+        keeps_thresholds=job.growth.on_features,
+    )
+    display = ProgressDisplay(screen, recorder, job.sample_count, len(job.val.dataset))
     try:
+        data: _Data = (
+            start_on_features(job, screen) if job.growth.on_features else (job.train, job.val)
+        )
         with display.live():
             if job.starts_trained or not job.recipe.epochs:
-                display.show_row(recorder.evaluate_start(job.session))
+                display.show_row(recorder.evaluate_start(job.session, data[1]))
             if job.recipe.epochs:
-                _train(job, recorder, display, screen)
+                _train(job, data, recorder, display, screen)
             else:
                 recorder.keep_start(job.session)
         if not recorder.is_sound(last := recorder.history[-1]):
@@ -140,9 +156,12 @@ def _report(job: Job, recorder: Recorder, *, is_whole: bool) -> Report | None:
     return report
 
 
-def _train(job: Job, recorder: Recorder, display: ProgressDisplay, screen: Screen) -> None:
+def _train(
+    job: Job, data: _Data, recorder: Recorder, display: ProgressDisplay, screen: Screen
+) -> None:
     experiment, folder, interruption = job.experiment, recorder.folder, Interruption()
     callbacks: list[Callback] = [recorder, display, interruption]
+    callbacks += [part for part in data if isinstance(part, Callback)]
     if experiment.head_epochs:
         body, fixed = by_preset(job.graph, "body", job.head), job.session.config.fixed_params
         callbacks.append(HeadFirst(experiment.head_epochs, body, fixed))
@@ -157,8 +176,7 @@ def _train(job: Job, recorder: Recorder, display: ProgressDisplay, screen: Scree
         stack.enter_context(catching_stops(interruption.ask))
         recorder.history = fit(
             job.session,
-            job.train,
-            job.val,
+            *data,
             optimizer=job.optimizer,
             epochs=job.recipe.epochs,
             begin_epoch=experiment.load_epoch or 0,

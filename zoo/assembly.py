@@ -95,6 +95,7 @@ def assemble(
     classes: Sequence[str] | None,
     named_classes: bool = False,
     new_head: bool = False,
+    grows: bool = False,
     task: Task = "classes",
 ) -> Assembly:
     """The network `model`, or else the one that the weights belong to, with a head for `classes`.
@@ -103,6 +104,7 @@ def assemble(
     have the same class names or, if either has none, the same number of classes. `named_classes`
     says whether `classes` are names or just numbers; with `classes=None` nothing is replaced.
     `new_head` replaces even a head that fits, and so does another `task` than the weights' own.
+    With `grows` the head is kept for the names that both sides have, whatever the others are.
     """
     weights = _untrained(model, classes) if pretrained is None else _fitted(model, pretrained)
     # A zoo name in `model` gives a graph that stops at the logits, wherever the weights' own did.
@@ -122,11 +124,12 @@ def assemble(
     own_task = pretrained.task if pretrained else None
     task = own_task or task if classes is None else task
     is_other_task = task != (own_task or ("tags" if task == "tags" else "classes"))
-    kept = pretrained is not None and fits and not (new_head or is_other_task)
+    kept = pretrained is not None and (fits or grows) and not (new_head or is_other_task)
     if head and not (kept or head.is_linear or (task == "classes" and not head.is_bounded)):
         logits, head = head.features, None
 
     arrays, notes = weights.arrays, list(weights.notes)
+    memory = weights.info.memory if kept and weights.info else None
     unknown_head = _why_unknown(weights.unwired) if weights.unwired else None
     if weights.one_logit and kept:
         notes.append(
@@ -145,9 +148,13 @@ def assemble(
         elif pretrained and not unknown_head:
             notes.append("The head is replaced, as asked." if fits else _why_replaced(own, wanted))
     elif head and by_name and own != wanted:
-        order = [own.index(name) for name in wanted]
-        arrays = arrays | {name: arrays[name][order] for name in head.parameters}
-        notes.append("The head is kept, with its classes put in the data's order.")
+        order = [own.index(name) if name in own else len(own) for name in wanted]
+        arrays = arrays | {name: _with_mean_row(arrays[name])[order] for name in head.parameters}
+        memory = memory and memory.for_classes(order)
+        if len(own) != len(wanted):
+            logits = head.resized(len(wanted))
+        if not grows:
+            notes.append("The head is kept, with its classes put in the data's order.")
     elif not named_classes:
         wanted = weights.classes or wanted
     elif not weights.classes:
@@ -176,7 +183,7 @@ def assemble(
         thresholds=_thresholds(pretrained if kept else None, wanted) if task == "tags" else (),
         ending=_ENDINGS.get(task) or ending or "softmax",
         embedding=(head.features if head else logits).name,
-        memory=weights.info.memory if kept and weights.info else None,
+        memory=memory,
         input_shape=sample,
         any_size=inputs.takes_any_size(graph, weights.arrays, sample),
         preprocessing=weights.preprocessing,
@@ -185,6 +192,11 @@ def assemble(
         size_note=weights.size_note,
         pixel_note=weights.pixel_note,
     )
+
+
+def _with_mean_row(rows: Array) -> Array:
+    """It is the start for a new class, which so wins on no picture before it is trained."""
+    return np.concatenate([rows, rows.mean(axis=0, keepdims=True)])
 
 
 def _thresholds(weights: Pretrained | None, tags: Sequence[str]) -> tuple[float, ...]:

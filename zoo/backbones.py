@@ -15,6 +15,7 @@ from session.errors import GraphError, WeightsError
 from session.formats.graph import encode_graph
 from session.graph.op import Shape
 from session.graph.ops.activation import Activation, Relu
+from session.graph.ops.norm import BatchNorm
 from session.graph.ops.pool import GlobalPool
 from session.graph.symbol import Graph, Symbol, layer
 from zoo import catalog
@@ -24,6 +25,7 @@ from zoo.weights.opening import Pretrained
 
 #: The fixed norm between the backbones of a model and its head.
 STANDARDISED = "standardised"
+_JOINED = "backbones"
 _DEPTHS = 4
 _EPS = 1e-6
 
@@ -110,11 +112,38 @@ def side_by_side(backbones: Sequence[Backbone]) -> tuple[Symbol, dict[str, Array
     outputs: list[Symbol] = []
     arrays: dict[str, Array] = {}
     for number, backbone in enumerate(backbones, 1):
-        prefix = f"backbone{number}." if number > 1 else ""
-        names = {n.name: prefix + n.name for n in backbone.graph.nodes if n.name != INPUT}
+        names = {n.name: _prefix(number) + n.name for n in backbone.graph.nodes if n.name != INPUT}
         outputs += backbone.graph.renamed(names).outputs
         arrays |= {names[name]: array for name, array in backbone.arrays.items()}
-    return layers.concat(outputs, name="backbones") if outputs[1:] else outputs[0], arrays
+    return layers.concat(outputs, name=_JOINED) if outputs[1:] else outputs[0], arrays
+
+
+def trunks_of(embedding: Symbol) -> tuple[Symbol, ...]:
+    """Each backbone's output, if this is what the head of an automatic model reads."""
+    is_fixed_norm = isinstance(embedding.op, BatchNorm) and embedding.op.use_global_stats
+    if not (is_fixed_norm and embedding.name == STANDARDISED and INPUT in embedding.names()):
+        return ()
+    features = embedding.inputs[0]
+    return tuple(features.inputs) if features.name == _JOINED else (features,)
+
+
+def backbones_in(
+    embedding: Symbol, arrays: dict[str, Array], preprocessing: Preprocessing
+) -> list[Backbone]:
+    """Undoes `side_by_side`. Each has its identity again, but not the parts of its row."""
+    backbones = []
+    for number, trunk in enumerate(trunks_of(embedding), 1):
+        graph, prefix = Graph.of(trunk), _prefix(number)
+        own = {name.removeprefix(prefix): arrays[name] for name in graph.parameters}
+        graph = graph.renamed({node.name: node.name.removeprefix(prefix) for node in graph.nodes})
+        shapes = graph.infer_shapes({INPUT: (1, preprocessing.channels, *preprocessing.size)})
+        widths = shapes[graph.outputs[0].name][1:]
+        backbones.append(Backbone(f"backbone {number}", graph, own, preprocessing, widths, (), 1))
+    return backbones
+
+
+def _prefix(number: int) -> str:
+    return f"backbone{number}." if number > 1 else ""
 
 
 def _with_all_tokens(weights: Pretrained) -> Graph:

@@ -20,8 +20,13 @@ def match_classes(
     *,
     only_evaluates: bool,
     new_head: bool,
+    grown: tuple[str, ...] = (),
 ) -> tuple[Splits, Assembly]:
-    """The data, and the network with a head for it."""
+    """The data, and the network with a head for it; or for the `grown` classes or tags."""
+    if grown and splits.train.task:
+        task = splits.train.task
+        network = assemble(model, weights, classes=grown, named_classes=True, grows=True, task=task)
+        return splits, network
     if splits.train.task != "classes":
         return _match_outputs(model, weights, splits, only_evaluates, new_head)
     first_class = splits.val.classes[splits.val.labels[0]]

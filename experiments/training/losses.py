@@ -32,7 +32,8 @@ def of_classes(network: Assembly, experiment: Experiment, train: Dataset) -> Obj
     if experiment.class_weights == "balanced":
         counts = np.bincount(train.labels, minlength=len(train.classes))
         # The mean over the samples is 1, so the rate means what it does without weights.
-        weights = (len(train) / np.count_nonzero(counts) / np.maximum(counts, 1)).tolist()
+        even = len(train) / np.count_nonzero(counts) / np.maximum(counts, 1)
+        weights = np.where(counts, even, 1).tolist()
     output = layers.softmax_output(
         network.logits,
         _label(network),

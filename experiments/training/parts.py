@@ -52,6 +52,7 @@ class Division:
         self._experiment, self._info = experiment, info
         self._seen = decode_marks(info.trained_on or "" if info else "")
         self._state = callback_state(checkpoint, "Recorder") if checkpoint else {}
+        self.may_remember = not checkpoint or bool(self._state.get("remembers"))
         self._earlier = None
         if checkpoint and (stored := self._state.get("roster")):
             self._earlier = Roster.from_state(stored, checkpoint)

@@ -7,14 +7,17 @@ from statistics import median_low
 from experiments.settings.experiment import Experiment, OptimizerName, ScheduleName
 from experiments.settings.in_python import Augment, Augmentation
 from experiments.settings.resolving import with_overrides
+from experiments.training.growth import Growth, gentle_start
 from experiments.training.presets import USUAL, method_of
 from experiments.training.tasks import task_of
 from session.data import Dataset, Preprocessing
 from session.data.survey import size_at
 from session.graph.symbol import Graph
 from zoo.assembly import Assembly
+from zoo.backbones import trunks_of
 from zoo.defaults import RESNET, Start
 from zoo.family import IMAGENET
+from zoo.structure.heads import find_head
 from zoo.structure.identity import family_of
 
 _THUMBNAIL_SIDE = 64
@@ -50,19 +53,27 @@ class Recipe:
     augment: Augment
 
 
-def choose_start(experiment: Experiment, network: Assembly, *, has_weights: bool) -> Start:
+def choose_start(
+    experiment: Experiment, network: Assembly, growth: Growth, *, has_weights: bool
+) -> Start:
     """The defaults of the network's family for this kind of run."""
+    if growth.on_features:
+        return gentle_start(network)
+    if has_weights and (head := find_head(network.logits)) and trunks_of(head.features):
+        # The gradients of several backbones take much memory.
+        return replace(gentle_start(network), optimizer="adamw", clip_norm=1.0, largest_batch=16)
     graph = Graph.of(network.logits)
     family = family_of(graph) if method_of(experiment) is USUAL else None
     defaults = family.defaults if family else RESNET
     if not has_weights:
         return defaults.scratch
-    start = defaults.same_classes if network.head_kept else defaults.new_classes
+    is_trained = network.head_kept and not growth.added
+    start = defaults.same_classes if is_trained else defaults.new_classes
     if experiment.freeze:
         is_head_alone = "body" in experiment.freeze
     else:  # these flags mean nothing unless the body is trained
         tunes = experiment.head_epochs or experiment.layer_decay not in (None, 1)
-        is_head_alone = not (network.head_kept or tunes)
+        is_head_alone = not (is_trained or tunes)
     if defaults.probe and is_head_alone:
         if experiment.augment in (None, "none"):
             return defaults.probe

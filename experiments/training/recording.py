@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any, Literal, Self
@@ -14,10 +14,12 @@ from pydantic import BaseModel, Field
 from experiments.runs.fingerprint import Fingerprint, changed_error, lasting_settings
 from experiments.runs.folder import RunFolder, link_file
 from experiments.settings.experiment import Experiment
+from experiments.training.class_means import memory_from
 from experiments.training.parts import Provenance
 from experiments.training.tasks import task_of
 from experiments.training.thresholds import choose_thresholds
 from session import Session, evaluate, metrics
+from session.base.arrays import Batch
 from session.base.values import changes
 from session.callbacks import Callback, Progress, improves
 from session.data import Dataset, Loader
@@ -95,10 +97,17 @@ class Recorder(Callback):
         train: Loader,
         val: Loader,
         provenance: Provenance,
+        *,
+        class_sums: metrics.Custom | None,
+        keeps_thresholds: bool,
     ) -> None:
         self.task = task_of(train.dataset)
         self.score = self.task.best_by(experiment.best_by)
         self.metric = self.task.metric + metrics.Custom(self._note_guesses, name="guesses")
+        self._learns_thresholds = self.task.has_thresholds and not keeps_thresholds
+        self._remembers = class_sums is not None
+        if class_sums is not None:
+            self.metric += class_sums
         self.start: dict[str, float] | None = None
         self.best: Validation | None = None
         self.history: list[dict[str, Any]] = []
@@ -116,10 +125,10 @@ class Recorder(Callback):
         self._at_start: Validation | None = None
         self._clock = time.monotonic()
 
-    def evaluate_start(self, session: Session) -> dict[str, float]:
+    def evaluate_start(self, session: Session, val: Iterable[Batch]) -> dict[str, float]:
         """Scores the weights as they were loaded, as the epoch before the first."""
         self._clock = time.monotonic()
-        results = evaluate(session, self._val, self.metric, prefix="val")
+        results = evaluate(session, val, self.metric, prefix="val")
         self._at_start = self._judged(session, {"epoch": self._first_epoch, **results})
         self.start = self._at_start.results
         self.start["seconds"] = self._lap()
@@ -149,7 +158,9 @@ class Recorder(Callback):
 
     def on_validation_end(self, progress: Progress) -> None:
         session = progress.model
-        if self.task.has_thresholds:
+        if self._remembers:
+            session.info = session.info.model_copy(update={"memory": memory_from(progress.results)})
+        if self._learns_thresholds:
             counts = np.rint(progress.results["train_counts"] * progress.samples)
             session.info = session.info.model_copy(update={"thresholds": choose_thresholds(counts)})
         validation = self._judged(session, progress.results)
@@ -168,6 +179,7 @@ class Recorder(Callback):
             "settings": self._settings,
             "data": {part: list(found) for part, found in self._data.items()},
             "roster": vars(self._provenance.roster),
+            "remembers": self._remembers,
             "seconds": time.monotonic() - self._clock,
         }
 

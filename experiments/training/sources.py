@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import zoo
@@ -12,6 +13,7 @@ from experiments.settings.in_python import Data
 from experiments.settings.resolving import check_context, check_size, weights_named, with_overrides
 from experiments.terminal.screen import Screen
 from experiments.training.classes import match_classes
+from experiments.training.growth import Growth, known_classes, plan_growth
 from experiments.training.mxnet_checkpoints import weights_to_load
 from experiments.training.optimizers import rate_scales
 from experiments.training.parts import Division, Provenance
@@ -34,13 +36,20 @@ DATA_FOLDER = Path("data")
 
 @dataclass(frozen=True)
 class Sources:
-    """`experiment` names the data and the network exactly. `weights` is what was opened."""
+    """`experiment` names the data and the network exactly. `weights` is what was opened.
+
+    Attributes:
+        remembers: Whether the run may gather its classes' mean features. One that began without
+            must end so.
+    """
 
     experiment: Experiment
     splits: Splits
     network: Assembly
     weights: str | None
     provenance: Provenance
+    growth: Growth
+    remembers: bool
 
 
 def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> Sources:
@@ -62,7 +71,9 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
     needs_hub = bool(source and not weights)
     needs_idx = experiment.dataset is not None and "://" not in str(experiment.data)
     needs_data = needs_idx or data is None or (isinstance(data, str) and "://" in data)
-    splits = None if data is None or needs_data else _read(experiment, data, division, screen)
+    known = known_classes(experiment, weights)
+    read = partial(_read, experiment, division=division, screen=screen, known=known)
+    splits = None if data is None or needs_data else read(data)
     if (needs_hub or needs_data) and (weights or model):
         _rehearse(experiment, model, weights)
     if source and needs_hub:
@@ -76,15 +87,17 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
     if needs_idx and isinstance(data, str):
         with screen.busy("Fetching the data"):
             mnist.provide(Path(data), _edition(experiment))
-    splits = splits or _read(experiment, data, division, screen)
+    splits = splits or read(data)
 
     only_evaluates = experiment.epochs == 0
+    growth = plan_growth(experiment, weights, splits.train, checkpoint)
     splits, network = match_classes(
         model,
         weights,
         splits,
         only_evaluates=only_evaluates,
         new_head=experiment.new_head and not checkpoint,
+        grown=growth.classes,
     )
     classes = weights.classes if weights else ()
     if checkpoint and not (network.head_kept and classes in ((), network.classes)):
@@ -106,7 +119,9 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
         exact["pretrained"] = experiment.pretrained and located(str(source))
     with screen.busy("Reading the data"):
         provenance = division.provenance(splits)
-    return Sources(experiment.model_copy(update=exact), splits, network, source, provenance)
+    remembers = experiment.preset == "finetune" and division.may_remember
+    experiment = experiment.model_copy(update=exact)
+    return Sources(experiment, splits, network, source, provenance, growth, remembers)
 
 
 def gather_data(experiment: Experiment, screen: Screen) -> tuple[Experiment, Splits, Provenance]:
@@ -261,11 +276,18 @@ def _began_in_release(experiment: Experiment) -> bool:
     return experiment.resume and experiment.task is None
 
 
-def _read(experiment: Experiment, data: Data, division: Division, screen: Screen) -> Splits:
+def _read(
+    experiment: Experiment,
+    data: Data,
+    division: Division,
+    screen: Screen,
+    known: tuple[str, ...] = (),
+) -> Splits:
     with screen.busy("Reading the data"):
         splits = load_splits(
             data,
             divide=division,
+            known=known,
             skip_bad=experiment.skip_bad,
             task=experiment.task or (None if isinstance(data, str) else data.task),
             label=experiment.label,

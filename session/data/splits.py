@@ -99,6 +99,7 @@ def load_splits(
     skip_bad: bool = False,
     split: bool = True,
     divide: Callable[[Parts, Reading], Parts] | None = None,
+    known: Sequence[str] = (),
     **layout: Any,
 ) -> Splits:
     """Training and validation sets, each of at most `limit` samples.
@@ -106,13 +107,13 @@ def load_splits(
     A source without a validation part gives up about `val_fraction` of its samples, chosen by their
     content. With `split` off, which is for evaluating, it is both parts at once. `divide` stands
     in for `divided`, and so for `val_fraction` and `limit`. `layout` holds the other options of a
-    `Reading`.
+    `Reading`. A model that goes on has `known` classes, of which training needs no pictures.
     """
     reading = Reading(skip_bad, **layout)
     parts = read_source(source, reading, with_partner=True)
     _refuse_doubtful_numbers(parts.train, reading)
-    train, val = _aligned(parts, classes, reading)
-    if split and train.task == "classes" and len(train.classes) < 2:
+    train, val = _aligned(_with_known(parts, known), classes, reading)
+    if split and train.task == "classes" and len(train.classes) < 2 and not known:
         raise DataError(
             f"{source}: has the one class {train.classes[0]!r}, and training needs two or more."
         )
@@ -205,6 +206,15 @@ def _note_rare_classes(train: Dataset, reading: Reading) -> None:
     for count, finding in enumerate(("no training sample", "one training sample")):
         if rare := [train.classes[label] for label in np.flatnonzero(counts == count)]:
             reading.notes.append(f"{len(rare):,} class(es) have {finding}: {listed(rare)}.")
+
+
+def _with_known(parts: Parts, known: Sequence[str]) -> Parts:
+    """The training part gets the names of those that only the validation part has."""
+    train, val = parts
+    if val is None or train.task != "classes" or not train.named_classes:
+        return parts
+    others = [name for name in val.classes if name in known and name not in train.classes]
+    return Parts(train.with_classes([*train.classes, *others]), val)
 
 
 def _aligned(parts: Parts, classes: Iterable[str] | None, reading: Reading) -> Parts:

@@ -57,8 +57,7 @@ class Feed:
 
     def uncached(self, batch: Batch, n: int, index: int) -> Batch:
         """`batch`, which is number `index` of epoch `n`, with images in place of any features."""
-        if isinstance(batch, CachedBatch):
-            assert isinstance(self._data, Loader)
+        if isinstance(batch, CachedBatch) and isinstance(self._data, Loader):
             return next(load_epoch(self._data, n, index, self._ranks))
         return batch
 

@@ -1,6 +1,7 @@
 """What a model keeps of its training pictures, in terms of the features that its head reads."""
 
 import base64
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -50,3 +51,10 @@ class Memory(Value):
 
     class_means: Table | None = None
     familiar: Familiar | None = None
+
+    def for_classes(self, order: Sequence[int]) -> Self:
+        """With its classes in that order. The number after the last stands for a new one."""
+        if self.class_means is None:
+            return self
+        rows = np.pad(self.class_means.rows(), ((0, 1), (0, 0)), constant_values=np.nan)
+        return self.model_copy(update={"class_means": Table.of(rows[list(order)])})
