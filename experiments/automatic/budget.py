@@ -10,6 +10,7 @@ from experiments.probing.features import Pass
 # For starting Python, and for the report.
 _SPARE_SHARE, _SPARE_SECONDS = 0.03, 4.0
 _FIT_SECONDS_A_PICTURE = 0.002
+AUDIT_SECONDS_A_PICTURE = 0.002
 _MOST_FOR_VALIDATION = 0.25
 #: How many times longer float32 takes. Validation uses it, as the saved model will.
 SLOWDOWNS = {"float32": 1.0, "int16": 1.6, "bfloat16": 2.0, "int8": 3.0}
@@ -32,8 +33,12 @@ class Budget:
         """The seconds that passes and fits may still take."""
         if self.minutes is None:
             return math.inf
-        usable = 60 * self.minutes * (1 - _SPARE_SHARE) - _SPARE_SECONDS
-        return usable - (time.monotonic() - self._counted_from)
+        return 60 * self.minutes - self.spare - (time.monotonic() - self._counted_from)
+
+    @property
+    def spare(self) -> float:
+        """The seconds that are kept back from `left`."""
+        return 60 * (self.minutes or 0) * _SPARE_SHARE + _SPARE_SECONDS
 
     def discount(self, seconds: float) -> None:
         self._counted_from += seconds
@@ -59,5 +64,6 @@ class Budget:
 
 def minutes_for(pictures: int, pace: float, validation_seconds: float) -> int:
     """The `--minutes` in which a whole pass and its validation fit."""
-    seconds = pictures * (pace + _FIT_SECONDS_A_PICTURE) + validation_seconds
+    seconds = pictures * (pace + _FIT_SECONDS_A_PICTURE + AUDIT_SECONDS_A_PICTURE)
+    seconds += validation_seconds
     return math.ceil(1.1 * (seconds + _SPARE_SECONDS) / 60)

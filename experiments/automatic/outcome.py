@@ -47,7 +47,8 @@ def show_start(screen: Screen, start: Start) -> None:
 
 
 def report_of(search: Search, start: Start, folder: RunFolder, seconds: float) -> Report:
-    order = np.argsort(start.val_places[: len(search.val)])
+    scored = search.check.scored(search.val)
+    order = scored[np.argsort(start.val_places[scored])]
     val, thresholds = search.val.subset(order), search.validation.thresholds
     return Report(
         search.experiment,
@@ -58,7 +59,7 @@ def report_of(search: Search, start: Start, folder: RunFolder, seconds: float) -
         learning_curve=search.learning_curve,
         model=" + ".join(member.backbone.title for member in search.members),
         warnings=list(_warnings(search, start)),
-        notes=list(_given_up(search, start)),
+        notes=[*search.check.notes(search.val), *_given_up(search, start)],
         sections=[_steps(search)],
     )
 
@@ -140,8 +141,10 @@ def _given_up(search: Search, start: Start) -> Iterator[str]:
 
 
 def _warnings(search: Search, start: Start) -> Iterator[str]:
-    if start.provenance.leak:
-        yield start.provenance.leak
+    leaks = list(search.check.warnings(search.val, search.val_outputs(), search.validation))
+    yield from leaks
+    if start.provenance.leak and not (leaks or start.provenance.is_held_out):
+        yield start.provenance.leak  # the audit had no time, or saw only some of the pictures
     name = search.task.main
     alone, apart = (search.estimate(search.head, apart=apart) for apart in (False, True))
     if len(search.train) < _FEW_IN_ALL:

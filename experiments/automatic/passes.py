@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from experiments.automatic.budget import SLOWDOWNS, Budget, minutes_for
+from experiments.automatic.budget import AUDIT_SECONDS_A_PICTURE, SLOWDOWNS, Budget, minutes_for
 from experiments.automatic.display import Display
 from experiments.probing.features import Extractor, Pass
 from experiments.settings.experiment import Experiment
@@ -64,6 +64,10 @@ class Passes:
     def stop_if_asked(self) -> None:
         if any(ranks().gather(self._is_asked_to_stop, "looking for Ctrl-C")):
             raise KeyboardInterrupt
+
+    def may_audit(self) -> bool:
+        """The audit may share the time that is kept for the report."""
+        return not self._is_asked_to_stop and self._budget.left > -self._budget.spare / 2
 
     def first(self, backbone: Backbone, train: Dataset, val_count: int) -> Array:
         """Of as many training pictures as leave time to fit a head and to validate it."""
@@ -140,7 +144,8 @@ class Passes:
             return True
         self.pace, budget = pace, self._budget
         validation = val_count * pace * SLOWDOWNS[self._dtype]
-        fitting = budget.pictures_that_fit(progress, budget.validation_share(validation))
+        auditing = AUDIT_SECONDS_A_PICTURE * progress.done
+        fitting = budget.pictures_that_fit(progress, budget.validation_share(validation) + auditing)
         least = max(_LEAST_PICTURES, _LEAST_A_CLASS * len(train.classes) * (train.task != "tags"))
         least = min(least, progress.total)
         if not self._has_forecast and fitting < progress.total:

@@ -25,7 +25,7 @@ from zoo.backbones import Backbone
 _ITS_SETTINGS = {
     *("preset", "minutes", "backbones", "train_limit", "val_limit", "frozen_dtype"),
     *("data", "task", "label", "images", "val", "group", "limit", "val_fraction", "split_by"),
-    *("skip_bad", "image_size", "fit", "levels", "class_weights", "batch_size"),
+    *("skip_bad", "exclude", "image_size", "fit", "levels", "class_weights", "batch_size"),
     *("seed", "context", "processes", *UNSTORED),
 }
 

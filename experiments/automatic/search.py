@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from experiments.automatic.budget import Budget
+from experiments.automatic.checking import Check
 from experiments.automatic.display import Display
 from experiments.automatic.model import thresholds_of, weights_of
 from experiments.automatic.passes import Passes, most_pictures
@@ -74,6 +75,7 @@ class Search:
         self.learning_curve: list[tuple[int, float]] = []
         self.display = Display(screen, budget)
         self.passes = Passes(self.experiment, budget, screen, self.display)
+        self.check = Check(start, folder, screen)
         self.head: Head
         self.validation: Validation
         self._start, self._folder, self._budget, self._screen = start, folder, budget, screen
@@ -110,7 +112,9 @@ class Search:
         member = Member(source, backbone, ridges, Summary.of(features, train))
         self._keep([member], self._fitted([member]))
         self.learning_curve = self._learning_curve(backbone, features)
-        self._validate()
+        self.check.see_training(features, train, member.ridges)
+        del features
+        self._validate(audits=True)
 
     def _try_candidates(self) -> None:
         """A run that resumes goes on after the last that it added, as it did the first time."""
@@ -186,16 +190,22 @@ class Search:
         save_weights(self._folder.last, weights)
         link_file(self._folder.last, self._folder.best)
 
-    def _validate(self) -> None:
+    def _validate(self, *, audits: bool = False) -> None:
         newest = self.members[-1]
         features = self.passes.validation(newest.backbone, self.val)
         if (count := len(features)) < len(self.val):
             self.val = self.val.subset(np.arange(count))
             self._decide(val_limit=count)
+        if audits:
+            self.display.begin("Auditing the data")
+            self.check.finish(features, self.val, self.passes.may_audit)
+            self.passes.stop_if_asked()
         outputs = [ridge.outputs(features) for ridge in newest.ridges]
         self.members[-1] = replace(newest, outputs=outputs)
         thresholds = thresholds_of(self.head, self.train)
-        self.validation = Validation.of_outputs(self.val_outputs(), self.val, thresholds)
+        scored = self.check.scored(self.val)
+        val = self.val.subset(scored)
+        self.validation = Validation.of_outputs(self.val_outputs()[scored], val, thresholds)
         row = self.history[-1]
         seconds = round(row["seconds"] + self._lap(), 3)
         self.history[-1] = (

@@ -10,6 +10,7 @@ COMMANDS = {
     "finetune": "make a model from your own pictures",
     "cifar10": "train or fine-tune a network on CIFAR-10",
     "mnist": "the same on MNIST, with the flags of MXNet's example",
+    "audit": "find wrong labels, duplicates, leaks, outliers and blank pictures",
     "predict": "classify pictures, or give their embeddings",
     "export": "write ONNX, safetensors or an MXNet checkpoint",
     "compare": "set runs side by side",

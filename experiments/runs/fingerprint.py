@@ -23,7 +23,7 @@ class Fingerprint(NamedTuple):
 
 def lasting_settings(experiment: Experiment) -> dict[str, str]:
     """What a run must keep to its end, as text. Data may move, for it is known by its content."""
-    free = {"epochs", "data", "images", "val", "skip_bad", *UNSTORED}
+    free = {"epochs", "data", "images", "val", "exclude", "skip_bad", *UNSTORED}
     settings = experiment.model_dump(exclude=free)
     return {name: json.dumps(value, default=str) for name, value in settings.items()}
 

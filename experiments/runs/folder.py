@@ -33,6 +33,8 @@ class RunFolder:
         self.checkpoint = path / "checkpoint.params"
         self.report = path / "report.html"
         self.predictions = path / "val_predictions.csv"
+        self.audit_page = path / "audit.html"
+        self.audit_table = path / "audit.csv"
         weights = self.best, self.last, self.checkpoint
         self.results = self.metrics, *weights, self.report, self.predictions
         self.bad_pictures = path / "bad_pictures.json"

@@ -78,7 +78,7 @@ def _agrees(name: str, given: Any, stored: Any) -> bool:
             return is_whole and all(map(partial(_agrees, "pretrained"), named, stored))
         case "images":
             return len(given) == len(stored) and all(map(_same_source, given, stored))
-    return name in ("data", "val") and _same_source(given, stored)
+    return name in ("data", "val", "exclude") and _same_source(given, stored)
 
 
 def _same_source(given: str, stored: str) -> bool:

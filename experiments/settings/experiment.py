@@ -153,6 +153,9 @@ class Experiment(ModelSettings):
         "RULE",
     )
     skip_bad: bool = _data_flag(False, "list unreadable pictures and go on without them")
+    exclude: Source | None = _data_flag(
+        None, "an audit.csv: the pictures that it still lists are left out", "FILE"
+    )
 
     minutes: PositiveFloat | None = _automatic_flag(
         f"the most that it takes, downloads and compilation aside (default: {USUAL_MINUTES:g})", "M"

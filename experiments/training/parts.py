@@ -11,6 +11,7 @@ from experiments.runs.fingerprint import Fingerprint, changed_error
 from experiments.runs.folder import RunFolder
 from experiments.runs.roster import PARTS, Roster, entries_of
 from experiments.settings.experiment import Experiment
+from experiments.training.excluding import without_excluded
 from session import ModelInfo
 from session.data import Dataset, Loader
 from session.data.dataset import Parts, Reading, marks_of
@@ -29,12 +30,14 @@ class Provenance:
         earlier: The roster of the checkpoint that it goes on from.
         trained_on: The marks for its weights: of its training pictures, and its ancestors'.
         leak: A warning, if validation pictures are among those.
+        is_held_out: The data has no validation part of its own.
     """
 
     roster: Roster
     earlier: Roster | None
     trained_on: str | None
     leak: str | None
+    is_held_out: bool
 
     @property
     def is_mended(self) -> bool:
@@ -58,10 +61,12 @@ class Division:
             self._earlier = Roster.from_state(stored, checkpoint)
         self._folder = RunFolder(experiment.out or Path())
         self._total = 0
+        self._is_held_out = False
 
     def __call__(self, source: Parts, reading: Reading) -> Parts:
         experiment, folder = self._experiment, self._folder
         self._total = len(source.train) + len(source.val or ())
+        self._is_held_out = source.val is None
         if self._earlier:
             read = partial(read_bad_pictures, folder.bad_pictures)
             bad = ranks().on_first(read, "reading the list of bad pictures")
@@ -83,6 +88,8 @@ class Division:
             by=self.split_by,
             trained_on=self._seen,
         )
+        if experiment.exclude:
+            parts = without_excluded(parts, source, Path(experiment.exclude), reading.notes)
         if experiment.skip_bad and self._state.get("settings", {}).get("skip_bad") == "false":
             self._earlier = self._roster_by_fingerprint(parts)
         return parts
@@ -104,7 +111,7 @@ class Division:
                 f"{least}{count:,} of the {len(val_marks):,} validation pictures are ones that the "
                 "model has trained on, so the score is higher than new pictures will give."
             )
-        return Provenance(roster, self._earlier, trained_on, leak)
+        return Provenance(roster, self._earlier, trained_on, leak, self._is_held_out)
 
     def _has_unmarked_weights_for(self, train: Dataset) -> bool:
         """Whether the weights may well be from a run of the first release on this data."""

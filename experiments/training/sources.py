@@ -145,6 +145,7 @@ def _exact_data(
         "task": None if _began_in_release(experiment) else splits.train.task,
         "images": experiment.images and tuple(map(located, experiment.images)),
         "val": experiment.val and _exact(experiment.val),
+        "exclude": experiment.exclude and located(experiment.exclude),
         "val_fraction": experiment.val_fraction
         or (None if experiment.epochs == 0 else VAL_FRACTION),
         "split_by": division.split_by,

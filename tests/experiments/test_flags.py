@@ -22,7 +22,7 @@ MODEL += " --fit --levels"
 TRAINING = f"""{MODEL} -p --pretrained --freeze --data --limit --val-fraction --skip-bad --recipe
     --split-by
     --epochs --head-epochs --batch-size --accumulate --optimizer --lr --lr-scale --schedule
-    --task --label --images --val --group
+    --task --label --images --val --group --exclude
     --momentum --weight-decay --clip-norm --label-smoothing --class-weights --augment --best-by
     --patience --seed --context --dtype --processes --out --save --tensorboard --resume --dry-run
     --checkpoint-seconds --config --new-head --layer-decay --frozen-dtype"""
@@ -31,6 +31,9 @@ FLAGS = {
     "finetune": f"{TRAINING} --minutes --backbones --train-limit --val-limit",
     "mnist": f"""{TRAINING} --network --data-dir --gpus --num-examples --model-prefix --num-epochs
         --load-epoch --kv-store --lr-factor --lr-factor-epoch --dataset""",
+    "audit": """-h --help --data --out --backbones --task --label --images --val --group --limit
+        --val-fraction --split-by --skip-bad --exclude --image-size --fit --levels --context
+        --frozen-dtype""",
     "predict": f"""{MODEL} --out --top --doubt --embeddings --skip-bad --batch-size --context
         --frozen-dtype""",
     "export": f"{MODEL} --out",
