@@ -17,6 +17,7 @@ from session.graph.op import Shape
 from session.graph.ops.activation import Activation, Relu
 from session.graph.ops.norm import BatchNorm
 from session.graph.ops.pool import GlobalPool
+from session.graph.ops.tokens import PositionedTokens
 from session.graph.symbol import Graph, Symbol, layer
 from zoo import catalog
 from zoo.family import INPUT
@@ -28,6 +29,8 @@ STANDARDISED = "standardised"
 _JOINED = "backbones"
 _DEPTHS = 4
 _EPS = 1e-6
+#: The averages, peaks and centres of one depth.
+_Statistics = tuple[list[Symbol], list[Symbol], list[Symbol]]
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,8 @@ class Backbone:
     Attributes:
         graph: From an input that `preprocessing` made, to the features.
         averages: The widths of the first parts of a row: class tokens, means and deviations.
-        peaks: Those of the rest, which are maxima. They show small details, and are noisier.
+        peaks: Those of the next, which are maxima. They show small details, and are noisier.
+        centres: Those of the rest, which are means over the middle of the picture.
         deepest: How many of the averages, at their end, are of the last block.
     """
 
@@ -47,11 +51,12 @@ class Backbone:
     preprocessing: Preprocessing
     averages: tuple[int, ...]
     peaks: tuple[int, ...]
+    centres: tuple[int, ...]
     deepest: int
 
     @property
     def width(self) -> int:
-        return sum(self.averages) + sum(self.peaks)
+        return sum(self.averages) + sum(self.peaks) + sum(self.centres)
 
     @cached_property
     def identity(self) -> bytes:
@@ -84,26 +89,24 @@ def backbone_of(weights: Pretrained, preprocessing: Preprocessing) -> Backbone:
             f"{weights.source}: cannot take pictures of that size. {error}"
         ) from None
 
-    averages: list[Symbol] = []
-    peaks: list[Symbol] = []
-    widths: tuple[list[int], list[int]] = [], []
+    grids = (
+        shapes[n.inputs[0].name][2:] for n in graph.nodes if isinstance(n.op, PositionedTokens)
+    )
+    grid = next(grids, ())
+    kinds: list[list[Symbol]] = [[], [], []]
+    widths: list[tuple[int, ...]] = [(), (), ()]
     with layers.scope("pooled"):
         for tap in _taps(graph, family.blocks(graph), shapes):
             shape = shapes[tap.name]
-            found = _of_map(tap) if len(shape) == 4 else _of_tokens(tap, shape[1])
-            for parts, sizes, new in zip((averages, peaks), widths, found, strict=True):
-                parts += map(layers.flatten, new)
-                sizes += [shape[1 if len(shape) == 4 else 2]] * len(new)
-        pooled = Graph.of(layers.concat(averages, peaks))
+            found = _of_tokens(tap, shape[1], grid) if grid else _of_map(tap, shape[2:])
+            for kind, parts in enumerate(found):
+                kinds[kind] += map(layers.flatten, parts)
+                widths[kind] += (shape[2 if grid else 1],) * len(parts)
+        pooled = Graph.of(layers.concat(*kinds))
     arrays = {name: weights.arrays[name] for name in pooled.parameters}
+    averages, peaks, centres = widths
     return Backbone(
-        weights.title,
-        pooled,
-        arrays,
-        preprocessing,
-        tuple(widths[0]),
-        tuple(widths[1]),
-        len(found[0]),
+        weights.title, pooled, arrays, preprocessing, averages, peaks, centres, len(found[0])
     )
 
 
@@ -138,7 +141,9 @@ def backbones_in(
         graph = graph.renamed({node.name: node.name.removeprefix(prefix) for node in graph.nodes})
         shapes = graph.infer_shapes({INPUT: (1, preprocessing.channels, *preprocessing.size)})
         widths = shapes[graph.outputs[0].name][1:]
-        backbones.append(Backbone(f"backbone {number}", graph, own, preprocessing, widths, (), 1))
+        backbones.append(
+            Backbone(f"backbone {number}", graph, own, preprocessing, widths, (), (), 1)
+        )
     return backbones
 
 
@@ -186,18 +191,20 @@ def _taps(graph: Graph, blocks: Sequence[Symbol], shapes: dict[str, Shape]) -> l
     return [activated.get(block, block) for block in list(stages.values())[-_DEPTHS:]]
 
 
-def _of_map(x: Symbol) -> tuple[list[Symbol], list[Symbol]]:
+def _of_map(x: Symbol, grid: Shape) -> _Statistics:
     mean = layers.global_avg_pool(x)
     deviation = layers.sqrt(layers.global_avg_pool((x - mean) ** 2) + _EPS)
-    return [mean, deviation], [layer(GlobalPool("max"), x)]
+    rows, columns = (slice((side + 1) // 4, side - (side + 1) // 4) for side in grid)
+    centre = layers.global_avg_pool(x[:, :, rows, columns])
+    return [mean, deviation], [layer(GlobalPool("max"), x)], [centre]
 
 
-def _of_tokens(tokens: Symbol, count: int) -> tuple[list[Symbol], list[Symbol]]:
+def _of_tokens(tokens: Symbol, count: int, grid: Shape) -> _Statistics:
     """Each token is standardised first, as a few are far larger than the rest."""
     centred = tokens - layers.mean(tokens, -1, keepdims=True)
     tokens = centred * (layers.mean(centred**2, -1, keepdims=True) + _EPS) ** -0.5
     if count == 1:
-        return [tokens], []
-    patches = layers.transpose(layers.reshape(tokens[:, 1:], (0, 0, 1, -1)), (0, 3, 1, 2))
-    averages, peaks = _of_map(patches)
-    return [tokens[:, :1], *averages], peaks
+        return [tokens], [], []
+    patches = layers.transpose(layers.reshape(tokens[:, 1:], (0, *grid, -1)), (0, 3, 1, 2))
+    averages, peaks, centres = _of_map(patches, grid)
+    return [tokens[:, :1], *averages], peaks, centres

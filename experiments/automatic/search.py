@@ -30,7 +30,7 @@ from session.parallel import ranks
 from session.weights.stored import save_weights
 from zoo.backbones import Backbone
 
-_GOOD_ENOUGH, _GOOD_IF_FEW = 0.98, 0.95
+_GOOD_ENOUGH, _GOOD_IF_FEW = 0.99, 0.95
 _FEW_MISTAKES = 12
 _CURVE_SHARES = (1 / 8, 1 / 4, 1 / 2)
 _LEAST_ON_CURVE = 16

@@ -75,15 +75,18 @@ def targets_of(train: Dataset) -> Array:
 def fit_ridges(
     backbone: Backbone, features: Array, train: Dataset, companies: Sequence[Company] | None = None
 ) -> tuple[Ridge, ...]:
-    """One for all averages, one for the last block's and one for the peaks.
+    """One for all averages, one for the last block's, one for the peaks and one for the centres.
 
     Everyday objects show best in the last block, textures earlier, and small faults in the peaks.
+    The centres tell the subject from what lies around it.
     """
     cut, last = sum(backbone.averages), backbone.averages[-backbone.deepest :]
+    middle = cut + sum(backbone.peaks)
     kinds = [
         (slice(0, cut), backbone.averages),
         (slice(cut - sum(last), cut), last),
-        (slice(cut, backbone.width), backbone.peaks),
+        (slice(cut, middle), backbone.peaks),
+        (slice(middle, backbone.width), backbone.centres),
     ]
     targets = targets_of(train)
     return tuple(

@@ -11,14 +11,14 @@ SIDE = 32
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
-def write_backbone(path, name="resnet20", seed=0, blind=False, **pixels):
+def write_backbone(path, name="resnet20", seed=0, blind=False, side=SIDE, **pixels):
     """A blind one has no first weights, and gives the same features for every picture."""
     net = zoo.build(name, layers.variable("x"), num_classes=2)
-    session = Session(net, Config(data={"x": (1, 3, SIDE, SIDE)}, seed=seed))
+    session = Session(net, Config(data={"x": (1, 3, side, side)}, seed=seed))
     if blind:
         first, weight = next(iter(session.get_params().items()))
         session.set_params({first: 0 * weight})
-    preprocessing = Preprocessing((SIDE, SIDE), **(pixels or IMAGENET))
+    preprocessing = Preprocessing((side, side), **(pixels or IMAGENET))
     session.save_state(path, ModelInfo(name, preprocessing=preprocessing))
     return str(path)
 

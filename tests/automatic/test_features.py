@@ -21,8 +21,8 @@ def pictures_of(images):
     return data.from_arrays(images, np.arange(len(images)) % 2)
 
 
-def random_images(count, seed=0):
-    return np.random.default_rng(seed).integers(0, 256, (count, 3, SIDE, SIDE), np.uint8)
+def random_images(count, seed=0, side=SIDE):
+    return np.random.default_rng(seed).integers(0, 256, (count, 3, side, side), np.uint8)
 
 
 def block_outputs(path, images, numbers):
@@ -39,21 +39,26 @@ def test_a_resnet_gives_the_statistics_of_each_stage_whatever_the_shared_input(b
     images = random_images(3)
     maps = [np.maximum(x, 0) for x in block_outputs(backbones["other"], images, [2, 5, 8])]
     averages = [part for x in maps for part in (x.mean((2, 3)), x.std((2, 3)))]
-    expected = np.concatenate([*averages, *(x.max((2, 3)) for x in maps)], axis=1)
+    middles = [slice(x.shape[2] // 4, 3 * x.shape[2] // 4) for x in maps]
+    centres = [x[:, :, at, at].mean((2, 3)) for x, at in zip(maps, middles, strict=True)]
+    expected = np.concatenate([*averages, *(x.max((2, 3)) for x in maps), *centres], axis=1)
     found = Extractor(backbone_of(open_weights(backbones["other"]), INPUT))
     np.testing.assert_allclose(found.features(pictures_of(images)), expected, atol=2e-3)
 
 
 def test_a_transformer_gives_those_of_its_standardised_tokens(tmp_path):
-    path, images = write_backbone(tmp_path / "vit.params", "vit_tiny"), random_images(3)
-    backbone = backbone_of(open_weights(path), INPUT)
-    found = Extractor(backbone).features(pictures_of(images)).reshape(3, 16, 192)
+    path = write_backbone(tmp_path / "vit.params", "vit_tiny", side=64)
+    images = random_images(3, side=64)
+    backbone = backbone_of(open_weights(path), Preprocessing((64, 64), **IMAGENET))
+    found = Extractor(backbone).features(pictures_of(images)).reshape(3, 19, 192)
     for depth, x in enumerate(block_outputs(path, images, [2, 5, 8, 11])):
         x = (x - x.mean(2, keepdims=True)) / x.std(2, keepdims=True)
         np.testing.assert_allclose(found[:, 3 * depth], x[:, 0], atol=2e-3)
         if depth < 3:  # the classifier's last block has only its class token
-            parts = found[:, [3 * depth + 1, 3 * depth + 2, 12 + depth]]
-            expected = np.stack([of(x[:, 1:], axis=1) for of in (np.mean, np.std, np.max)], 1)
+            parts = found[:, [3 * depth + 1, 3 * depth + 2, 12 + depth, 16 + depth]]
+            statistics = [of(x[:, 1:], axis=1) for of in (np.mean, np.std, np.max)]
+            centre = x[:, 1:].reshape(3, 4, 4, -1)[:, 1:3, 1:3].mean((1, 2))
+            expected = np.stack([*statistics, centre], 1)
             np.testing.assert_allclose(parts, expected, atol=2e-3)
 
 

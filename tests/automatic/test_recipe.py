@@ -323,7 +323,7 @@ def test_flags_that_do_not_fit_are_refused(colours, flags, words):
 
 @pytest.mark.parametrize(
     "score, count, stops",
-    [(0.98, 50_000, True), (0.97, 50_000, False), (0.96, 200, True), (0.9, 20, False)],
+    [(0.99, 50_000, True), (0.98, 50_000, False), (0.96, 200, True), (0.9, 20, False)],
 )
 def test_it_goes_on_while_there_are_mistakes_enough_to_show_a_gain(score, count, stops):
     assert is_good_enough(score, count) == stops
