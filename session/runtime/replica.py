@@ -33,7 +33,7 @@ NoiseKey = tuple[int, ...]
 Rates = Mapping[str, tuple[float, float]]
 
 #: Each batch size has a program. Few recur, so the ones used longest ago are dropped.
-_MAX_PROGRAMS = 12
+_MAX_PROGRAMS = 64
 
 
 @dataclass(frozen=True)

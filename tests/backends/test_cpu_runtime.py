@@ -1,15 +1,20 @@
 """Threads, forks, the kernel cache and the settings that stand in for other processors."""
 
+import copy
+import errno
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
+from filelock import FileLock
 
 import zoo
 from session import layers
@@ -17,7 +22,8 @@ from session.backends.base import Segment, Update
 from session.backends.cpu import host
 from session.backends.cpu.backend import CpuBackend
 from session.backends.cpu.ceiling import measure_ceiling
-from session.backends.cpu.native import compilation
+from session.backends.cpu.kernels import bands, vectors
+from session.backends.cpu.native import compilation, compilers
 from session.backends.cpu.native import threads as pool
 from session.backends.cpu.native.structs import Floats, Struct
 from session.backends.reference.backend import ReferenceBackend
@@ -227,6 +233,49 @@ def test_a_cache_that_numba_has_rewritten_is_not_damaged(load_afresh, tmp_path, 
 def test_an_unwritable_cache_is_reported_with_the_remedy(load_afresh, tmp_path):
     (tmp_path / "file").touch()
     assert "Set FEI_CACHE_DIR" in load_afresh(tmp_path / "file")
+
+
+def test_a_cache_that_is_read_only_is_still_read(load_afresh, tmp_path, monkeypatch):
+    load_afresh(tmp_path)
+    monkeypatch.setattr(compilation.tempfile, "TemporaryFile", refuse_in(tmp_path))
+    assert load_afresh(tmp_path) == ""
+    (kernel,) = compilation.Kernel.defined
+    assert kernel._compiled.cache_hits == 1
+
+
+def refuse_in(folder, make=tempfile.TemporaryFile):
+    """Modes of files would not stop root."""
+
+    def refuse(*arguments, **settings):
+        if Path(settings["dir"]).is_relative_to(folder):
+            raise OSError(errno.EROFS, "Read-only file system")
+        return make(*arguments, **settings)
+
+    return refuse
+
+
+def test_waiting_for_another_process_is_announced(load_afresh, tmp_path, monkeypatch):
+    load_afresh(tmp_path)
+    monkeypatch.setattr(compilation, "_PATIENCE_SECONDS", 0)
+    other = FileLock(compilation._kernel_folder() / "write_seven.lock", thread_local=False)
+    other.acquire()
+    info = compilation._log.info
+    monkeypatch.setattr(compilation._log, "info", lambda *text: (info(*text), other.release()))
+    assert "Waiting for another process" in load_afresh(tmp_path)
+
+
+@pytest.mark.slow
+def test_other_processes_compile_kernels_that_this_one_then_loads(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEI_NUM_THREADS", "2")
+    kernels = [vectors.moving_average, vectors.norm_coefficients, bands.finish_sums]
+    earlier = set(psutil.Process().children())
+    with compilers.other_compilers(tmp_path, [kernel.full_name for kernel in kernels]):
+        (other,) = set(psutil.Process().children()) - earlier
+        assert other.wait(300) == 0
+    for kernel in kernels:
+        fresh = copy.copy(kernel)
+        compilation._load_one(fresh, tmp_path / kernel.name)
+        assert fresh._compiled.cache_hits == 1
 
 
 def test_a_wrong_thread_count_is_named(monkeypatch):

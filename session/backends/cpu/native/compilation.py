@@ -1,15 +1,17 @@
 """Compiles each kernel when a program first needs it, and keeps it on disk.
 
 Numba's own cache notices neither an edited callee nor a changed constant, and has no lock. So the
-folder is named by a hash of all the sources and settings, and compilation holds a file lock.
+folder is named by a hash of all the sources and settings, and each kernel has a file lock.
 """
 
+import atexit
 import contextlib
 import functools
 import hashlib
 import itertools
 import logging
 import os
+import pkgutil
 import shutil
 import sys
 import tempfile
@@ -26,6 +28,7 @@ from numba.core.ccallback import CFunc
 from numba.core.codegen import get_host_cpu_features
 
 from session.backends.cpu.host import dot_instructions, tile_sizes
+from session.backends.cpu.native.compilers import other_compilers
 from session.backends.cpu.native.primitives import OPTIONS
 from session.backends.cpu.native.structs import numba_type
 from session.backends.host_memory import require_address_space
@@ -35,6 +38,7 @@ _log = logging.getLogger("session.backends")
 _lock = threading.Lock()
 _numbers = itertools.count()
 _SEAL = "checksum"
+_PATIENCE_SECONDS = 2.0
 
 
 class Kernel:
@@ -44,6 +48,7 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.name = function.__name__
+        self.full_name = f"{function.__module__}:{self.name}"
         self._function = function
         self._compiled: Any = None
         self.defined.append(self)
@@ -80,13 +85,51 @@ def load_kernels(kernels: Iterable[Kernel]) -> None:
         if not missing:
             return
         root = _kernel_folder()
-        with contextlib.nullcontext() if root is None else filelock.FileLock(root / "lock"):
-            new = [k for k in missing if root is None or not (root / k.name / _SEAL).exists()]
-            if new:
-                _log.info("Compiling %d CPU kernels, which is done once on a machine.", len(new))
+        new = [kernel for kernel in missing if not _is_kept(kernel, root)]
+        if new:
+            _log.info("Compiling %d CPU kernels, which is done once on a machine.", len(new))
+        if root is None:
             for kernel in missing:
-                require_address_space()
-                _load_one(kernel, root and root / kernel.name)
+                _load_one(kernel, None)
+            return
+        with other_compilers(root, [kernel.full_name for kernel in new]) as others:
+            _compile_unclaimed(new, root)
+            for kernel in missing:
+                if kernel._compiled is None:
+                    with _waited_for(_lock_of(kernel, root), says_so=not others):
+                        _load_one(kernel, root / kernel.name)
+
+
+def compile_named(root: str, names: Iterable[str]) -> None:
+    """What each of the `other_compilers` runs."""
+    _compile_unclaimed(map(pkgutil.resolve_name, names), Path(root))
+
+
+def _compile_unclaimed(kernels: Iterable[Kernel], root: Path) -> None:
+    """Passes over what another process is compiling, so that all of them share the work."""
+    for kernel in kernels:
+        with contextlib.suppress(filelock.Timeout), _lock_of(kernel, root).acquire(timeout=0):
+            if not _is_kept(kernel, root):
+                _load_one(kernel, root / kernel.name)
+
+
+def _is_kept(kernel: Kernel, root: Path | None) -> bool:
+    return root is not None and (root / kernel.name / _SEAL).exists()
+
+
+def _lock_of(kernel: Kernel, root: Path) -> filelock.BaseFileLock:
+    return filelock.FileLock(root / f"{kernel.name}.lock")
+
+
+def _waited_for(
+    lock: filelock.BaseFileLock, *, says_so: bool
+) -> contextlib.AbstractContextManager[Any]:
+    try:
+        return lock.acquire(timeout=_PATIENCE_SECONDS)
+    except filelock.Timeout:
+        if says_so:
+            _log.info("Waiting for another process, which is compiling a CPU kernel.")
+        return lock.acquire()
 
 
 def machine_code(function: Any) -> int:
@@ -110,6 +153,7 @@ def _engine() -> Any:
 
 
 def _load_one(kernel: Kernel, folder: Path | None) -> None:
+    require_address_space()
     if folder is None:
         kernel._build(None)
         return
@@ -153,6 +197,9 @@ def _kernel_folder() -> Path | None:
         tempfile.TemporaryFile(dir=folder).close()
         prune_kernels(folder)
     except OSError as error:
+        with contextlib.suppress(OSError):
+            if any(folder.glob(f"*/{_SEAL}")):
+                return _writable_copy(folder)
         _log.warning(
             "Kernels cannot be kept in %s (%s), so each run compiles them. "
             "Set FEI_CACHE_DIR to a folder that can be written.",
@@ -161,6 +208,18 @@ def _kernel_folder() -> Path | None:
         )
         return None
     return folder
+
+
+def _writable_copy(folder: Path) -> Path:
+    """Numba reads no cache that it cannot write, such as one that is part of a container."""
+    copy = Path(tempfile.mkdtemp(prefix="fei-kernels-"))
+    atexit.register(shutil.rmtree, copy, ignore_errors=True)
+    # File by file, because copytree would make the copy read-only too.
+    for path in filter(Path.is_file, folder.glob("*/**/*")):
+        target = copy / path.relative_to(folder)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, target)
+    return copy
 
 
 # A fork waits for the kernels, or its child would inherit Numba's own lock, held for ever.

@@ -11,6 +11,7 @@ from numba.core import cgutils
 from numba.core.typing.templates import ConcreteTemplate, infer_global
 from numba.extending import lower_builtin, register_jitable
 
+from session.backends.cpu.native.callees import CalleeCompiler
 from session.backends.cpu.native.structs import Doubles, Floats, Ints, Longs, numba_type
 
 Builder = Any
@@ -54,13 +55,13 @@ def call_llvm(builder: Builder, name: str, result: Any, *arguments: Any) -> Any:
 
 def compiled(function: _Function) -> _Function:
     """A function that kernels call."""
-    register_jitable(**OPTIONS)(function)
+    register_jitable(**OPTIONS, pipeline_class=CalleeCompiler)(function)
     return function
 
 
 def inlined(function: _Function) -> _Function:
     """A function that becomes part of each caller, so that its constant arguments fold away."""
-    register_jitable(**OPTIONS, forceinline=True)(function)
+    register_jitable(**OPTIONS, pipeline_class=CalleeCompiler, forceinline=True)(function)
     return function
 
 
