@@ -48,10 +48,16 @@ def row_sums(a: Floats, b: Floats, centre: float, count: int) -> tuple[float, fl
     first, second, middle = 0.0, 0.0, splat(centre)
     for start in range(0, count, _PIECE):
         total = products = splat(0)
-        for at in range(start, min(start + _PIECE, count), LANES):
-            value = keep_first(load(a, at) - middle, count - at)
+        stop = min(start + _PIECE, count)
+        whole = stop - stop % LANES
+        for at in range(start, whole, LANES):
+            value = load(a, at) - middle
             total += value
-            products = fma(value, keep_first(load(b, at) - middle, count - at), products)
+            products = fma(value, load(b, at) - middle, products)
+        if whole < stop:
+            value = keep_first(load(a, whole) - middle, stop - whole)
+            total += value
+            products = fma(value, keep_first(load(b, whole) - middle, stop - whole), products)
         first += lane_sum(total)
         second += lane_sum(products)
     return first, second

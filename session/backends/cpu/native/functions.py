@@ -21,6 +21,8 @@ _ROUNDER = 1.5 * 2**23 + 127
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROOT_OF_HALF_BITS = 0x3F3504F3
+#: 2 ** r between -1/2 and 1/2, through Chebyshev's points.
+_EXP2_SERIES = (1.0, 0.693121045, 0.24022349, 0.0559219758, 0.00966636852)
 #: erf(z) / z as a ratio of polynomials in z * z, fitted for the least largest error up to the
 #: limit, where erf is 1 in float32. With rounding, that error is 3e-7.
 _ERF_LIMIT = 3.85
@@ -49,6 +51,13 @@ def _exp_parts(x: Formula, most: float) -> tuple[Formula, Formula]:
 def _exp(x: Formula) -> Formula:
     power, rest = _exp_parts(x, 89)  # where the power is infinite
     return power * (rest + 1)
+
+
+def _rough_exp2(x: Formula) -> Formula:
+    x = f.maximum(x, -127)
+    rounded = x + _ROUNDER
+    series = _polynomial(x - (rounded - _ROUNDER), _EXP2_SERIES)
+    return f.apply("low_bits_as_exponent", rounded) * series
 
 
 def _expm1(x: Formula) -> Formula:
@@ -80,6 +89,7 @@ _SPELLED = {
     "sigmoid": 1 / (f.exp(-_X) + 1),
     "softplus": f.maximum(_X, 0) + f.log(f.exp(-f.absolute(_X)) + 1),
 }
+_ROUGH_EXP2 = _rough_exp2(_X)
 
 
 def emit_formula(builder: Builder, formula: Formula, *inputs: Any) -> Any:
@@ -131,3 +141,9 @@ def emit_formula(builder: Builder, formula: Formula, *inputs: Any) -> Any:
 @primitive
 def exp(builder: Builder, x: Vec) -> Vec:
     return cast(Vec, emit_formula(builder, _SPELLED["exp"], x))
+
+
+@primitive
+def rough_exp2(builder: Builder, x: Vec) -> Vec:
+    """2 ** x for x up to 0, to 1e-5. It is 0 from -127 down."""
+    return cast(Vec, emit_formula(builder, _ROUGH_EXP2, x))

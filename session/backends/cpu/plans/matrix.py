@@ -1,6 +1,7 @@
 """Plans matrix products and attention."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,8 +28,10 @@ from session.graph.op import Pair
 #: A block of scores for 256 keys takes 64 kB.
 _MOST_QUERIES = 64
 _MOST_ROWS, _MOST_COLUMNS = 120, 256
-#: With fewer queries, keys or channels, rounding takes the time that it saves.
+#: With fewer keys or channels, rounding takes the time that it saves.
 _LEAST_TO_NARROW = 32
+#: The first head of a chunk waits for memory.
+_CHUNKS_PER_THREAD = 8
 
 
 def _product(rows: int, depth: int, columns: int, a: Pair, b_pitch: int, c_pitch: int) -> Product:
@@ -90,7 +93,7 @@ def plan_narrow_attention(plan: Plan, head_count: int, frozen: int) -> None:
     q, k, v = (operand.tensor for operand in plan.instruction.operands)
     (samples, queries, width), keys, scratch = q.shape, k.shape[1], Region(LIST_FLOATS)
     depth, block = width // head_count, _even_block(queries, _MOST_QUERIES)
-    if min(queries, keys, depth) < _LEAST_TO_NARROW:
+    if min(keys, depth) < _LEAST_TO_NARROW:
         plan_attention(plan, head_count)
         return
     numbers = BFLOAT16 if frozen == BFLOAT16 else INT16
@@ -124,12 +127,15 @@ def plan_narrow_attention(plan: Plan, head_count: int, frozen: int) -> None:
         ),
         by_channel=by_channel,
         by_key=by_key,
+        by_score=replace(by_key, channels=by_key.segments * by_key.length),
         rows=scratch.take(block * pitch),
         row_pitch=pitch,
         room=scratch.take(2 * LANES * max(narrow, wide)),
+        all_heads=samples * head_count,
+        chunks=min(samples * head_count, _CHUNKS_PER_THREAD * plan.threads),
     )
     kernel = attention_bfloat16 if numbers == BFLOAT16 else attention_int16
-    launch = Launch(kernel, job, samples * head_count, scratch.size)
+    launch = Launch(kernel, job, job.chunks, scratch.size)
     plan.add(f"attention in {NAMES[numbers]}", launch)
 
 
