@@ -89,10 +89,8 @@ def backbone_of(weights: Pretrained, preprocessing: Preprocessing) -> Backbone:
             f"{weights.source}: cannot take pictures of that size. {error}"
         ) from None
 
-    grids = (
-        shapes[n.inputs[0].name][2:] for n in graph.nodes if isinstance(n.op, PositionedTokens)
-    )
-    grid = next(grids, ())
+    patches = [node.inputs[0] for node in graph.nodes if isinstance(node.op, PositionedTokens)]
+    grid = shapes[patches[0].name][2:] if patches else ()
     kinds: list[list[Symbol]] = [[], [], []]
     widths: list[tuple[int, ...]] = [(), (), ()]
     with layers.scope("pooled"):

@@ -69,10 +69,9 @@ def with_classes_added(rows: Array, samples: Samples, is_added: Array) -> Array:
     highest = logits[:, ~is_added].max(axis=1, keepdims=True)
     unmoved = np.where(is_added, highest + np.where(is_own, lead, -lead), logits)
     changes = _plain_ridge(features, np.hstack([giving_way - logits, unmoved - logits]))
-    return max(
-        (rows + change for change in np.split(changes, 2)),
-        key=lambda new: np.count_nonzero(affine(new, features).argmax(axis=1) == labels),
-    )
+    choices: list[Array] = [rows + change for change in np.split(changes, 2)]
+    hits = [np.count_nonzero(affine(new, features).argmax(axis=1) == labels) for new in choices]
+    return choices[int(np.argmax(hits))]
 
 
 def guessed_means(rows: Array, known: Array, known_class: int, classes: Array) -> Array:
@@ -83,7 +82,7 @@ def guessed_means(rows: Array, known: Array, known_class: int, classes: Array) -
 
 
 def _plain_ridge(features: Array, targets: Array) -> Array:
-    """The penalty is fixed: a stand-in that was left out would be told by the row it was made of."""
+    """The penalty is fixed: a left-out stand-in would be told by the row that it was made of."""
     mean, centre = features.mean(axis=0), targets.mean(axis=0)
     centred = features - mean
     kernel = centred @ centred.T
