@@ -72,6 +72,7 @@ class Bench:
             context=settings.context,
             gpu=gpu_number(settings.context),
             dtype=settings.dtype,
+            frozen_dtype=settings.frozen_dtype,
             cuda_graph=settings.cuda_graph,
             threads=self._threads,
             seconds=settings.seconds,

@@ -40,6 +40,11 @@ PEERS = {
     "mxnet": Program("MXNet", "mxnet_peer", "mxnet", training=("default",)),
     "onnxruntime": ONNX_RUNTIME,
 }
+#: Dynamic int8 finds its scales as it runs, and static int8 beforehand, from the timed batch.
+_IN_NARROW_TYPES = {
+    "torch": ("bfloat16", "dynamic int8"),
+    "onnxruntime": ("dynamic int8", "static int8"),
+}
 _SEES_A_GPU = {
     "torch": "torch.cuda.is_available()",
     "mxnet": "mxnet.context.num_gpus()",
@@ -68,6 +73,9 @@ def find_peers(
             absent.append(f"{peer.title} is not measured. {reason}")
         else:
             found.append(peer)
+            if settings.is_narrow:
+                narrow = _IN_NARROW_TYPES[peer.package]
+                found.append(replace(peer, title=f"{peer.title}, narrow", inference=narrow))
     return found, absent
 
 

@@ -15,7 +15,9 @@ from experiments.benchmark.programs import OURS
 from experiments.benchmark.results import Outcome, Table, comparison_tables, grouped, mean_lead
 from experiments.benchmark.settings import Benchmark
 from experiments.terminal.text import counted
+from session import Config
 from session.formats.atomic import atomic_write
+from session.runtime.frozen_dtype import resolve_frozen_dtype
 
 
 @dataclass
@@ -36,6 +38,8 @@ class Report:
         machine = [_processor(), counted(self.threads, "thread"), f"context {settings.context}"]
         if settings.is_on_gpu:
             machine.append(f"{settings.dtype}{', captured' if settings.cuda_graph else ''}")
+        if settings.is_narrow:
+            machine.append(f"ours in {self._frozen_dtype()}")
         if self.ceiling:
             machine.append(f"arithmetic ceiling {self.ceiling / 1e9:.0f} GFLOP/s")
         facts = {"Machine": ", ".join(machine)}
@@ -66,6 +70,11 @@ class Report:
                 with atomic_write(path) as stream:
                     stream.write(f"{text()}\n".encode(errors="backslashreplace"))
 
+    def _frozen_dtype(self) -> str:
+        if not self.settings.is_narrow:
+            return "float32"
+        return resolve_frozen_dtype(Config(context="cpu", frozen_dtype=self.settings.frozen_dtype))
+
     def _markdown(self) -> str:
         facts = "\n".join(f"- {label}: {text}" for label, text in self.facts().items())
         tables = (table.markdown() for table in self.tables())
@@ -76,6 +85,7 @@ class Report:
             "processor": _processor(),
             "context": self.settings.context,
             "dtype": self.settings.dtype,
+            "frozen_dtype": self._frozen_dtype(),
             "cuda_graph": self.settings.cuda_graph,
             "threads": self.threads,
             "ceiling_flops_per_second": self.ceiling,

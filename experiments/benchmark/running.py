@@ -30,6 +30,7 @@ from session.graph.symbol import Graph
 _QUIET_CORES = 0.5
 _WATCH_SECONDS = 0.25
 _TOLERANCE = 1e-3
+_NARROW_TOLERANCE = 16e-2
 # TF32 keeps 10 bits of each factor, float16 10 of each array too, and bfloat16 7.
 _GPU_TOLERANCES = {"float32": 2e-2, "float16": 4e-2, "bfloat16": 16e-2, "auto": 16e-2}
 # Rounding flips ReLUs, which an untrained deep network magnifies. A missing update would give 1.
@@ -115,7 +116,7 @@ def measure(bench: Bench, peers: Sequence[Program], settings: Benchmark, screen:
         else:
             outcome.failed.add(program.title)
     tolerance = _GPU_TOLERANCES[settings.dtype] if settings.is_on_gpu else _TOLERANCE
-    compare_outputs(outcome, tolerance)
+    compare_outputs(outcome, _NARROW_TOLERANCE if settings.is_narrow else tolerance)
     return outcome
 
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, NonNegativeFloat, PositiveFloat, PositiveIn
 
 from experiments.settings.experiment import CoreCount
 from experiments.settings.flags import Settings, flag
-from experiments.settings.model import Dtype, Location, Source
+from experiments.settings.model import Dtype, FrozenDtype, Location, Source
 
 PeerName = Literal["pytorch", "compile", "mxnet", "onnxruntime", "none"]
 _peer_flag = partial(flag, None, section="peers")
@@ -55,6 +55,12 @@ class Benchmark(Settings):
     dtype: Dtype = flag(
         "float32", "or, on a GPU, bfloat16, float16 or auto, which PyTorch autocasts to", "TYPE"
     )
+    frozen_dtype: FrozenDtype = flag(
+        "float32",
+        "ours, with --mode inference on the CPU; the peers then run both in float32 and in their "
+        "own narrow types",
+        "TYPE",
+    )
     cuda_graph: bool = flag(False, "capture our step, and torch.compile's (reduce-overhead)")
     rounds: PositiveInt = flag(3, "how many turns each program gets at each workload", "N")
     seconds: NonNegativeFloat = flag(
@@ -84,7 +90,13 @@ class Benchmark(Settings):
     def _check_device(self) -> Self:
         if not self.is_on_gpu and (self.cuda_graph or self.dtype != "float32"):
             raise ValueError("--cuda-graph and a --dtype other than float32 need --context gpu")
+        if self.is_narrow and (self.is_on_gpu or self.mode != "inference"):
+            raise ValueError("--frozen-dtype needs --mode inference, on the CPU")
         return self
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.frozen_dtype != "float32"
 
     @property
     def is_on_gpu(self) -> bool:

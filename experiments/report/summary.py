@@ -130,6 +130,8 @@ def _show_costs(screen: Screen, job: Job, plan: Plan) -> None:
     screen.say("A step", f"{scaled(plan.flops, 'FLOP')}: {phases}")
     plain = sum(kernel.reference for kernel in plan.kernels)
     screen.say("Kernels", f"{len(plan.kernels):,} calls a step, {plain:,} of them in plain NumPy")
+    if job.experiment.frozen_dtype:
+        screen.say("Device", plan.device)
     screen.say("Memory", f"{scaled(plan.peak_bytes, 'B')} at its peak")
     speed, epochs = _arithmetic_speed(), job.recipe.epochs
     validation = len(job.val.dataset) * flops["forward"] / job.recipe.batch_size / speed

@@ -45,6 +45,16 @@ def test_inference_is_timed_beside_onnx_runtime_and_a_missing_peer_is_named():
         assert "lacks the package torch. Install it, or give --torch-python." in text
 
 
+def test_beside_our_narrow_numbers_a_peer_runs_in_float32_and_in_its_own():
+    flags = ("--mode", "inference", "--frozen-dtype", "int16", "--peers", "onnxruntime")
+    ran = succeeds(BENCHMARK, "resnet20:2:32", *flags, *BRIEFLY, "--json", "all.json")
+    programs = json.loads(Path("all.json").read_text())["workloads"][0]["programs"]
+    assert list(programs) == ["fei-session", "ONNX Runtime", "ONNX Runtime, narrow"]
+    exact, narrow = (programs[title]["output_error"] for title in list(programs)[1:])
+    assert exact < 1e-3 < narrow
+    assert "ours in int16" in ran.out
+
+
 def test_a_peer_that_fails_is_reported_with_its_error_and_the_others_go_on(tmp_path, monkeypatch):
     (tmp_path / "mxnet.py").write_text("raise ImportError('libquadmath is missing')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
@@ -77,6 +87,7 @@ def test_a_profile_accounts_for_all_the_arithmetic_of_a_step():
         ("--peers jax", "--peers is 'jax'"),
         ("--context cpu:0,cpu:1", "should be cpu, gpu or gpu:N"),
         ("--dtype bfloat16", "need --context gpu"),
+        ("--frozen-dtype auto", "--frozen-dtype needs --mode inference"),
         ("--cuda-graph", "need --context gpu"),
         ("lenet --torch-python absent", "--torch-python is 'absent', which is not a program"),
         ("lenet --peers none --json .", "--json . is a folder"),

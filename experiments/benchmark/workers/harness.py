@@ -40,6 +40,7 @@ class Job:
     seconds: float
     launched_at: float
     gpu: int | None = None
+    frozen_dtype: str = "float32"
 
     @classmethod
     def given(cls) -> Job:

@@ -58,7 +58,12 @@ def version() -> str:
 
 def main(job: harness.Job) -> None:
     workload = Workload(job.network, job.batch, job.size, job.training)
-    session = workload.session(context=job.context, dtype=job.dtype, cuda_graph=job.cuda_graph)
+    session = workload.session(
+        context=job.context,
+        dtype=job.dtype,
+        frozen_dtype=job.frozen_dtype,
+        cuda_graph=job.cuda_graph,
+    )
     x, y = harness.read_batch()
     batch = {"x": x, "y": y} if job.training else {"x": x}
     if job.training:

@@ -1,4 +1,4 @@
-"""PyTorch: eager in either memory layout, under `torch.compile`, or frozen for inference."""
+"""PyTorch: eager in either layout, under `torch.compile`, or frozen or narrow for inference."""
 
 from __future__ import annotations
 
@@ -33,7 +33,8 @@ def main(job: harness.Job) -> None:
     is_old = job.gpu is not None and torch.cuda.get_device_capability(device) < (8, 0)
     is_float16 = job.dtype == "float16" or (job.dtype == "auto" and is_old)
     half = torch.float16 if is_float16 else torch.bfloat16
-    precision = partial(torch.autocast, device.type, half, job.dtype != "float32")
+    is_half = job.dtype != "float32" or job.variant == "bfloat16"
+    precision = partial(torch.autocast, device.type, half, is_half)
     x, y = map(torch.from_numpy, harness.read_batch())
     images = partial(x.to, device, memory_format=layout)
     with np.load(harness.WEIGHTS) as weights:
@@ -46,6 +47,8 @@ def main(job: harness.Job) -> None:
 
     if job.variant == "compile":
         model = torch.compile(model, mode="reduce-overhead" if job.cuda_graph else None)
+    elif job.variant == "dynamic int8":  # which PyTorch has for linear layers only
+        model = torch.ao.quantization.quantize_dynamic(model, {torch.nn.Linear}, torch.qint8)
     elif job.variant == "frozen":  # Weights and activations stay in oneDNN's own layouts.
         with torch.no_grad(), precision():
             traced = torch.jit.trace(model, images(), check_trace=False)
