@@ -22,12 +22,17 @@ from session.diagnostics.profiling import default_threads
 
 _PROJECT = Path(__file__).parents[2]
 _TESTS = _PROJECT / "tests" / "gpu"
+_IS_CLONE = (_TESTS / "test_families.py").is_file()
 _WORKLOADS = ("resnet20:128:32", "resnet50:64:224", "dinov2_small:32:224")
 #: Opening a session runs the check at first use.
 _OPEN = """\
 from session import Config, Session, layers
 config = Config(data={{"x": (1, 1)}}, context="gpu", {})
 print(Session(layers.dense(layers.variable("x"), 1), config).plan().device)"""
+#: The benchmark goes on without a peer that is absent, so it would pass with nothing to compare.
+_PEER = """\
+import timm, torch
+print("torch", torch.__version__, "timm", timm.__version__, torch.cuda.get_device_name())"""
 _PRECISIONS = {
     "float32": "tf32=False",
     "tf32": "tf32=True",
@@ -49,7 +54,9 @@ class Step:
 def steps_of(part: Part, settings: GpuCheck) -> Iterator[Step]:
     python = sys.executable
     pytest = [python, "-m", "pytest", "-m", "gpu", "-q"]
-    no_tests = None if _TESTS.is_dir() and find_spec("pytest") else "pytest, or the project's tests"
+    no_tests = None if find_spec("pytest") else "pytest"
+    if not _IS_CLONE:
+        no_tests = "the project's tests. Run python -m experiments.gpu in a clone"
 
     def benchmark(name: str, *flags: str) -> Step:
         figures = ["--markdown", str(settings.out / f"{name}.md")]
@@ -62,6 +69,7 @@ def steps_of(part: Part, settings: GpuCheck) -> Iterator[Step]:
             for name, arguments in _PRECISIONS.items():
                 yield Step(f"kernels-{name}", [python, "-c", _OPEN.format(arguments)])
         case "benchmark":
+            yield Step("pytorch", [settings.torch_python or python, "-c", _PEER])
             flags = [*_WORKLOADS, "--context", "gpu"]
             flags += ["--torch-python", settings.torch_python] if settings.torch_python else []
             yield benchmark("benchmark-tf32", *flags)
@@ -106,8 +114,12 @@ def check(settings: GpuCheck) -> int:
 
 def _run(step: Step, log: Path, timeout: float) -> str | None:
     """What went wrong, if anything did."""
-    paths = [str(_PROJECT), os.environ.get("PYTHONPATH", "")]  # it may be a clone, not installed
-    variables = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+    variables = dict(os.environ)
+    # A clone need not be installed. Otherwise this is site-packages, which would take the place of
+    # the packages of PyTorch's own Python.
+    if _IS_CLONE:
+        paths = [str(_PROJECT), os.environ.get("PYTHONPATH", "")]
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     with log.open("wb") as stream:
         try:
             process = subprocess.Popen(

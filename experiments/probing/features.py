@@ -137,7 +137,7 @@ class Extractor:
         loader = in_bytes(loader) if is_on_gpu(core_of(self._session)) else loader
         for start, batch in zip(range(0, len(group), size), loader, strict=True):
             images = batch[INPUT]
-            filled = images if len(images) == size else np.resize(images, (size, *images.shape[1:]))
+            filled = images if len(images) == size else images[np.arange(size) % len(images)]
             rows = self._session.forward_only({INPUT: filled})[0][: len(images)]
             if not (is_sound := (np.abs(rows) < np.finfo(np.float16).max).all(axis=1)).all():
                 raise WeightsError(

@@ -73,7 +73,7 @@ class Pixels:
     def __len__(self) -> int:
         return len(self.images)
 
-    def __getitem__(self, part: slice) -> Self:
+    def __getitem__(self, part: slice | NDArray[np.int64]) -> Self:
         """Some of the batch's samples."""
         return replace(self, images=self.images[part])
 

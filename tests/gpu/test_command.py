@@ -57,6 +57,24 @@ def test_a_step_that_hangs_is_ended_with_its_workers(monkeypatch, tmp_path):
     assert not psutil.pid_exists(worker) or process.status() == psutil.STATUS_ZOMBIE
 
 
+@pytest.mark.parametrize("is_clone", [True, False])
+def test_only_a_clone_is_put_on_the_path_of_other_pythons(monkeypatch, tmp_path, is_clone):
+    monkeypatch.setattr(gpu_check, "_IS_CLONE", is_clone)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    assert all(bool(step.lacks) != is_clone for step in steps_of("tests", GpuCheck()))
+    step = python("path", "import os; print('PYTHONPATH' in os.environ)")
+    run(monkeypatch, [step], "--out", tmp_path)
+    assert (tmp_path / "path.log").read_text().strip() == str(is_clone)
+
+
+def test_a_pytorch_that_cannot_take_part_is_a_failure(monkeypatch, tmp_path):
+    (tmp_path / "timm.py").write_text("raise ImportError('no peer')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    first, *_ = steps_of("benchmark", GpuCheck())
+    status, shown = run(monkeypatch, [first], "--out", tmp_path)
+    assert status == 1 and "Failed pytorch" in shown and "ImportError: no peer" in shown
+
+
 def test_the_benchmark_takes_the_flags_that_it_is_given(tmp_path):
     settings = GpuCheck(out=tmp_path, torch_python=sys.executable)
     steps = [step for part in get_args(Part) for step in steps_of(part, settings)]
