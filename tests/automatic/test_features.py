@@ -50,7 +50,7 @@ def test_a_transformer_gives_those_of_its_standardised_tokens(tmp_path):
     path = write_backbone(tmp_path / "vit.params", "vit_tiny", side=64)
     images = random_images(3, side=64)
     backbone = backbone_of(open_weights(path), Preprocessing((64, 64), **IMAGENET))
-    found = Extractor(backbone).features(pictures_of(images)).reshape(3, 19, 192)
+    found = Extractor(backbone).features(pictures_of(images)).reshape(3, 20, 192)
     for depth, x in enumerate(block_outputs(path, images, [2, 5, 8, 11])):
         x = (x - x.mean(2, keepdims=True)) / x.std(2, keepdims=True)
         np.testing.assert_allclose(found[:, 3 * depth], x[:, 0], atol=2e-3)
