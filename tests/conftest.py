@@ -10,6 +10,9 @@ def pytest_configure(config):
     """Only `-m gpu` may use a device: elsewhere "auto" would take it, and compute in TF32."""
     if config.option.markexpr != "gpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    # With a worker on each core, BLAS's threads would spin for each other at every small product.
+    if getattr(config.option, "numprocesses", None):
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ class Predictor:
         frozen_dtype: FrozenDtype = "float32",
     ) -> None:
         self._batch_size = whole_number("batch_size", batch_size, least=1)
-        self._config = {"context": context, "frozen_dtype": frozen_dtype}
+        self._config = partial(Config, context=context, frozen_dtype=frozen_dtype)
         if model:
             check_model(model)
         opened = open_weights(weights)
@@ -180,9 +180,7 @@ class Predictor:
         shape = (count, self.preprocessing.channels, *self.preprocessing.size)
         bound = self._session.config.data[name] if self._session else (0,)
         if self._session is None or bound[0] < count or bound[1:] != shape[1:]:
-            session = Session(
-                self._network.logits, Config.model_validate({"data": {name: shape}, **self._config})
-            )
+            session = Session(self._network.logits, self._config(data={name: shape}))
             load_arrays(session, self._network.arrays, source=self._source)
             self._session = session
         return self._session

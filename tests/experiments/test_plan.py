@@ -11,6 +11,7 @@ import pytest
 import zoo
 from experiments import Experiment
 from experiments.terminal.screen import Screen
+from experiments.training.growth import Growth
 from experiments.training.optimizers import make_optimizer
 from experiments.training.presets import USUAL, usual_initializers
 from experiments.training.recipes import choose_preprocessing, choose_recipe, choose_start
@@ -73,7 +74,7 @@ def test_a_small_set_gets_smaller_batches_and_more_epochs():
 def recipe_for(model, *, kept=False, **settings):
     experiment = Experiment(pretrained="weights.params", **settings)
     network = replace(assemble(model, None, classes="ab"), head_kept=kept)
-    start = choose_start(experiment, network, has_weights=True)
+    start = choose_start(experiment, network, Growth(), has_weights=True)
     return choose_recipe(experiment, start, images(400, 80))
 
 
@@ -106,7 +107,7 @@ def test_each_family_has_the_defaults_of_the_manual(model, settings, expected):
 
 def test_a_new_transformer_starts_with_small_weights():
     network = assemble("vit_tiny", None, classes="ab")
-    start = choose_start(Experiment(), network, has_weights=False)
+    start = choose_start(Experiment(), network, Growth(), has_weights=False)
     rules = USUAL.initializers(Graph.of(network.logits), network.head, start.deviation)
     values = rules["features.1.0.fc2.weight"]("weight", (192, 768), np.random.default_rng(0))
     assert values.std() == pytest.approx(0.02, rel=0.05)
