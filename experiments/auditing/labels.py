@@ -17,6 +17,7 @@ _LEAST_CHANCE = 0.07  # of being wrong. A glance at a right label costs less tha
 _SHARPNESSES = 2.0 ** np.arange(-1.5, 2.1, 0.25)
 _ERROR_RATES = np.geomspace(0.005, 0.4, 20)
 _LEAST_WEIGHT = 0.01
+_ROUNDS = 5
 _FEWEST_OF_A_CLASS = 4
 _DEVIATIONS, _CLIPPINGS = 3.5, 10
 _TINY = 1e-30
@@ -51,9 +52,25 @@ def _of_classes(part: Dataset, predicted: Array, is_known: Array) -> Iterator[Do
         return np.asarray(own**sharpness / (relative**sharpness).sum(axis=1))
 
     chances = _chances_of_error(belief, others=len(part.classes) - 1)
+    chances = _with_habits(chances, labels, guesses, len(part.classes))
     for place in np.flatnonzero((chances > _LEAST_CHANCE) & (own < 1)):
         given, likelier = part.classes[labels[place]], part.classes[guesses[place]]
         yield Doubt(int(rows[place]), float(chances[place]), f"labelled {given}, likely {likelier}")
+
+
+def _with_habits(chances: Array, labels: Array, guesses: Array, count: int) -> Array:
+    """People confuse the same two classes again and again, so such mistakes make another likelier.
+
+    A pair's rate has an exponential prior about the common one, and the others' chances inform it.
+    """
+    pairs = np.unique(guesses * count + labels, return_inverse=True)[1]
+    expected = np.bincount(guesses)[guesses] * chances.sum() / max(len(chances) * (count - 1), 1)
+    raised = chances
+    for _ in range(_ROUNDS):
+        others = np.bincount(pairs, raised)[pairs] - raised
+        habit = np.maximum((others + 1) / (expected + 1), 1)
+        raised = habit * chances / (1 + (habit - 1) * chances)
+    return np.asarray(raised)
 
 
 def _of_tags(part: Dataset, predicted: Array, is_known: Array) -> Iterator[Doubt]:

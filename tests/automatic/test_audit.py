@@ -212,3 +212,17 @@ def test_a_hard_set_with_right_labels_raises_few_doubts(spread):
     part = data.from_arrays(np.zeros((2000, 1)), labels)
     chances = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
     assert len(doubts(part, chances, part)) <= 40
+
+
+@pytest.mark.parametrize("given", [[1] * 9, range(1, 10)], ids=["a habit", "scattered"])
+def test_plain_mistakes_between_two_classes_give_away_a_less_plain_one(given):
+    """Eight are surely of class 0, and a ninth nearly so. Half the rest are truly ambiguous."""
+    labels = np.arange(1000) % 10
+    chances = np.eye(10)[labels] * 0.999 + 0.0001
+    chances[500:] = 0.8 * chances[500:] + 0.2 * np.roll(chances[500:], 5, axis=1)
+    labels[500:600] = (labels[500:600] + 5) % 10
+    labels[:90:10] = given
+    chances[80, [0, given[-1]]] = 0.95, 0.05
+    part = data.from_arrays(np.zeros((1000, 1)), labels)
+    found = {doubt.sample for doubt in doubts(part, chances, part)}
+    assert found == set(range(0, 90 if len(set(given)) == 1 else 80, 10))

@@ -2,12 +2,12 @@
 
     python -m tests.experiments.audit_figures faults SET OTHER_SET [SEED...] [--peer FOLDER]
     python -m tests.experiments.audit_figures cleanlab FOLDER
-    python -m tests.experiments.audit_figures scale SET COUNT
+    python -m tests.experiments.audit_figures scale COUNT
 
 `faults` audits a set that has both parts: as it is, and with the faults that each seed plants. The
 foreign pictures are from the other set. `--peer` keeps the features and what was planted, and
-`cleanlab` gives those to that library's Datalab. `scale` repeats a set's pictures, shifted, up to
-COUNT, with made-up features as wide as the backbone's, and reports the peak of memory.
+`cleanlab` gives those to that library's Datalab. `scale` audits COUNT made-up pictures, with
+made-up features as wide as the backbone's, and reports the peak of memory.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from experiments.auditing.running import examine
 from experiments.probing.features import Extractor
 from experiments.probing.opening import FIRST, open_first_backbone
 from session import data
-from session.data.dataset import fair_order, storage_of
+from session.data.dataset import fair_order
 from tests.experiments.planting import plant
 
 
@@ -72,8 +72,8 @@ def verdict(found, planted, total):
         counts = dict(Counter(problem for _, problem, _ in found))
         return f"{len(named)} of {total} named ({len(named) / total:.1%}), {counts}"
 
-    def share(problem, truth):
-        names = {name for name, its, _ in found if its == problem}
+    def share(truth, *problems):
+        names = {name for name, its, _ in found if its in problems}
         return f"{len(names & truth)} of {len(truth)} among {len(names)}"
 
     pairs = [{name, other} for name, problem, other in found if problem in ("duplicate", "leak")]
@@ -81,23 +81,21 @@ def verdict(found, planted, total):
     missed = Counter(edit for name, (_, edit) in planted.copies.items() if name not in copied)
     count = len(planted.copies)
     return (
-        f"labels {share('label', planted.wrong)}; "
+        f"labels {share(planted.wrong, 'label')}; "
         f"copies {count - missed.total()} of {count} among {len(pairs)} {dict(missed) or ''}; "
-        f"foreign {share('outlier', planted.foreign)}; blank {share('blank', planted.blank)}"
+        f"foreign {share(planted.foreign, 'outlier')}, or with those called blank "
+        f"{share(planted.foreign, 'outlier', 'blank')}; blank {share(planted.blank, 'blank')}"
     )
 
 
-def scale(source, count):
+def scale(count):
     """Each picture's features are its class's plus noise, so no pair stands out by them."""
-    pictures = data.load(source)
-    backbone = open_first_backbone(FIRST, Experiment(), pictures)[0]
     rng = np.random.default_rng(0)
-    centres = rng.normal(0, 0.2, (len(pictures.classes), backbone.width)).astype(np.float16)
+    images = rng.integers(0, 256, (count, 3, 32, 32), np.uint8)
+    whole = data.from_arrays(images, np.arange(count) % 10)
+    backbone = open_first_backbone(FIRST, Experiment(), whole)[0]
+    centres = rng.normal(0, 0.2, (len(whole.classes), backbone.width)).astype(np.float16)
     noise = rng.standard_normal(1 << 24, np.float32).astype(np.float16)
-    images = storage_of(pictures)[0].array
-    more = [np.roll(images, 11 * turn, axis=-1) for turn in range(-(-count // len(images)))]
-    whole = data.from_arrays(np.concatenate(more)[:count], np.resize(pictures.labels, count))
-    del more
 
     def features(lot):
         table = centres[lot.labels]
@@ -145,9 +143,8 @@ if __name__ == "__main__":
     studies.choices["faults"].add_argument("other")
     studies.choices["faults"].add_argument("seeds", type=int, nargs="*")
     studies.choices["faults"].add_argument("--peer", type=Path)
-    studies.choices["faults"].add_argument("--frozen-dtype", default="float32")
+    studies.choices["faults"].add_argument("--frozen-dtype", default="auto")
     studies.choices["cleanlab"].add_argument("folder", type=Path)
-    studies.choices["scale"].add_argument("source")
     studies.choices["scale"].add_argument("count", type=int)
     given = vars(parser.parse_args())
     given.pop("study")(**given)
