@@ -52,7 +52,8 @@ def test_noise_is_unfamiliar_and_a_class_only_until_it_is_added(pair, colours, n
     assert np.allclose(probabilities, predictor.predict(["two/val", noise]), atol=1e-6)
 
     shutil.copytree(colours / "train" / "blue", "more/blue")
-    train("more", "-p", "old", "--val", colours / "val", "--epochs", 1)
+    out = train("more", "-p", "old", "--val", colours / "val", "--epochs", 1)
+    assert "holds a model of the automatic recipe" in out
     assert metrics_of(Path("run"))[-1]["val_acc"] == 1
     blue = colours / "val" / "blue"
     assert doubts("old", blue).count("unfamiliar") >= 5

@@ -76,6 +76,8 @@ class Pretrained:
         """The network, in a few words."""
         if self.name or self.graph is None:
             return self.name or "an unknown network"
+        if self.info and self.info.memory and self.info.memory.familiar:
+            return "a model of the automatic recipe"
         family = family_of(self.graph)
         return f"a {family.name if family else 'network'} that is not in the zoo"
 
