@@ -59,7 +59,7 @@ def with_classes_added(rows: Array, samples: Samples, is_added: Array) -> Array:
     fewer mistakes to leave them as they are, as where their own margins are thin.
     """
     chosen = _balanced(samples.labels)
-    features, labels = samples.rows(chosen), samples.labels[chosen]
+    features, labels = samples.rows_towards(chosen, is_added), samples.labels[chosen]
     logits = affine(rows, features)
     is_old, is_own = ~is_added[labels], labels[:, None] == np.arange(len(rows))
     is_rival = ~is_own & ~is_added

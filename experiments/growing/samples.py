@@ -14,6 +14,7 @@ from session.runtime.batches import CachedBatch
 
 # A class's own pictures vary in ways that another's do not, so stand-ins are spread wider.
 _SPREAD = 2.0
+_LEAN = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,19 @@ class Samples:
             offsets = rows[is_made_up] - self.means[self.labels[sources[is_made_up]]]
             rows[is_made_up] = self.means[self.labels[indices[is_made_up]]] + _SPREAD * offsets
         return np.asarray(rows)
+
+    def rows_towards(self, indices: Array, is_added: Array) -> Array:
+        """With every other stand-in moved part of the way to the nearest new class.
+
+        That class would otherwise reach halfway to an absent one, and take its less typical
+        pictures. The stand-ins that stay keep the old classes apart as they were.
+        """
+        rows, means = self.rows(indices), self.means
+        if means is not None and len(added := means[is_added & ~np.isnan(means[:, 0])]):
+            nearest = (means @ added.T - np.square(added).sum(axis=1) / 2).argmax(axis=1)
+            moved = np.flatnonzero(indices >= len(self.table))[::2]
+            rows[moved] += _LEAN * (added[nearest] - means)[self.labels[indices[moved]]]
+        return rows
 
 
 class Batches:

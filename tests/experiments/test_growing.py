@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import zoo
+from experiments.growing.samples import Samples
 from experiments.training.steering import Interruption
 from session import Session, data, layers, save_symbol
 from tests.experiments.helpers import (
@@ -50,6 +51,13 @@ def test_a_class_is_added_with_pictures_of_all_some_or_none_of_the_others(traine
     said = grow(trained, some(*names), "--epochs", 2)
     assert "keeps what it learned of 3 classes (blue, green, red), and gets 1 more (amber)" in said
     assert answers("run") == {name: {name} for name in MORE}
+
+
+def test_half_the_stand_ins_lean_towards_the_nearest_new_class_that_has_pictures():
+    means = np.array([[0, 0], [20, 0], [0, 6], [29, 0], [np.nan, np.nan]])
+    samples = Samples(means[2:4].copy(), np.array([2, 3, 0, 0, 1, 1]), means)
+    rows = samples.rows_towards(np.arange(6), is_added=np.arange(5) >= 2)
+    assert np.allclose(rows, [[0, 6], [29, 0], [0, 2], [0, 0], [23, 0], [20, 0]])
 
 
 def test_a_model_grows_twice(trained):
