@@ -28,7 +28,7 @@ _LEAST_ISOLATION = 1.1  # times the usual distance
 class Examiner:
     """Takes the features of the training part and then of the validation part, a lot at a time.
 
-    Of a picture it keeps only a sketch: a random projection, which keeps distances nearly as they
+    Of many pictures it keeps only sketches: random projections, which keep distances nearly as they
     are. `count` is about how many pictures will come.
     """
 
@@ -37,9 +37,7 @@ class Examiner:
         # The later blocks say what a picture shows. The earlier ones also see blur and grain.
         self._widths = backbone.averages[len(backbone.averages) // 2 :]
         self._columns = slice(sum(backbone.averages) - sum(self._widths), sum(backbone.averages))
-        width = min(max(_SKETCH_VALUES // count, _NARROWEST_SKETCH), _WIDEST_SKETCH)
-        draws = np.random.default_rng(0).standard_normal((sum(self._widths), width), np.float32)
-        self._projection = draws / math.sqrt(width)
+        self._projection = _projection(sum(self._widths), count)
         self._standard: tuple[Array, Array] | None = None
         self._judge: tuple[Head, Dataset]
         self._sketches: list[Array] = []
@@ -72,11 +70,11 @@ class Examiner:
         empty = {f.index: f for f in blanks(pictures, seen.contrasts)} if seen else {}
         findings = [*self._doubts, *_outliers(neighbours.reach)]
         findings += _spare_copies(pictures, copies, {doubt.index for doubt in self._doubts})
-        # A nearly flat picture may be a sound one, of the sea say, under the wrong label.
+        # A nearly flat picture may be a sound one, of the sea say, in the wrong class or set.
         findings = [
             f
             for f in findings
-            if f.index not in empty or (f.problem == "label" and empty[f.index].score < 1)
+            if f.index not in empty or (f.original is None and empty[f.index].score < 1)
         ]
         findings += empty.values()
         findings.sort(key=lambda f: (list(NOUNS).index(f.problem), -f.score, f.index))
@@ -92,7 +90,16 @@ class Examiner:
             self._doubts.append(Finding(first + index, "label", score, detail))
         for start in range(0, len(features), _ROWS_AT_ONCE):
             rows = (features[start : start + _ROWS_AT_ONCE, self._columns] - mean) * scale
-            self._sketches.append(rows @ self._projection)
+            self._sketches.append(rows if self._projection is None else rows @ self._projection)
+
+
+def _projection(features: int, count: int) -> Array | None:
+    """None where whole rows fit, as a sketch's small errors can hide a stranger near the fence."""
+    if features * count <= _SKETCH_VALUES:
+        return None
+    width = min(max(_SKETCH_VALUES // count, _NARROWEST_SKETCH), _WIDEST_SKETCH)
+    draws = np.random.default_rng(0).standard_normal((features, width), np.float32)
+    return draws / math.sqrt(width)
 
 
 def _outliers(reach: Array) -> Iterator[Finding]:

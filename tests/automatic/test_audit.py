@@ -114,6 +114,14 @@ def test_flat_pictures_are_not_blank_in_a_class_of_them(tmp_path):
     assert not named("audit", "duplicate")
 
 
+def test_a_nearly_flat_stranger_is_an_outlier_as_well_as_blank(tmp_path):
+    source = write_classes(tmp_path / "land", (12, 12))
+    sea = np.random.default_rng(0).normal((20, 40, 220), 1, (32, 32, 3)).astype(np.uint8)
+    Image.fromarray(sea).save(source / "red" / "sea.png")
+    audit(source)
+    assert "sea.png" in named("audit", "blank").keys() & named("audit", "outlier").keys()
+
+
 def test_pictures_that_share_their_layout_are_not_copies(tmp_path):
     rng = np.random.default_rng(0)
     layout = np.asarray(textured(rng, (40, 40, 40))) * 1.8
@@ -126,7 +134,8 @@ def test_pictures_that_share_their_layout_are_not_copies(tmp_path):
     assert named("audit", "duplicate").keys() == {"mirrored.jpg"}
 
 
-def test_all_but_one_of_very_many_copies_are_named(tmp_path):
+def test_all_but_one_of_very_many_copies_are_named_even_from_sketches(tmp_path, monkeypatch):
+    monkeypatch.setattr("experiments.auditing.examining._SKETCH_VALUES", 1)
     source = write_classes(tmp_path / "many", (12, 12))
     for number in range(30):
         shutil.copy(source / "red" / "0-0.png", source / "red" / f"copy {number}.png")

@@ -72,8 +72,8 @@ def verdict(found, planted, total):
         counts = dict(Counter(problem for _, problem, _ in found))
         return f"{len(named)} of {total} named ({len(named) / total:.1%}), {counts}"
 
-    def share(truth, *problems):
-        names = {name for name, its, _ in found if its in problems}
+    def share(truth, problem):
+        names = {name for name, its, _ in found if its == problem}
         return f"{len(names & truth)} of {len(truth)} among {len(names)}"
 
     pairs = [{name, other} for name, problem, other in found if problem in ("duplicate", "leak")]
@@ -83,8 +83,7 @@ def verdict(found, planted, total):
     return (
         f"labels {share(planted.wrong, 'label')}; "
         f"copies {count - missed.total()} of {count} among {len(pairs)} {dict(missed) or ''}; "
-        f"foreign {share(planted.foreign, 'outlier')}, or with those called blank "
-        f"{share(planted.foreign, 'outlier', 'blank')}; blank {share(planted.blank, 'blank')}"
+        f"foreign {share(planted.foreign, 'outlier')}; blank {share(planted.blank, 'blank')}"
     )
 
 
