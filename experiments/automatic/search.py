@@ -32,6 +32,7 @@ from zoo.backbones import Backbone
 
 _GOOD_ENOUGH, _GOOD_IF_FEW = 0.99, 0.95
 _FEW_MISTAKES = 12
+_MARGIN_IF_CHEAP = 0.5  # standard errors: a backbone that slows prediction little needs less proof
 _CURVE_SHARES = (1 / 8, 1 / 4, 1 / 2)
 _LEAST_ON_CURVE = 16
 
@@ -158,8 +159,9 @@ class Search:
         head = self._fitted(members)
         if not is_named:
             members = _with_a_say(members, head)
+            margin = _MARGIN_IF_CHEAP if CANDIDATES[source] < 1 else 1.0
             # Without a say it leaves the head as it was, and rounding alone could make that win.
-            wins = members[-1].source == source and head.beats(self.head, self.train)
+            wins = members[-1].source == source and head.beats(self.head, self.train, margin)
             if not ranks().broadcast(wins, "comparing models"):
                 return self._pass_over(source, "no clear gain", self.estimate(head))
             head = self._fitted(members)

@@ -53,10 +53,10 @@ class Head:
         """What it predicts of each training picture, had it not seen that or its near-copies."""
         return self.predict([ridge.apart if apart else ridge.alone for ridge in self.members])
 
-    def beats(self, other: "Head", train: Dataset) -> bool:
-        """Whether its loss on left-out pictures is lower by more than its standard error."""
+    def beats(self, other: "Head", train: Dataset, margin: float = 1.0) -> bool:
+        """Whether its loss on left-out pictures is lower by more than `margin` standard errors."""
         gains = other._losses(train) - self._losses(train)
-        return bool(gains.mean() > gains.std() / np.sqrt(len(gains)))
+        return bool(gains.mean() > margin * gains.std() / np.sqrt(len(gains)))
 
     def _losses(self, train: Dataset) -> Array:
         """Squared errors, since one wrong label could decide a sum of cross-entropies."""
