@@ -6,10 +6,11 @@ gradients are those of the loss summed over the batch.
 
 import gc
 import hashlib
+import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -204,13 +205,10 @@ class Replica:
 
         The gradient is multiplied by `scale`, and then shrunk to a norm of at most `clip_norm`.
         """
-        segments: list[Segment] = []
-        for name in self.trainable:
-            slot = self._table.slots[name]
-            if segments and (segments[-1].lr, segments[-1].decay) == rates[name]:
-                segments[-1] = replace(segments[-1], stop=aligned(slot.stop))
-            else:
-                segments.append(Segment(slot.offset, aligned(slot.stop), *rates[name]))
+        segments = []
+        for rate, names in itertools.groupby(self.trainable, rates.__getitem__):
+            slots = [self._table.slots[name] for name in names]
+            segments.append(Segment(slots[0].offset, aligned(slots[-1].stop), *rate))
         state = [self._slot(slot) for slot in rule.slots]
         buffers = (self._parameters, self._gradients, state)
         self._backend.update(Update(rule, *buffers, segments, scale, clip_norm))

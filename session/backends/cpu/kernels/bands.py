@@ -200,19 +200,24 @@ class TotalsJob(Struct):
     sums: int
     output: Floats
     scale: float
+    pieces: int
 
 
 @Kernel
-def finish_sums(job: TotalsJob, sample: int, scratch: Floats) -> None:
+def finish_sums(job: TotalsJob, task: int, scratch: Floats) -> None:
     """Adds up the chunks' totals, in order, and stores the rows that were asked for.
 
-    Where samples are summed apart, each is a task, and has `chunks` chunks.
+    A task is a piece of the channels. Where samples are summed apart, each has `chunks` chunks.
     """
-    totals, width = job.totals + 2 * sample * job.chunks * job.channels, job.channels
+    sample, width = task // job.pieces, job.channels
+    totals = job.totals + 2 * sample * job.chunks * width
+    own = chunk_bands(width, job.pieces, task % job.pieces)
     for chunk in range(1, job.chunks):
-        for index in range(2 * width):
-            totals[index] += totals[2 * chunk * width + index]
-    for channel in range(width):
+        for channel in own:
+            totals[channel] += totals[2 * chunk * width + channel]
+        for channel in own:
+            totals[width + channel] += totals[(2 * chunk + 1) * width + channel]
+    for channel in own:
         first, second = totals[channel], totals[width + channel]
         if job.sums == MOMENTS:
             first /= job.pixels

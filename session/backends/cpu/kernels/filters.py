@@ -1,9 +1,11 @@
-"""Prepares filters for a product, and collects their gradient after one. A task is one panel.
+"""Prepares filters for a product, and collects their gradient after one.
 
-Filters are stored as [panel][tap][depth][LANES], which is what the forward product reads.
+Filters are stored as [panel][tap][depth][LANES], which is what the forward product reads. A task is
+one of the `pieces` of a panel, so that a layer with few panels keeps many threads busy.
 """
 
 from session.backends.cpu.host import LANES
+from session.backends.cpu.kernels.bands import chunk_bands
 from session.backends.cpu.kernels.product import swapped
 from session.backends.cpu.kernels.winograd import (
     PATCH,
@@ -37,6 +39,7 @@ class TransposeJob(Struct):
     #: The panels in a group before and after. Lanewise filters have 0 of either.
     panels: int
     transposed_panels: int
+    pieces: int
 
 
 @inlined
@@ -59,16 +62,17 @@ def transpose_vectors(block: Floats, target: Floats) -> None:
 
 
 @Kernel
-def transpose_filters(job: TransposeJob, panel: int, scratch: Floats) -> None:
+def transpose_filters(job: TransposeJob, task: int, scratch: Floats) -> None:
     """Exchanges input and output channels within each group, for the input's gradient."""
-    taps, depth = job.taps, job.depth
+    taps, depth, panel = job.taps, job.depth, task // job.pieces
+    own = chunk_bands(taps, job.pieces, task % job.pieces)
     if job.panels == 0:
-        for row in range(panel * taps * depth, (panel + 1) * taps * depth):
+        for row in range((panel * taps + own.start) * depth, (panel * taps + own.stop) * depth):
             store(job.transposed, row * LANES, swapped(load(job.filters, row * LANES), row % depth))
         return
     group, first = panel // job.transposed_panels, panel % job.transposed_panels * LANES
     block = local_vectors()
-    for tap in range(taps):
+    for tap in own:
         for source in range(job.panels):
             at = (((group * job.panels + source) * taps + tap) * depth + first) * LANES
             for row in range(LANES):
@@ -88,15 +92,17 @@ class WinogradFiltersJob(Struct):
     size: int
     depth: int
     is_flipped: bool
+    pieces: int
 
 
 @Kernel
-def winograd_filters(job: WinogradFiltersJob, panel: int, scratch: Floats) -> None:
+def winograd_filters(job: WinogradFiltersJob, task: int, scratch: Floats) -> None:
     """Fills 36 planes of [panel][depth][LANES]."""
-    tap, size, stride = job.depth * LANES, job.size, job.stride
+    tap, size, stride, panel = job.depth * LANES, job.size, job.stride, task // job.pieces
     first, step = ((size * size - 1) * tap, -tap) if job.is_flipped else (0, tap)
     filters, planes = job.filters + (panel * size * size * tap + first), job.planes + panel * tap
-    for at in range(0, tap, LANES):
+    for channel in chunk_bands(job.depth, job.pieces, task % job.pieces):
+        at = channel * LANES
         places = (filters + at, size * step, step, planes + at, PATCH * stride, stride)
         transform_filter_3(*places) if size == 3 else transform_filter_5(*places)
 
@@ -112,6 +118,7 @@ class CollectJob(Struct):
     depth: int
     #: How many lanes of each panel are real channels. The others must stay zero.
     lanes: Ints
+    pieces: int
 
 
 @inlined
@@ -124,17 +131,19 @@ def _add_chunks(job: CollectJob, start: int, size: int, target: Floats, lanes: i
 
 
 @Kernel
-def collect_gradient(job: CollectJob, panel: int, scratch: Floats) -> None:
+def collect_gradient(job: CollectJob, task: int, scratch: Floats) -> None:
     """Adds up the chunks' gradients, and transforms them back from Winograd planes."""
+    panel, own = task // job.pieces, chunk_bands(job.depth, job.pieces, task % job.pieces)
     tap, lanes = job.depth * LANES, job.lanes[panel]
-    gradient = job.gradient + panel * job.taps * tap
+    first, floats = own.start * LANES, (own.stop - own.start) * LANES
     if job.stride == 0:
-        _add_chunks(job, panel * job.taps * tap, job.taps * tap, gradient, lanes)
+        start = (panel * tap + first) * job.taps
+        _add_chunks(job, start, floats * job.taps, job.gradient + start, lanes)
         return
-    stride = tap + LANES
+    start, stride = panel * tap + first, floats + LANES
     for plane in range(PLANES):
-        _add_chunks(job, plane * job.stride + panel * tap, tap, scratch + plane * stride, lanes)
-    size = 3 if job.taps == 9 else 5
-    for at in range(0, tap, LANES):
+        _add_chunks(job, plane * job.stride + start, floats, scratch + plane * stride, lanes)
+    gradient, size = job.gradient + (panel * job.taps * tap + first), 3 if job.taps == 9 else 5
+    for at in range(0, floats, LANES):
         places = (scratch + at, PATCH * stride, stride, gradient + at, size * tap, tap)
         gather_filter_3(*places) if size == 3 else gather_filter_5(*places)

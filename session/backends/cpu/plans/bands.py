@@ -34,12 +34,13 @@ class Banding:
     rows: int
 
     @classmethod
-    def of(cls, tensor: Maps, pixels: float, row_multiple: int = 1) -> "Banding":
-        """Bands of about `pixels` pixels, with as little as possible left over in the last one."""
+    def of(cls, tensor: Maps, pixels: float, row_multiple: int = 1, threads: int = 1) -> "Banding":
+        """Bands of about `pixels` pixels, which leave little over and the threads little idle."""
         batch, _, height, width = tensor
         if pixels >= 0.75 * height * width:
-            return cls(tensor, _even_share(batch, pixels / (height * width)), height)
-        units = _even_share(math.ceil(height / row_multiple), pixels / width / row_multiple)
+            return cls(tensor, _even_share(batch, pixels / (height * width), threads), height)
+        rows, wanted = math.ceil(height / row_multiple), pixels / width / row_multiple
+        units = _even_share(rows, wanted, threads, batch)
         return cls(tensor, 1, min(units * row_multiple, height))
 
     @property
@@ -98,12 +99,16 @@ class Banding:
         )
 
 
-def _even_share(total: int, wanted: float) -> int:
-    """A share near `wanted` whose multiples overshoot `total` least."""
+def _even_share(total: int, wanted: float, threads: int, repeats: int = 1) -> int:
+    """A share near `wanted`, in which the threads get soonest through `repeats` times `total`."""
     low, high = (min(max(round(wanted * factor), 1), total) for factor in (0.7, 1.4))
+    # Where bands are too few, the threads share out the channels instead.
+    if repeats * math.ceil(total / low) < threads:
+        threads = 1
 
     def badness(share: int) -> float:
-        return -total % share / total + 0.03 * abs(math.log(share / wanted))
+        turns = math.ceil(repeats * math.ceil(total / share) / threads)
+        return turns * threads * share / (repeats * total) + 0.03 * abs(math.log(share / wanted))
 
     return min(range(low, high + 1), key=badness)
 
@@ -135,6 +140,11 @@ def scratch_pitch(channels: int) -> int:
 
 def chunk_count(bands: int, threads: int) -> int:
     return min(bands, threads * TASKS_PER_THREAD)
+
+
+def piece_count(parts: int, most: int, threads: int) -> int:
+    """Into how many pieces to cut each of a few parts, so that every thread has work."""
+    return min(math.ceil(threads / parts), most)
 
 
 def split_work(

@@ -23,7 +23,7 @@ from session.backends.cpu.kernels.winograd import PATCHES, PLANES
 from session.backends.cpu.layouts import FilterPanels, LanewiseFilters, panel_count
 from session.backends.cpu.native.structs import Floats, Ints
 from session.backends.cpu.native.threads import Launch
-from session.backends.cpu.plans.bands import split_work
+from session.backends.cpu.plans.bands import piece_count, split_work
 from session.backends.cpu.plans.direct import direct_scheme
 from session.backends.cpu.plans.geometry import Direction, Geometry, Scheme
 from session.backends.cpu.plans.narrow import NAMES, numbers_for, packing_of
@@ -71,7 +71,8 @@ def plan_conv(plan: Plan, algorithm: Algorithm, frozen: int = FLOAT32) -> bool:
             (as_maps(source.shape), as_maps(result)),
             as_maps(weights.shape)[2:],
         )
-        return Geometry(conv, direction, *tensors, kernel, isinstance(layout, LanewiseFilters))
+        is_lanewise = isinstance(layout, LanewiseFilters)
+        return Geometry(conv, direction, *tensors, kernel, is_lanewise, plan.threads)
 
     if isinstance(op, ConvolveWeightGradient):
         shape = first.shape
@@ -94,13 +95,14 @@ def plan_conv(plan: Plan, algorithm: Algorithm, frozen: int = FLOAT32) -> bool:
 def _narrowed(geometry: Geometry, algorithm: Algorithm, frozen: int) -> tuple[Geometry, Algorithm]:
     """Narrow numbers where they should be faster.
 
-    The choice is the same for all batch sizes. Rounding to few bits magnifies the small differences
-    between algorithms, and a sample's result must not depend on its batch.
+    The choice is the same for all batch sizes and thread counts. Rounding to few bits magnifies
+    the small differences between algorithms, and a sample's result must not depend on its batch.
     """
     usual = replace(
         geometry,
         source=(_USUAL_BATCH, *geometry.source[1:]),
         result=(_USUAL_BATCH, *geometry.result[1:]),
+        threads=1,
     )
     is_winograd = geometry.taps > 1 and bool(_scheme(usual, algorithm).filter_stride)
     channels = min(geometry.source[1], geometry.result[1])
@@ -133,14 +135,14 @@ def _cost(geometry: Geometry, scheme: Scheme) -> float:
 
 
 @functools.lru_cache(maxsize=1024)
-def _tasks(geometry: Geometry, algorithm: Algorithm, threads: int) -> tuple[int, list[list[int]]]:
+def _tasks(geometry: Geometry, algorithm: Algorithm) -> tuple[int, list[list[int]]]:
     """The number of chunks, and each share's ranges of panels, source and result channels."""
     scheme, panels = _scheme(geometry, algorithm), geometry.panels
     vectors = _filter_floats(geometry, scheme) / LANES / len(panels)
     chunks, shares = split_work(
         scheme.banding.count,
         len(panels),
-        threads,
+        geometry.threads,
         staging=scheme.staging_cost,
         panel=scheme.panel_cost,
         chunk=vectors * _FILTER_COST if geometry.direction == "weight gradient" else 0,
@@ -168,10 +170,7 @@ def _fetching_filters(geometry: Geometry, scheme: Scheme) -> Product:
 def _work(
     plan: Plan, geometry: Geometry, algorithm: Algorithm, source: Blend, filters: Floats
 ) -> Work:
-    scheme, (chunks, shares) = (
-        _scheme(geometry, algorithm),
-        _tasks(geometry, algorithm, plan.threads),
-    )
+    scheme, (chunks, shares) = _scheme(geometry, algorithm), _tasks(geometry, algorithm)
     plan.kernel = f"{scheme.name} {geometry.kernel[0]}x{geometry.kernel[1]} {geometry.direction}"
     tiles = (
         scheme.product.tile_count * len(geometry.panels) * (PLANES if scheme.filter_stride else 1)
@@ -206,8 +205,9 @@ def _plan_result(plan: Plan, geometry: Geometry, weights: Term, algorithm: Algor
             depth=stored_depth,
             panels=0 if geometry.is_lanewise else panel_count(geometry.inputs),
             transposed_panels=panel_count(stored_depth),
+            pieces=(pieces := piece_count(panels, geometry.taps, plan.threads)),
         )
-        plan.launches.append(Launch(filter_kernels.transpose_filters, transpose, panels))
+        plan.launches.append(Launch(filter_kernels.transpose_filters, transpose, panels * pieces))
     if scheme.filter_stride:
         transform = filter_kernels.WinogradFiltersJob(
             filters=filters,
@@ -216,8 +216,9 @@ def _plan_result(plan: Plan, geometry: Geometry, weights: Term, algorithm: Algor
             size=geometry.kernel[0],
             depth=geometry.depth,
             is_flipped=geometry.is_transposed and scheme.inputs.kind == PATCHES,
+            pieces=(pieces := piece_count(panels, geometry.depth, plan.threads)),
         )
-        plan.launches.append(Launch(filter_kernels.winograd_filters, transform, panels))
+        plan.launches.append(Launch(filter_kernels.winograd_filters, transform, panels * pieces))
     if geometry.packing:
         filters = _narrow_filters(plan, geometry, geometry.packing, weights)
 
@@ -250,7 +251,7 @@ def _narrow_filters(plan: Plan, geometry: Geometry, packing: Packing, weights: T
 
 
 def _plan_weight_gradient(plan: Plan, geometry: Geometry, algorithm: Algorithm) -> None:
-    scheme, (chunks, _) = _scheme(geometry, algorithm), _tasks(geometry, algorithm, plan.threads)
+    scheme, (chunks, _) = _scheme(geometry, algorithm), _tasks(geometry, algorithm)
     (dy, x), gradient = plan.instruction.operands, plan.pointer(plan.instruction.output)
     lanes = geometry.panels[:, 3] - geometry.panels[:, 2]
     is_final = chunks == 1 and not scheme.filter_stride and lanes.min() == LANES
@@ -270,6 +271,8 @@ def _plan_weight_gradient(plan: Plan, geometry: Geometry, algorithm: Algorithm) 
             taps=geometry.taps,
             depth=geometry.depth,
             lanes=Ints.to(lanes),
+            pieces=piece_count(len(lanes), geometry.depth, plan.threads),
         )
         scratch = PLANES * (geometry.depth + 1) * LANES if scheme.filter_stride else 0
-        plan.launches.append(Launch(filter_kernels.collect_gradient, collect, len(lanes), scratch))
+        tasks = len(lanes) * collect.pieces
+        plan.launches.append(Launch(filter_kernels.collect_gradient, collect, tasks, scratch))

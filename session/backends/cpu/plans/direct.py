@@ -123,7 +123,7 @@ def _choose_cut(geometry: Geometry) -> _Cut:
         _BAND_FLOATS / footprint, least, width * 2 * (geometry.kernel[0] - 1) / density**0.5
     )
     row_multiple = geometry.op.stride[0] if geometry.is_transposed else 1
-    banding = Banding.of(geometry.result, pixels, row_multiple)
+    banding = Banding.of(geometry.result, pixels, row_multiple, geometry.threads)
     cuts = [_Cut.of(geometry, banding, skips_padding=False)]
     if geometry.taps > 1 and height * width <= _SMALL_MAP and not geometry.is_lanewise:
         # Pixels at one edge or corner share a tile only across images.

@@ -21,7 +21,7 @@ def plan_map(plan: Plan, blend: Blend, samples: int = 1, scale: float = 1.0) -> 
     sums = instruction.sums if isinstance(instruction.op, Copy) else instruction.output
     tensor = (math.prod(blend.shape) // channels, channels, 1, 1)
     wanted = max(min(_BAND_FLOATS / channels, _MOST_PIXELS), _LEAST_PIXELS)
-    banding = Banding.of(tensor, wanted)
+    banding = Banding.of(tensor, wanted, threads=plan.threads)
     if samples > 1:  # No band may reach into a second sample.
         pixels = tensor[0] // samples
         shares = (

@@ -31,6 +31,7 @@ class Geometry:
     result: Maps
     kernel: Pair
     is_lanewise: bool
+    threads: int = 1
     #: How the source and the filters are rounded, where they are.
     packing: Packing | None = None
 

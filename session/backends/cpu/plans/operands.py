@@ -109,8 +109,9 @@ class Plan:
                 pixels=sink.window.pixels,
                 sums=sink.sums,
                 output=self.pointer(sums),
+                pieces=min(-(-self.threads // samples), -(-sink.window.channels // LANES)),
             )
-            self.launches.append(Launch(finish_sums, job, samples))
+            self.launches.append(Launch(finish_sums, job, samples * job.pieces))
 
     def _blend(
         self,

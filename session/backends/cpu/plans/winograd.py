@@ -73,7 +73,8 @@ def _tiling_result(geometry: Geometry, tile: int) -> Scheme:
     """Each tile of the result goes with a patch of the source."""
     down, across = _tile_counts(geometry.result, tile)
     pixels_per_tile = math.prod(geometry.result[2:]) / (down * across)
-    banding = Banding.of(geometry.result, _tiles_wanted(geometry) * pixels_per_tile, tile)
+    pixels = _tiles_wanted(geometry) * pixels_per_tile
+    banding = Banding.of(geometry.result, pixels, tile, geometry.threads)
     down, halo, scratch = math.ceil(banding.rows / tile), PATCH - tile, Region(LIST_FLOATS)
 
     # The input's gradient is a convolution of dy with the flipped filters.
@@ -96,7 +97,9 @@ def _tiling_source(geometry: Geometry, tile: int) -> Scheme:
     """Each tile of dy adds to a patch of dx. With little padding, dy is the smaller of the two."""
     down, across = counts = _tile_counts(geometry.source, tile)
     images = max(_tiles_wanted(geometry) / (down * across), 1)
-    banding = Banding.of(geometry.result, images * math.prod(geometry.result[2:]))
+    banding = Banding.of(
+        geometry.result, images * math.prod(geometry.result[2:]), 1, geometry.threads
+    )
     (top, left), halo, scratch = geometry.op.padding, PATCH - tile, Region(LIST_FLOATS)
 
     rows, columns = Span(0, down * tile), Span(0, across * tile)

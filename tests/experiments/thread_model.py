@@ -1,0 +1,87 @@
+"""Estimates a training step's speed on more cores than this machine has. It is no test.
+
+    python -m tests.experiments.thread_model resnet20 resnet50
+
+The step is planned for that many threads, and each of its tasks is timed alone, on one. They are
+then dealt out as the threads would claim them. Memory's bandwidth and the traffic between caches
+are left out, so the figure is an upper bound.
+"""
+
+import ctypes
+import heapq
+import os
+import sys
+import time
+from collections import Counter
+from unittest.mock import patch
+
+import numpy as np
+
+from experiments.benchmark.workloads import CLASSES, select_workloads
+from session import optim
+from session.backends.cpu.native.threads import Batch, aligned_zeros
+
+THREADS = (1, 16, 64)
+STEPS = 7
+BARRIER_SECONDS = 1e-6
+TASK = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)
+SCRATCH = aligned_zeros(1 << 24)
+OPTIMIZER = optim.SGD(1e-4, momentum=0.9)
+LAUNCHES = []
+
+
+def run_alone(batch, _):
+    """In place of `Batch.run`. Notes each launch's kernel, and the seconds of its tasks."""
+    began = time.thread_time()
+    for launch, (address, job, tasks) in zip(batch._launches, batch.table.tolist(), strict=True):
+        kernel, room, marks = TASK(address), SCRATCH.ctypes.data, [time.thread_time()]
+        for task in range(tasks):
+            kernel(job, task, room)
+            marks.append(time.thread_time())
+        LAUNCHES.append((launch.kernel.name, np.diff(marks)))
+    LAUNCHES[0][1][0] -= time.thread_time() - began
+
+
+def timed_step(session, batch):
+    outside = [-time.thread_time()]
+    LAUNCHES[:] = [("outside the kernels", outside)]
+    session.fit_and_eval(OPTIMIZER, batch, None)
+    outside[0] += time.thread_time()
+    return [*LAUNCHES]
+
+
+def seconds_by_kernel(steps, threads):
+    """A task counts with its least time, as the machine's noise only ever adds to it."""
+    seconds = Counter()
+    for same in zip(*steps, strict=True):
+        free_at = [0.0] * threads
+        for task in np.min([tasks for _, tasks in same], axis=0):
+            heapq.heapreplace(free_at, free_at[0] + task)
+        seconds[same[0][0]] += max(free_at) + BARRIER_SECONDS * (threads > 1)
+    return seconds
+
+
+def estimate(workload):
+    rng = np.random.default_rng(0)
+    batch = {
+        "x": rng.standard_normal(workload.shape, np.float32),
+        "y": rng.integers(CLASSES, size=workload.batch),
+    }
+    sessions, steps = {}, {threads: [] for threads in THREADS}
+    for threads in THREADS:
+        with patch.dict(os.environ, FEI_NUM_THREADS=str(threads)):
+            sessions[threads] = workload.session()
+    for _ in range(STEPS):  # in turns, which cancels a shared machine's drift
+        for threads, session in sessions.items():
+            steps[threads].append(timed_step(session, batch))
+    return {threads: seconds_by_kernel(steps[threads], threads) for threads in THREADS}
+
+
+if __name__ == "__main__":
+    Batch.run = run_alone
+    for workload in select_workloads(sys.argv[1:], "training"):
+        (_, alone), *others = estimate(workload).items()
+        for threads, seconds in others:
+            print(f"{workload} on {threads} threads: {alone.total() / seconds.total():.1f} times")
+            for name, spent in seconds.most_common(6):
+                print(f"  {spent * 1e3:7.2f} ms, {alone[name] / spent:4.1f} times: {name}")
