@@ -96,7 +96,7 @@ def test_another_task_gets_a_fitted_head(pair, colours, noise, task, score):
     assert doubts("run", "set/0.png", noise) == ["", "unfamiliar"]
 
 
-def test_a_bounded_number_goes_on_and_is_exported(pair, noise):
+def test_a_bounded_number_goes_on_and_keeps_its_bounds(pair, noise):
     source = write_list(Path("set"), "y", LABELS["number"])
     train(source, "--task", "number", *pair, out="old")
     train(source, "--task", "number", "-p", "old", "--epochs", 1)
@@ -104,8 +104,10 @@ def test_a_bounded_number_goes_on_and_is_exported(pair, noise):
     assert "bounded" in [layer.name for layer in session.plan().layers]
     assert metrics_of(Path("run"))[0]["val_r2"] > metrics_of(Path("old"))[-1]["val_r2"] - 0.02
     values = zoo.Predictor("run").predict("set")
-    succeeds("export", "run", "--out", "m.params")
-    assert np.allclose(zoo.Predictor("m-0000.params").predict("set"), values, atol=1e-4)
+    assert 0.5 <= values.min() < values.max() <= 3.5
+    assert "export it to ONNX" in " ".join(
+        command("export", "run", "--out", "m.params").err.split()
+    )
     assert "Export to ONNX instead" in command("export", "run", "--out", "m.safetensors").err
     session.save_state("plain.params", session.info.model_copy(update={"memory": None}))
     error = refusal("predict", "plain.params", noise, "--doubt")
