@@ -35,10 +35,10 @@ class Config(Value):
         context: The device, or a list of devices that share each batch. "auto" takes a GPU where
             one works, and otherwise the CPU.
         backend: "reference" runs the plain NumPy or CuPy kernels, unfused.
-        dtype: "float64" needs the reference backend. "bfloat16" and "float16" need a GPU, and are
-            the type of feature maps and of the factors in products: parameters, and all arrays
-            that go in or out, stay float32. "auto" is bfloat16 on a GPU that has it, float16 on
-            an older one, and float32 on a CPU.
+        dtype: "float64" needs the reference backend, and "float16" a GPU. That and "bfloat16" are
+            the type of the factors in products, and on a GPU of feature maps: parameters, and all
+            arrays that go in or out, stay float32. "auto" is bfloat16 on a GPU that has it, float16
+            on an older one, and float32 on a CPU.
         frozen_dtype: The numbers that a CPU multiplies in layers that are fixed or only predict.
             "auto" is the fastest type that the processor has, and "float32" on any other device.
             Parameters, sums and all arrays stay float32.

@@ -116,7 +116,8 @@ def measure(bench: Bench, peers: Sequence[Program], settings: Benchmark, screen:
         else:
             outcome.failed.add(program.title)
     tolerance = _GPU_TOLERANCES[settings.dtype] if settings.is_on_gpu else _TOLERANCE
-    compare_outputs(outcome, _NARROW_TOLERANCE if settings.is_narrow else tolerance)
+    is_narrow = settings.is_narrow or settings.dtype == "bfloat16"
+    compare_outputs(outcome, _NARROW_TOLERANCE if is_narrow else tolerance)
     return outcome
 
 

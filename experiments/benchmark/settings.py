@@ -53,7 +53,7 @@ class Benchmark(Settings):
         "DEVICE",
     )
     dtype: Dtype = flag(
-        "float32", "or, on a GPU, bfloat16, float16 or auto, which PyTorch autocasts to", "TYPE"
+        "float32", "or bfloat16, and on a GPU float16 or auto, which PyTorch autocasts to", "TYPE"
     )
     frozen_dtype: FrozenDtype = flag(
         "float32",
@@ -88,8 +88,8 @@ class Benchmark(Settings):
 
     @model_validator(mode="after")
     def _check_device(self) -> Self:
-        if not self.is_on_gpu and (self.cuda_graph or self.dtype != "float32"):
-            raise ValueError("--cuda-graph and a --dtype other than float32 need --context gpu")
+        if not self.is_on_gpu and (self.cuda_graph or self.dtype in ("float16", "auto")):
+            raise ValueError("--cuda-graph, and --dtype float16 or auto, need --context gpu")
         if self.is_narrow and (self.is_on_gpu or self.mode != "inference"):
             raise ValueError("--frozen-dtype needs --mode inference, on the CPU")
         return self

@@ -221,7 +221,7 @@ class Experiment(ModelSettings):
 
     seed: _Seed = run_flag(0, "decides initial values, order and augmentation", "N")
     context: Context = run_flag("auto", "the device, or a list: gpu:0,gpu:1", "DEVICE")
-    dtype: Dtype = run_flag("float32", "or, on a GPU, bfloat16, float16 or auto", "TYPE")
+    dtype: Dtype = run_flag("float32", "or bfloat16; on a GPU also float16 or auto", "TYPE")
     frozen_dtype: FrozenDtype | None = run_flag(
         None,
         "what a CPU multiplies in fixed layers: float32, or auto for its fastest type (default: "

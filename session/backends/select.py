@@ -31,8 +31,7 @@ def select_backend(
         remedy = 'backend="auto"' if backend == "reference" else 'backend="reference"'
         raise ConfigError(f'dtype "{dtype}" needs {remedy}.')
     kind, number = parse_context(context)
-    is_half = dtype in ("bfloat16", "float16")
-    needs_gpu = kind == "gpu" or (kind == "auto" and is_half)
+    needs_gpu = kind == "gpu" or (kind == "auto" and dtype == "float16")
     needs_cpu = frozen_dtype not in ("float32", "auto")
     if needs_cpu and (needs_gpu or backend == "reference"):
         lacking = "a GPU" if needs_gpu else 'backend "reference"'
@@ -56,12 +55,17 @@ def select_backend(
             return chosen
     if backend == "reference":
         return ReferenceBackend(dtype)
-    if is_half:
+    if dtype == "float16":
         raise ConfigError(f'dtype "{dtype}" needs a GPU, but context is "{context}".')
     require_address_space()
     from session.backends.cpu.backend import CpuBackend
+    from session.backends.cpu.host import dot_instructions
 
-    return CpuBackend(frozen_dtype=frozen_dtype)
+    if dtype != "bfloat16":
+        return CpuBackend(frozen_dtype=frozen_dtype)
+    if dot_instructions().emulates(dtype):
+        _say_once(logging.WARNING, "This processor emulates bfloat16, so float32 would be faster.")
+    return CpuBackend(frozen_dtype=frozen_dtype, learning_dtype=dtype)
 
 
 def _is_gpu_likely() -> bool:

@@ -135,6 +135,31 @@ def test_attention_matches_the_reference(check, dtype, queries, keys, depth):
     check(Trial(net, shapes), dtype, runs_in=dtype.replace("8", "16"), products=2)
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("check")
+@pytest.mark.parametrize(
+    ("shape", "filters", "settings", "workers", "narrow"),
+    [
+        ((3, 200, 15, 7), 195, {"kernel": 1}, 1, 3),
+        ((1, 1100, 3, 2), 50, {"kernel": 1}, 8, 3),
+        ((2, 49, 9, 8), 600, {"kernel": 1, "stride": 2}, 2, 2),
+        ((11, 65, 3, 3), 70, {"kernel": 3, "padding": 1}, 3, 3),
+        ((3, 64, 30, 27), 48, {"kernel": (3, 2), "padding": 1, "stride": 2}, 2, 3),
+        ((2, 64, 9, 9), 64, {"kernel": 2, "padding": 3, "dilation": 3}, 2, 3),
+        ((2, 64, 9, 9), 64, {"kernel": 3, "stride": 2, "dilation": 2}, 2, 2),
+    ],
+)
+def test_gradients_in_bfloat16_match_the_reference(shape, filters, settings, workers, narrow):
+    trial = Trial(layers.conv2d(layers.tanh(x), filters, **settings, bias=False), {"x": shape})
+    backend = cpu.CpuBackend(workers, "direct", learning_dtype="bfloat16")
+    threads._pool._scratch = []
+    kernels = trial.replica(backend).describe({"x": shape}, training=True).kernels
+    assert sum(each.kernel.endswith(" in bfloat16") for each in kernels) == narrow
+    found = trial.run(backend)
+    for name, expected in trial.expected().items():
+        assert error_of(found[name], expected) < ERRORS["bfloat16"], name
+
+
 def test_thin_layers_take_int16_in_place_of_int8(check):
     check(Trial(layers.conv2d(x, 50, 3), {"x": (2, 49, 6, 6)}), "int8", runs_in="int16")
 
@@ -188,6 +213,18 @@ BATCH = {"x": np.random.default_rng(0).standard_normal((4, 3, 64)), "y": np.aran
 def test_training_narrows_only_fixed_layers():
     plan = two_layers(frozen_dtype="int16", fixed_params=("low.*",)).plan()
     assert [each.name for each in plan.kernels if each.kernel.endswith("int16")] == ["low"]
+
+
+@pytest.mark.slow
+def test_bfloat16_learns_as_float32_does():
+    sessions, start = (two_layers(dtype="bfloat16"), two_layers()), two_layers().get_params()
+    assert "bfloat16" in sessions[0].plan().device
+    for session in sessions:
+        for _ in range(10):
+            session.fit_and_eval(optim.SGD(lr=0.01), BATCH)
+    for name, first in start.items():
+        narrow, exact = (session.get_params()[name] - first for session in sessions)
+        assert 0 < error_of(narrow, exact) < 0.05, name
 
 
 def test_narrow_filters_follow_parameters_that_are_set_or_learn():

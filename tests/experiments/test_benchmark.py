@@ -86,7 +86,7 @@ def test_a_profile_accounts_for_all_the_arithmetic_of_a_step():
         ("--rounds 0", "--rounds is '0': should be greater than 0"),
         ("--peers jax", "--peers is 'jax'"),
         ("--context cpu:0,cpu:1", "should be cpu, gpu or gpu:N"),
-        ("--dtype bfloat16", "need --context gpu"),
+        ("--dtype float16", "need --context gpu"),
         ("--frozen-dtype auto", "--frozen-dtype needs --mode inference"),
         ("--cuda-graph", "need --context gpu"),
         ("lenet --torch-python absent", "--torch-python is 'absent', which is not a program"),

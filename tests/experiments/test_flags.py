@@ -126,7 +126,7 @@ def test_the_install_line_is_given_for_exactly_the_declared_dependencies():
         ("-m resnet20 --lr-scale fc.*=10", "--lr-scale: 'fc.*' matches none"),
         ("-p timm/resnet18.a1_in1k --data nowhere", "nowhere"),
         ("-p timm/resnet18.a1_in1k --context gpu:99", "gpu"),
-        ("--context cpu --dtype bfloat16", '"bfloat16" needs a GPU'),
+        ("--context cpu --dtype float16", '"float16" needs a GPU'),
         ("--mean 123 117 104", "add --raw-pixels"),
         ("--save .", "--save . is a folder"),
         ("--save model.onnx", "experiments.export"),

@@ -117,8 +117,8 @@ def test_gpu_is_refused_with_a_remedy_where_auto_takes_the_cpu(
     spoil(monkeypatch, standin)
     with pytest.raises(DeviceError, match=f'^context "gpu": .*{refusal}'):
         chosen("gpu")
-    with pytest.raises(DeviceError, match=f'^dtype "bfloat16" needs a GPU: .*{refusal}'):
-        chosen("auto", "bfloat16")
+    with pytest.raises(DeviceError, match=f'^dtype "float16" needs a GPU: .*{refusal}'):
+        chosen("auto", "float16")
     assert chosen("auto").description == "cpu"
     assert [record.levelname for record in caplog.records] == ([level] if level else [])
 
@@ -128,9 +128,9 @@ def test_a_missing_device_is_refused_with_those_that_exist(standin):
         chosen("gpu:2")
 
 
-def test_bfloat16_is_refused_where_it_cannot_run(standin):
-    with pytest.raises(ConfigError, match='dtype "bfloat16" needs a GPU, but context is "cpu"'):
-        nets.session_on("cpu", dtype="bfloat16")
+def test_half_precision_is_refused_where_it_cannot_run(standin):
+    with pytest.raises(ConfigError, match='dtype "float16" needs a GPU, but context is "cpu"'):
+        nets.session_on("cpu", dtype="float16")
     with pytest.raises(ValidationError, match="dtype='bfloat16' needs backend='auto'"):
         nets.session_on("gpu", dtype="bfloat16", backend="reference")
     standin.capability = (7, 5)

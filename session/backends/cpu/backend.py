@@ -60,13 +60,15 @@ class CpuBackend(Backend):
         threads: int | None = None,
         algorithm: Algorithm = "auto",
         frozen_dtype: str = "float32",
+        learning_dtype: str = "float32",
     ) -> None:
         self.threads = threads or thread_count()
-        self._algorithm = algorithm
+        self._algorithm, self._learning_dtype = algorithm, learning_dtype
         self.frozen_dtype = dot_instructions().fastest if frozen_dtype == "auto" else frozen_dtype
+        if learning_dtype != "float32":
+            self.description = f"cpu, products in {_as_run(learning_dtype)}"
         if frozen_dtype != "float32":
-            emulated = "emulated " if dot_instructions().emulates(self.frozen_dtype) else ""
-            self.description = f"cpu, frozen layers in {emulated}{self.frozen_dtype}"
+            self.description = f"{self.description}, frozen layers in {_as_run(self.frozen_dtype)}"
         self._frozen_filters = FrozenFilters()
 
     def filter_layout(self, shape: Shape, groups: int) -> Layout:
@@ -78,23 +80,23 @@ class CpuBackend(Backend):
 
     def prepare(self, program: Program) -> Executable:
         frozen = set() if self.frozen_dtype == "float32" else frozen_products(program)
-        plans = [
-            self._plan(
-                program, each, NUMBERS[self.frozen_dtype] if each.output in frozen else FLOAT32
-            )
-            for each in program.instructions
-        ]
+        plans = []
+        for each in program.instructions:
+            # Attention's gradient works the scores out again, in float32.
+            usual = "float32" if isinstance(each.op, Attention) else self._learning_dtype
+            dtype = self.frozen_dtype if each.output in frozen else usual
+            plans.append(self._plan(program, each, NUMBERS[dtype]))
         return _Planned(plans, self.threads, self._frozen_filters)
 
     def note_written(self, start: int, stop: int) -> None:
         self._frozen_filters.forget(start, stop)
 
-    def _plan(self, program: Program, instruction: Instruction, frozen: int) -> Plan:
+    def _plan(self, program: Program, instruction: Instruction, numbers: int) -> Plan:
         """A plan with no launches leaves the instruction to the reference kernels."""
         plan = Plan(program, instruction, self.threads)
         match instruction.op:
             case Convolve() | ConvolveInputGradient() | ConvolveWeightGradient():
-                plan_conv(plan, self._algorithm, frozen)
+                plan_conv(plan, self._algorithm, numbers)
             case Pool() as op:
                 plan_pool(plan, op)
             case MaxPoolGradient(forward=op) | SumPoolGradient(forward=op):
@@ -115,8 +117,8 @@ class CpuBackend(Backend):
                 plan_dropout(plan, mask)
             case MatMul():
                 plan_matmul(plan)
-            case Attention(heads) if frozen != FLOAT32:
-                plan_narrow_attention(plan, heads, frozen)
+            case Attention(heads) if numbers != FLOAT32:
+                plan_narrow_attention(plan, heads, numbers)
             case Attention(heads) | AttentionGradient(heads):
                 plan_attention(plan, heads)
         if any(launch.scratch > _MOST_FLOATS for launch in plan.launches):
@@ -146,6 +148,10 @@ class CpuBackend(Backend):
         )
         tasks = math.ceil(step.gradients.size / optimizers.SLICE)
         Batch([Launch(optimizers.update, job, tasks)], {}).run(self.threads)
+
+
+def _as_run(dtype: str) -> str:
+    return f"emulated {dtype}" if dot_instructions().emulates(dtype) else dtype
 
 
 def compile_all() -> None:

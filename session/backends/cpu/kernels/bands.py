@@ -115,13 +115,17 @@ def stage(source: Source, band: int, channels: tuple[int, int], scratch: Floats)
 
 
 @compiled
-def want_band(blend: Blend, window: Window, band: int, tiles: int, wanted: Longs) -> None:
-    """Lists the tensors that staging or emitting the band will read and write."""
-    image = band // window.bands_down * window.images
+def want_bands(
+    blend: Blend, window: Window, band: int, count: int, tiles: int, wanted: Longs
+) -> None:
+    """Lists the tensors that staging or emitting `count` bands will read and write."""
+    image, final = band // window.bands_down * window.images, band + count - 1
     top = window.top + band % window.bands_down * window.advance
-    bottom = min(top + window.rows * window.row_step, window.height)
     first = (image * window.height + max(top, 0)) * window.width
-    last = min(((image + window.images - 1) * window.height + bottom) * window.width, window.pixels)
+    image = (final // window.bands_down + 1) * window.images - 1
+    top = window.top + final % window.bands_down * window.advance
+    bottom = min(top + window.rows * window.row_step, window.height)
+    last = min((image * window.height + bottom) * window.width, window.pixels)
     start, stop = first * window.channels, max(last, first) * window.channels
     for index in range(blend.tensor_count):
         want(wanted, floats_at(blend.tensors[index]), start, stop, tiles)

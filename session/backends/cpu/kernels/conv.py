@@ -11,7 +11,7 @@ from session.backends.cpu.kernels.bands import (
     clear_totals,
     emit,
     stage,
-    want_band,
+    want_bands,
 )
 from session.backends.cpu.kernels.prefetch import clear
 from session.backends.cpu.kernels.product import Product, multiply
@@ -67,8 +67,8 @@ def want_next(job: ConvJob, band: int, stop: int, scratch: Floats) -> None:
     clear(wanted)
     if tiles:
         if band + 1 < stop:
-            want_band(source.blend, source.window, band + 1, tiles, wanted)
-        want_band(sink.blend, sink.window, band, tiles, wanted)
+            want_bands(source.blend, source.window, band + 1, 1, tiles, wanted)
+        want_bands(sink.blend, sink.window, band, 1, tiles, wanted)
 
 
 @Kernel
@@ -106,14 +106,14 @@ class WeightGradientJob(Struct):
 def weight_gradient(job: WeightGradientJob, task: int, scratch: Floats) -> None:
     work, chunk = job.work, task // job.work.share_count
     panels, inputs, outputs = share_of(work, task)
-    gradient, adds = work.filters + chunk * job.chunk_stride, False
+    gradient, adds, tiles = work.filters + chunk * job.chunk_stride, False, work.prefetch_tiles
     bands, wanted = chunk_bands(work.bands, work.chunks, chunk), as_longs(scratch)
     for band in bands:
         x, dy = stage(work.source, band, inputs, scratch), stage(job.dy, band, outputs, scratch)
         clear(wanted)
-        if work.prefetch_tiles and band + 1 < bands.stop:
-            want_band(work.source.blend, work.source.window, band + 1, work.prefetch_tiles, wanted)
-            want_band(job.dy.blend, job.dy.window, band + 1, work.prefetch_tiles, wanted)
+        if tiles and band + 1 < bands.stop:
+            want_bands(work.source.blend, work.source.window, band + 1, 1, tiles, wanted)
+            want_bands(job.dy.blend, job.dy.window, band + 1, 1, tiles, wanted)
         if work.inputs.images:
             transform_band(work.source.window, work.inputs, inputs, scratch)
             transform_band(job.dy.window, work.outputs, outputs, scratch)

@@ -112,10 +112,10 @@ def _attention(numbers: int) -> Callable[[NarrowAttentionJob, int, Floats], None
             at = head_start(heads, head, heads.queries, first)
             pack(heads.q + at, (count, heads.depth), (width, 1), q, heads.narrow)
             narrow_rows(job.by_channel, q, count, (a, job.row_pitch), True)
-            multiply(heads.scoring, a, keys, p, (0, -(-heads.keys // LANES)), scratch)
+            multiply(heads.scoring, a, keys, p, (0, -(-heads.keys // LANES)), False, scratch)
             _exponentiate(job, count, head, first, scratch)
             narrow_rows(job.by_score, p, count, (a, job.row_pitch), True)
-            multiply(heads.mixing, a, values, result, (0, -(-heads.depth // LANES)), scratch)
+            multiply(heads.mixing, a, values, result, (0, -(-heads.depth // LANES)), False, scratch)
             for row in range(count):
                 target = job.attention.output + (at + row * width)
                 store_scaled(result + row * heads.narrow, target, heads.depth, 1.0 * shares[row])

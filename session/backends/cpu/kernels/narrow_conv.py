@@ -1,6 +1,7 @@
-"""The forward pass of convolutions and dense layers, with factors of narrow numbers.
+"""Convolutions, dense layers and their gradients, with factors of narrow numbers.
 
 Staging rounds each pixel while it is in the nearest cache. The filters are rounded once, and kept.
+A weight gradient sums over pixels, so its words pair each pixel of a band with that of the next.
 """
 
 from collections.abc import Callable
@@ -13,13 +14,25 @@ from session.backends.cpu.kernels.bands import (
     emit,
     fill,
     real_run,
+    stage,
+    want_bands,
 )
 from session.backends.cpu.kernels.blend import blend_run
-from session.backends.cpu.kernels.conv import ConvJob, share_of, want_next
-from session.backends.cpu.kernels.narrowing import Packing, narrow_panel, narrow_rows
-from session.backends.cpu.kernels.product import BFLOAT16, INT8, INT16, narrow_multiply
+from session.backends.cpu.kernels.conv import ConvJob, WeightGradientJob, share_of, want_next
+from session.backends.cpu.kernels.narrowing import Packing, bfloat16_pair, narrow_panel, narrow_rows
+from session.backends.cpu.kernels.prefetch import clear
+from session.backends.cpu.kernels.product import (
+    BFLOAT16,
+    INT8,
+    INT16,
+    PAIRS,
+    SCALE,
+    TRAILER,
+    narrow_multiply,
+)
 from session.backends.cpu.native.compilation import Kernel
-from session.backends.cpu.native.primitives import compiled, named
+from session.backends.cpu.native.primitives import compiled, inlined, named
+from session.backends.cpu.native.simd import as_longs, load, splat, store
 from session.backends.cpu.native.structs import Floats, Struct
 
 
@@ -28,6 +41,22 @@ class NarrowFiltersJob(Struct):
     narrowed: Floats
     packing: Packing
     taps: int
+    #: The channels that are stored for each tap.
+    depth: int
+
+
+@inlined
+def _panel_in_bfloat16(packing: Packing, source: Floats, target: Floats) -> None:
+    """With no scales to find, it needs no transposing. That counts where the filters learn."""
+    for segment in range(packing.segments):
+        words = target + segment * (packing.words + TRAILER) * LANES
+        for word in range(packing.words):
+            low = segment * packing.length + word + word // LANES * LANES
+            high = low + LANES
+            x = load(source, low * LANES) if low < packing.channels else splat(0)
+            y = load(source, high * LANES) if high < packing.channels else splat(0)
+            store(words, word * LANES, bfloat16_pair(x, y))
+        store(words, (packing.words + SCALE) * LANES, splat(1))
 
 
 @Kernel
@@ -35,9 +64,12 @@ def narrow_filters(job: NarrowFiltersJob, panel: int, scratch: Floats) -> None:
     """From [panel][tap][channel][LANES] to [panel][tap][word][LANES]."""
     packing = job.packing
     for tap in range(panel * job.taps, (panel + 1) * job.taps):
-        source = job.filters + tap * packing.channels * LANES
+        source = job.filters + tap * job.depth * LANES
         target = job.narrowed + tap * packing.size * LANES
-        narrow_panel(packing, source, LANES, (1, LANES), target, scratch)
+        if packing.numbers == BFLOAT16:
+            _panel_in_bfloat16(packing, source, target)
+        else:
+            narrow_panel(packing, source, LANES, (1, LANES), target, scratch)
 
 
 class NarrowConvJob(Struct):
@@ -82,7 +114,7 @@ def _convolution(numbers: int) -> Callable[[NarrowConvJob, int, Floats], None]:
         for band in bands:
             staged = _stage(job, work.source, band, scratch)
             want_next(job.conv, band, bands.stop, scratch)
-            multiply(work.product, staged, work.filters, results, panels, scratch)
+            multiply(work.product, staged, work.filters, results, panels, False, scratch)
             emit(sink, results, band, chunk, outputs, scratch)
 
     return compiled(named(convolution, numbers))
@@ -104,3 +136,44 @@ def convolve_int16(job: NarrowConvJob, task: int, scratch: Floats) -> None:
 @Kernel
 def convolve_bfloat16(job: NarrowConvJob, task: int, scratch: Floats) -> None:
     _in_bfloat16(job, task, scratch)
+
+
+class PairedGradientJob(Struct):
+    gradient: WeightGradientJob
+    #: How much further on in scratch the second band of a pair is staged.
+    second: int
+
+
+@compiled
+def _stage_pair(
+    source: Source, pair: int, channels: tuple[int, int], scratch: Floats, second: int
+) -> Floats:
+    """A band past the last one is all padding."""
+    window = source.window
+    staged = stage(source, 2 * pair, channels, scratch)
+    other = stage(source, 2 * pair + 1, channels, scratch + second)
+    for pixel in range(window.images * window.rows * window.columns):
+        start = pixel * window.pitch
+        for at in range(start + channels[0], start + channels[1], LANES):
+            store(staged, at, bfloat16_pair(load(staged, at), load(other, at)))
+    return staged
+
+
+_multiply_pairs = narrow_multiply(PAIRS)
+
+
+@Kernel
+def weight_gradient_bfloat16(job: PairedGradientJob, task: int, scratch: Floats) -> None:
+    work, source, dy = job.gradient.work, job.gradient.work.source, job.gradient.dy
+    chunk, tiles, wanted = task // work.share_count, work.prefetch_tiles, as_longs(scratch)
+    panels, inputs, outputs = share_of(work, task)
+    gradient = work.filters + chunk * job.gradient.chunk_stride
+    pairs = chunk_bands((work.bands + 1) // 2, work.chunks, chunk)
+    for pair in pairs:
+        a = _stage_pair(source, pair, inputs, scratch, job.second)
+        b = _stage_pair(dy, pair, outputs, scratch, job.second)
+        clear(wanted)
+        if tiles and pair + 1 < pairs.stop:
+            want_bands(source.blend, source.window, 2 * pair + 2, 2, tiles, wanted)
+            want_bands(dy.blend, dy.window, 2 * pair + 2, 2, tiles, wanted)
+        _multiply_pairs(work.product, a, b, gradient, panels, pair > pairs.start, scratch)

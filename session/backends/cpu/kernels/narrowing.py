@@ -137,10 +137,14 @@ def _first_8_bits(x: Vec) -> Vec:
 
 
 @inlined
+def bfloat16_pair(x: Vec, y: Vec) -> Vec:
+    return join_high_halves(_first_8_bits(x), _first_8_bits(y))
+
+
+@inlined
 def _to_bfloat16(row: Floats, target: Floats, words: int) -> None:
     for at in range(0, words, LANES):
-        x, y = _first_8_bits(load(row, 2 * at)), _first_8_bits(load(row, 2 * at + LANES))
-        store(target, at, join_high_halves(x, y))
+        store(target, at, bfloat16_pair(load(row, 2 * at), load(row, 2 * at + LANES)))
 
 
 @compiled

@@ -13,6 +13,7 @@ A depthwise convolution is one such product, straight from the staged band.
 
 With *narrow numbers*, each a[...] and each lane of b[...] is a word of two or four of them. A tile
 then has one run, which a trailer follows in both a and b, and adds its scaled sums to c.
+`PAIRS` of bfloat16 have no trailers, and so use the tables of float32.
 """
 
 import functools
@@ -51,8 +52,8 @@ HEIGHT, FIRST_RUN, LAST_RUN, CONTINUES, A_ROWS = range(5)
 C_ROWS = A_ROWS + TALL
 ENTRY = C_ROWS + TALL
 
-FLOAT32, BFLOAT16, INT16, INT8 = range(4)
-_ADD_PRODUCT = {FLOAT32: fma, BFLOAT16: dot_bfloat16, INT16: dot_int16, INT8: dot_int8}
+FLOAT32, PAIRS, BFLOAT16, INT16, INT8 = range(5)
+_ADD_PRODUCT = (fma, dot_bfloat16, dot_bfloat16, dot_int16, dot_int8)
 #: The words of a trailer: what sums of int8 start from, and the scale of the run's numbers.
 OFFSET, SCALE, TRAILER = range(3)
 
@@ -87,7 +88,7 @@ _Tile = Callable[[Product, Ints, Floats, Floats, Floats, _Gaps, bool], None]
 def _tile(height: int, width: int, is_lanewise: bool, is_half: bool, numbers: int) -> _Tile:
     """The size is a constant of the code, so that LLVM unrolls the sums into registers."""
     add_product = fma_low if is_half else _ADD_PRODUCT[numbers]
-    is_narrow, is_whole, has_offset = numbers != FLOAT32, numbers in (INT16, INT8), numbers == INT8
+    is_narrow, is_whole, has_offset = numbers > PAIRS, numbers in (INT16, INT8), numbers == INT8
 
     def tile(
         product: Product, entry: Ints, a: Floats, b: Floats, c: Floats, gaps: _Gaps, adds: bool
@@ -232,13 +233,19 @@ def multiply(
 @functools.cache
 def narrow_multiply(
     numbers: int,
-) -> Callable[[Product, Floats, Floats, Floats, tuple[int, int], Floats], None]:
-    """`multiply` for one type of narrow numbers. They have no groups, and never add to c."""
+) -> Callable[[Product, Floats, Floats, Floats, tuple[int, int], bool, Floats], None]:
+    """`multiply` for one type of narrow numbers. They have no groups, and only pairs add to c."""
     whole_panel = _panel(numbers=numbers)
     wide_panel = _panel(WIDE, numbers=numbers) if WIDE > 1 else whole_panel
 
     def multiply(
-        product: Product, a: Floats, b: Floats, c: Floats, panels: tuple[int, int], scratch: Floats
+        product: Product,
+        a: Floats,
+        b: Floats,
+        c: Floats,
+        panels: tuple[int, int],
+        adds: bool,
+        scratch: Floats,
     ) -> None:
         wanted, (first, stop) = as_longs(scratch), panels
         for panel in range(first, stop, WIDE):
@@ -246,9 +253,9 @@ def narrow_multiply(
             b_at, c_at = b + offsets[1], c + offsets[2]
             if WIDE > 1 and panel + WIDE <= stop:
                 gaps = (offsets[5] - offsets[1], offsets[6] - offsets[2])
-                wide_panel(product, a, b_at, c_at, gaps, False, wanted)
+                wide_panel(product, a, b_at, c_at, gaps, adds, wanted)
             else:
-                whole_panel(product, a, b_at, c_at, (0, 0), False, wanted)
+                whole_panel(product, a, b_at, c_at, (0, 0), adds, wanted)
 
     return compiled(named(multiply, numbers))
 

@@ -30,7 +30,7 @@ from session.backends.cpu.plans.narrow import NAMES, numbers_for, packing_of
 from session.backends.cpu.plans.operands import Plan, Region
 from session.backends.cpu.plans.winograd import winograd_schemes
 from session.compiler.blend import Blend
-from session.graph.op import Shape, Term
+from session.graph.op import Term
 from session.graph.ops.linear import (
     Convolve,
     ConvolveInputGradient,
@@ -54,10 +54,10 @@ _NARROW_KERNELS = {
 }
 
 
-def plan_conv(plan: Plan, algorithm: Algorithm, frozen: int = FLOAT32) -> bool:
+def plan_conv(plan: Plan, algorithm: Algorithm, narrowest: int = FLOAT32) -> bool:
     """Adds the launches, unless the weights are not stored in panels.
 
-    `frozen` is the narrowest type of numbers that the layer may multiply.
+    `narrowest` is the type of numbers that the layer may multiply, if that should be faster.
     """
     instruction = plan.instruction
     op, (first, second), output = instruction.op, instruction.operands, instruction.output
@@ -66,33 +66,31 @@ def plan_conv(plan: Plan, algorithm: Algorithm, frozen: int = FLOAT32) -> bool:
     if not isinstance(layout, FilterPanels):
         return False
 
-    def geometry(conv: Convolve, direction: Direction, source: Blend, result: Shape) -> Geometry:
-        tensors, kernel = (
-            (as_maps(source.shape), as_maps(result)),
-            as_maps(weights.shape)[2:],
-        )
-        is_lanewise = isinstance(layout, LanewiseFilters)
-        return Geometry(conv, direction, *tensors, kernel, is_lanewise, plan.threads)
-
+    direction: Direction
     if isinstance(op, ConvolveWeightGradient):
-        shape = first.shape
-        _plan_weight_gradient(
-            plan, geometry(op.forward, "weight gradient", second, shape), algorithm
-        )
+        conv, direction, shapes = op.forward, "weight gradient", (second.shape, first.shape)
     elif isinstance(op, ConvolveInputGradient):
-        _plan_result(
-            plan, geometry(op.forward, "input gradient", first, op.result), weights, algorithm
-        )
-    elif isinstance(op, Convolve):
-        forward = geometry(op, "forward", first, output.shape)
-        # With one pixel a sample, a layer takes little time, and is often the one that decides.
-        if frozen != FLOAT32 and math.prod(output.shape[1:]) > weights.shape[0]:
-            forward, algorithm = _narrowed(forward, algorithm, frozen)
-        _plan_result(plan, forward, weights, algorithm)
+        conv, direction, shapes = op.forward, "input gradient", (first.shape, op.result)
+    else:
+        assert isinstance(op, Convolve)
+        conv, direction, shapes = op, "forward", (first.shape, output.shape)
+    source, result = map(as_maps, shapes)
+    kernel, is_lanewise = as_maps(weights.shape)[2:], isinstance(layout, LanewiseFilters)
+    geometry = Geometry(conv, direction, source, result, kernel, is_lanewise, plan.threads)
+    # With one pixel a sample, a layer takes little time, and is often the one that decides.
+    y = shapes[not geometry.is_transposed]
+    if narrowest != FLOAT32 and math.prod(y[1:]) > weights.shape[0]:
+        geometry, algorithm = _narrowed(geometry, algorithm, narrowest)
+    if direction == "weight gradient":
+        _plan_weight_gradient(plan, geometry, algorithm)
+    else:
+        _plan_result(plan, geometry, weights, algorithm)
     return True
 
 
-def _narrowed(geometry: Geometry, algorithm: Algorithm, frozen: int) -> tuple[Geometry, Algorithm]:
+def _narrowed(
+    geometry: Geometry, algorithm: Algorithm, narrowest: int
+) -> tuple[Geometry, Algorithm]:
     """Narrow numbers where they should be faster.
 
     The choice is the same for all batch sizes and thread counts. Rounding to few bits magnifies
@@ -106,14 +104,22 @@ def _narrowed(geometry: Geometry, algorithm: Algorithm, frozen: int) -> tuple[Ge
     )
     is_winograd = geometry.taps > 1 and bool(_scheme(usual, algorithm).filter_stride)
     channels = min(geometry.source[1], geometry.result[1])
-    numbers = numbers_for(frozen, channels) if geometry.op.groups == 1 else FLOAT32
-    if numbers != FLOAT32:
-        packing = packing_of(numbers, geometry.inputs)
-        narrow = replace(usual, packing=packing)
+    numbers = numbers_for(narrowest, channels) if geometry.op.groups == 1 else FLOAT32
+    # A narrow tile must have a run, and no tap reaches some pixels of such a gradient.
+    has_gaps = geometry.is_transposed and any(
+        stride > 1 and (size < stride or dilation > 1)
+        for size, stride, dilation in zip(
+            geometry.kernel, geometry.op.stride, geometry.op.dilation, strict=True
+        )
+    )
+    if numbers != FLOAT32 and not has_gaps:
+        is_paired = geometry.direction == "weight gradient"
+        packing = None if is_paired else packing_of(numbers, geometry.inputs)
+        narrow = replace(usual, packing=packing, is_paired=is_paired)
         if not is_winograd or _cost(narrow, _scheme(narrow, "direct")) < _cost(
             usual, _scheme(usual, algorithm)
         ):
-            return replace(geometry, packing=packing), "direct"
+            return replace(geometry, packing=packing, is_paired=is_paired), "direct"
     return geometry, "winograd" if is_winograd else "direct"
 
 
@@ -139,12 +145,13 @@ def _tasks(geometry: Geometry, algorithm: Algorithm) -> tuple[int, list[list[int
     """The number of chunks, and each share's ranges of panels, source and result channels."""
     scheme, panels = _scheme(geometry, algorithm), geometry.panels
     vectors = _filter_floats(geometry, scheme) / LANES / len(panels)
+    at_once = 1 + geometry.is_paired
     chunks, shares = split_work(
-        scheme.banding.count,
+        math.ceil(scheme.banding.count / at_once),
         len(panels),
         geometry.threads,
-        staging=scheme.staging_cost,
-        panel=scheme.panel_cost,
+        staging=at_once * scheme.staging_cost,
+        panel=at_once * scheme.panel_cost,
         chunk=vectors * _FILTER_COST if geometry.direction == "weight gradient" else 0,
     )
     cuts = itertools.pairwise(len(panels) * share // shares for share in range(shares + 1))
@@ -200,7 +207,7 @@ def _plan_result(plan: Plan, geometry: Geometry, weights: Term, algorithm: Algor
         stored_depth = weights.shape[1]
         transpose = filter_kernels.TransposeJob(
             filters=filters,
-            transposed=(filters := plan.temporary(geometry.filter_size)),
+            transposed=(filters := plan.temporary(replace(geometry, packing=None).filter_size)),
             taps=geometry.taps,
             depth=stored_depth,
             panels=0 if geometry.is_lanewise else panel_count(geometry.inputs),
@@ -220,7 +227,7 @@ def _plan_result(plan: Plan, geometry: Geometry, weights: Term, algorithm: Algor
         )
         plan.launches.append(Launch(filter_kernels.winograd_filters, transform, panels * pieces))
     if geometry.packing:
-        filters = _narrow_filters(plan, geometry, geometry.packing, weights)
+        filters = _narrow_filters(plan, geometry, geometry.packing, weights, filters)
 
     instruction, scratch = plan.instruction, Region(scheme.scratch)
     work = _work(plan, geometry, algorithm, instruction.operands[0], filters)
@@ -238,15 +245,25 @@ def _plan_result(plan: Plan, geometry: Geometry, weights: Term, algorithm: Algor
     plan.finish(sink, work.chunks, instruction.sums)
 
 
-def _narrow_filters(plan: Plan, geometry: Geometry, packing: Packing, weights: Term) -> Floats:
+def _narrow_filters(
+    plan: Plan, geometry: Geometry, packing: Packing, weights: Term, filters: Floats
+) -> Floats:
+    """Transposed filters are rounded in every pass, and the others whenever they have changed."""
     dtype, offset = NAMES[packing.numbers], plan.program.places[weights].offset
-    name = f"{dtype} filters from {offset}"
+    name, size = f"{dtype} filters from {offset}", geometry.filter_size
     job = narrow_conv.NarrowFiltersJob(
-        filters=plan.pointer(weights), narrowed=Floats(name), packing=packing, taps=geometry.taps
+        filters=filters,
+        narrowed=plan.temporary(size) if geometry.is_transposed else Floats(name),
+        packing=packing,
+        taps=geometry.taps,
+        depth=replace(geometry, packing=None).depth,
     )
     room = 2 * LANES * packing.pitch
     launch = Launch(narrow_conv.narrow_filters, job, len(geometry.panels), room)
-    plan.narrow_copy = NarrowCopy(name, dtype, geometry.filter_size, offset, launch)
+    if geometry.is_transposed:
+        plan.launches.append(launch)
+    else:
+        plan.narrow_copy = NarrowCopy(name, dtype, size, offset, launch)
     return job.narrowed
 
 
@@ -260,7 +277,13 @@ def _plan_weight_gradient(plan: Plan, geometry: Geometry, algorithm: Algorithm) 
 
     work = _work(plan, geometry, algorithm, x, partial)
     job = WeightGradientJob(work=work, dy=plan.source(dy, scheme.result), chunk_stride=size)
-    plan.launches.append(Launch(weight_gradient, job, chunks * work.share_count, scheme.scratch))
+    tasks = chunks * work.share_count
+    if geometry.is_paired:
+        paired = narrow_conv.PairedGradientJob(gradient=job, second=scheme.scratch)
+        launch = Launch(narrow_conv.weight_gradient_bfloat16, paired, tasks, 2 * scheme.scratch)
+        plan.add(f"{plan.kernel} in bfloat16", launch)
+    else:
+        plan.launches.append(Launch(weight_gradient, job, tasks, scheme.scratch))
     if not is_final:
         collect = filter_kernels.CollectJob(
             partial=partial,

@@ -180,6 +180,9 @@ def direct_scheme(geometry: Geometry) -> Scheme:
         )
     else:
         product = build(geometry, cut, pitch, 1, result_pitch)
+    steps = geometry.inputs / (1 + geometry.is_paired)
+    if geometry.packing:
+        steps = geometry.depth + _SCALING
     return Scheme(
         name={0: "direct", 1: "depthwise"}.get(product.spread, "lanewise"),
         banding=banding,
@@ -187,9 +190,8 @@ def direct_scheme(geometry: Geometry) -> Scheme:
         result=as_one_run(result_window),
         product=product,
         scratch=scratch.size,
-        staging_cost=cut.staged_pixels * geometry.inputs * (1 if geometry.packing else 0.5),
-        panel_cost=cut.products()
-        * (geometry.depth + _SCALING if geometry.packing else geometry.inputs),
+        staging_cost=cut.staged_pixels * geometry.inputs * (1 if geometry.is_narrow else 0.5),
+        panel_cost=cut.products() * steps,
     )
 
 

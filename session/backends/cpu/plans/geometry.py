@@ -34,10 +34,16 @@ class Geometry:
     threads: int = 1
     #: How the source and the filters are rounded, where they are.
     packing: Packing | None = None
+    #: Whether a weight gradient takes two bands at a time, in bfloat16.
+    is_paired: bool = False
 
     @property
     def is_transposed(self) -> bool:
         return self.direction == "input gradient"
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.packing is not None or self.is_paired
 
     @property
     def taps(self) -> int:

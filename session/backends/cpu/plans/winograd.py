@@ -26,7 +26,7 @@ def winograd_schemes(geometry: Geometry) -> list[Scheme]:
         size not in TILES
         or (geometry.kernel, op.stride, op.dilation) != ((size, size), (1, 1), (1, 1))
         or geometry.is_lanewise
-        or geometry.packing
+        or geometry.is_narrow
         or (op.groups > 1 and any(count // op.groups % LANES for count in channels))
     ):
         return []
@@ -97,9 +97,8 @@ def _tiling_source(geometry: Geometry, tile: int) -> Scheme:
     """Each tile of dy adds to a patch of dx. With little padding, dy is the smaller of the two."""
     down, across = counts = _tile_counts(geometry.source, tile)
     images = max(_tiles_wanted(geometry) / (down * across), 1)
-    banding = Banding.of(
-        geometry.result, images * math.prod(geometry.result[2:]), 1, geometry.threads
-    )
+    pixels = images * math.prod(geometry.result[2:])
+    banding = Banding.of(geometry.result, pixels, threads=geometry.threads)
     (top, left), halo, scratch = geometry.op.padding, PATCH - tile, Region(LIST_FLOATS)
 
     rows, columns = Span(0, down * tile), Span(0, across * tile)
