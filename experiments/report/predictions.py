@@ -8,13 +8,15 @@ import numpy as np
 from experiments.runs.spreadsheet import tag_headings, write_csv
 from experiments.training.recording import Validation
 from session.data import Dataset
+from session.formats.atomic import unless_in_use
 
 
 def write_predictions(path: Path, val: Dataset, best: Validation) -> None:
     """The columns are those of `predict`, with the label before them and the outcome after."""
     lines = _LINES[str(val.task)](val, best)
     headings = ["file", *next(lines)]
-    write_csv(path, headings, ([val.name_of(index), *line] for index, line in enumerate(lines)))
+    with unless_in_use():
+        write_csv(path, headings, ([val.name_of(index), *line] for index, line in enumerate(lines)))
 
 
 def _of_classes(val: Dataset, best: Validation) -> Iterator[list[str]]:

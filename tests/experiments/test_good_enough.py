@@ -24,6 +24,7 @@ from experiments.runs.folder import RunFolder
 from experiments.training.recording import Validation
 from session import Config, Session, layers
 from session.data import Preprocessing, from_arrays
+from session.errors import FormatError
 from session.weights.stored import ModelInfo
 from tests.experiments.helpers import succeeds
 from tests.experiments.test_report import Page
@@ -285,3 +286,16 @@ def test_a_report_needs_no_epochs_and_takes_further_parts():
     page = page_of(report_on(*of_tags(), learning_curve=[(10, 0.5), (20, 0.7)], **more))
     assert {"a model on pictures", "<Kept>", "Steps", "Learning curve"} <= set(page.texts)
     assert "Epochs" not in page.texts
+
+
+def test_predictions_that_a_spreadsheet_has_locked_are_left_with_a_warning(monkeypatch, caplog):
+    def refuse(*_, **__):
+        raise PermissionError(13, "Permission denied")
+
+    (path := Path("p.csv")).touch()
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", refuse)
+        write_predictions(path, *of_two_classes([0, 1], [0.75, 0.875]))
+        with pytest.raises(FormatError, match="Choose a folder"):
+            write_predictions(Path("new.csv"), *of_two_classes([0, 1], [0.75, 0.875]))
+    assert "p.csv: cannot be written. Permission denied. Close it" in caplog.text

@@ -8,9 +8,11 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from llvmlite import binding, ir
 from packaging.requirements import Requirement
 
 from session import data
+from session.backends.cpu.native import dispatch
 from session.base import machine
 from session.base.signals import catching_stops
 from session.data.loader import _default_threads
@@ -117,3 +119,18 @@ def test_each_system_is_asked_for_what_it_has_wheels_of(system, processor, takes
     assert all("0.62.1" in versions for versions in numba)
     assert all("0.63.0" in versions for versions in numba) == takes_later_numba
     assert {each.name for each in wanted} & {"mpich", "impi-rt"} == {mpi}
+
+
+@pytest.mark.parametrize(
+    ("triple", "instruction"),
+    [
+        ("x86_64-pc-windows-msvc", "sse2.pause"),
+        ("aarch64-unknown-linux-gnu", "aarch64.isb"),
+        ("arm64-apple-darwin23", "aarch64.isb"),
+    ],
+)
+def test_a_spinning_thread_pauses(monkeypatch, triple, instruction):
+    monkeypatch.setattr(binding, "get_process_triple", lambda: triple)
+    function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "spin")
+    dispatch._pause(ir.IRBuilder(function.append_basic_block()))
+    assert instruction in str(function)
