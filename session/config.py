@@ -41,7 +41,7 @@ class Config(Value):
             on an older one, and float32 on a CPU.
         frozen_dtype: The numbers that a CPU multiplies in layers that are fixed or only predict.
             "auto" is the fastest type that the processor has, and "float32" on any other device.
-            Parameters, sums and all arrays stay float32.
+            "float32" leaves those layers to `dtype`. Parameters, sums and all arrays stay float32.
         tf32: Whether a GPU may round the factors of float32 products to 11 bits, which is faster.
         cuda_graph: Whether a GPU replays each pass as a captured CUDA graph.
         input_grads: The inputs whose gradients `Session.backward` returns.

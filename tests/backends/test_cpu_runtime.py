@@ -278,6 +278,13 @@ def test_other_processes_compile_kernels_that_this_one_then_loads(tmp_path, monk
         assert fresh._compiled.cache_hits == 1
 
 
+def test_a_small_container_compiles_in_one_process(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEI_NUM_THREADS", "16")
+    monkeypatch.setattr(compilers, "memory_limit", lambda: 1 << 30)
+    with compilers.other_compilers(tmp_path, ["kernel"] * 12) as others:
+        assert others == 0
+
+
 def test_a_wrong_thread_count_is_named(monkeypatch):
     monkeypatch.setenv("FEI_NUM_THREADS", "many")
     with pytest.raises(ConfigError, match="FEI_NUM_THREADS is 'many'"):

@@ -37,6 +37,6 @@ def check_against_float32(backend: Backend) -> None:
     error = np.linalg.norm(memory.read(program.outputs[0]) - expected) / np.linalg.norm(expected)
     if not error <= _TOLERANCES[backend.frozen_dtype]:
         raise DeviceError(
-            f"frozen_dtype: on this processor, a product in {backend.frozen_dtype} differs from "
+            f"On this processor, a product in {backend.frozen_dtype} differs from "
             f"float32's by {error:.1%}. Use \"float32\", and please report the processor's name."
         )

@@ -8,9 +8,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from session.backends.cpu.host import thread_count
+from session.backends.host_memory import memory_limit
 
 #: Each takes seconds to start and 300 MB, and a program has only a few kernels that take long.
-_KERNELS_EACH, _MOST = 3, 4
+_KERNELS_EACH, _MOST, _MEMORY_EACH = 3, 4, 2 << 30
 _PROGRAM = (
     "import sys; from session.backends.cpu.native.compilation import compile_named; "
     "compile_named(sys.argv[1], sys.argv[2:])"
@@ -21,6 +22,7 @@ _PROGRAM = (
 def other_compilers(root: Path, names: Sequence[str]) -> Iterator[int]:
     """Gives their number. They only save time: the caller compiles whatever they leave undone."""
     count = min(thread_count() - 1, len(names) // _KERNELS_EACH, _MOST)
+    count = min(count, memory_limit() // _MEMORY_EACH)
     # A bundled application's executable is the application, and no Python.
     if not sys.executable or getattr(sys, "frozen", False):
         count = 0
