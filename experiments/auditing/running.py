@@ -10,9 +10,8 @@ from experiments.auditing.examining import Examiner
 from experiments.auditing.findings import Audit, Pictures
 from experiments.auditing.page import write_audit
 from experiments.probing.features import Extractor, Pass
-from experiments.probing.heads import fit_ridges
+from experiments.probing.heads import bytes_a_picture, companies_of, fit_ridges
 from experiments.probing.opening import FIRST, open_first_backbone
-from experiments.probing.ridge import near_copies
 from experiments.report.labels import labels_text
 from experiments.report.summary import nearby
 from experiments.runs.folder import RunFolder, check_writable
@@ -30,7 +29,6 @@ from session.errors import ConfigError, DataError
 from zoo.backbones import Backbone
 
 _LOT_BYTES = 300 << 20
-_OUTPUT_BYTES = 96  # for each picture and class: the ridges' outputs, and copies at work
 _LINES_A_PASS = 10
 
 #: Gives a row for each picture.
@@ -72,8 +70,7 @@ def examine(
     examiner = Examiner(backbone, len(pictures))
     for lot in _lots(pictures.train, backbone, value_bytes=2):
         features = of_training(lot)
-        classes = lot.labels if lot.task == "classes" else None
-        companies = near_copies(features, backbone.averages, classes, lot.groups)
+        companies = companies_of(features, backbone.averages, lot)
         examiner.see_training(features, lot, fit_ridges(backbone, features, lot, companies))
         del features
     for lot in _lots(pictures.val, backbone, value_bytes=12):  # with a ridge's two copies
@@ -82,7 +79,7 @@ def examine(
 
 
 def _lots(part: Dataset, backbone: Backbone, value_bytes: int) -> list[Dataset]:
-    needed = len(part) * (value_bytes * backbone.width + _OUTPUT_BYTES * len(part.classes))
+    needed = len(part) * bytes_a_picture(backbone, part, value_bytes)
     lots = np.array_split(np.arange(len(part)), -(-needed // _LOT_BYTES))
     return list(map(part.subset, lots))
 

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from experiments.probing.heads import Head, targets_of
+from experiments.probing.heads import Head, thresholds_of
 from experiments.probing.remembering import Summary, memory_of
 from experiments.settings.resolving import input_shape
-from experiments.training.thresholds import choose_thresholds, count_by_probability
 from session import ModelInfo, layers
 from session.base.arrays import Array
 from session.data import Dataset
@@ -48,12 +47,6 @@ def weights_of(
     )
     graph = Graph.of(_with_loss(logits, head))
     return Weights(arrays, graph, info, {INPUT: (1, *input_shape(preprocessing))})
-
-
-def thresholds_of(head: Head, train: Dataset) -> tuple[float, ...]:
-    if head.task != "tags":
-        return ()
-    return choose_thresholds(count_by_probability(head.held_out(), targets_of(train))[0])
 
 
 def _head_arrays(head: Head) -> dict[str, Array]:

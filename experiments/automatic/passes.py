@@ -10,6 +10,7 @@ import numpy as np
 from experiments.automatic.budget import AUDIT_SECONDS_A_PICTURE, SLOWDOWNS, Budget, minutes_for
 from experiments.automatic.display import Display
 from experiments.probing.features import Extractor, Pass
+from experiments.probing.heads import bytes_a_picture
 from experiments.settings.experiment import Experiment
 from experiments.settings.resolving import contexts
 from experiments.terminal.screen import Screen
@@ -22,7 +23,6 @@ from session.parallel import ranks
 from zoo.backbones import Backbone
 
 _MOST_BYTES = 1200 << 20
-_OUTPUT_BYTES = 96  # for each picture and class: the ridges' outputs, and copies at work
 _LEAST_PICTURES, _LEAST_A_CLASS = 32, 2
 
 
@@ -170,4 +170,4 @@ class Passes:
 
 def most_pictures(backbone: Backbone, pictures: Dataset) -> int:
     """As many as have room in memory."""
-    return _MOST_BYTES // (2 * backbone.width + _OUTPUT_BYTES * len(pictures.classes))
+    return _MOST_BYTES // bytes_a_picture(backbone, pictures, value_bytes=2)

@@ -9,13 +9,13 @@ import numpy as np
 from experiments.automatic.budget import Budget
 from experiments.automatic.checking import Check
 from experiments.automatic.display import Display
-from experiments.automatic.model import thresholds_of, weights_of
+from experiments.automatic.model import weights_of
 from experiments.automatic.passes import Passes, most_pictures
 from experiments.automatic.preparing import Start
-from experiments.probing.heads import Head, fit_head, fit_ridges
+from experiments.probing.heads import Head, companies_of, fit_head, fit_ridges, thresholds_of
 from experiments.probing.opening import CANDIDATES, FIRST, open_backbone
 from experiments.probing.remembering import Summary
-from experiments.probing.ridge import Company, Ridge, near_copies, shards
+from experiments.probing.ridge import Company, Ridge, shards
 from experiments.runs.folder import RunFolder, link_file
 from experiments.settings.experiment import AUTO
 from experiments.terminal.screen import Screen
@@ -107,8 +107,7 @@ class Search:
             self.train = train = train.subset(np.arange(len(features)))
             self.experiment = self.experiment.model_copy(update={"train_limit": len(train)})
         self.display.begin("Fitting the head")
-        classes = train.labels if train.task == "classes" else None
-        self._companies = near_copies(features, backbone.averages, classes, train.groups)
+        self._companies = companies_of(features, backbone.averages, train)
         ridges = fit_ridges(backbone, features, train, self._companies)
         member = Member(source, backbone, ridges, Summary.of(features, train))
         self._keep([member], self._fitted([member]))

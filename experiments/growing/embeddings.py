@@ -7,6 +7,7 @@ from tempfile import TemporaryFile
 import numpy as np
 
 from experiments.probing.features import Extractor
+from experiments.probing.ridge import floored
 from experiments.settings.resolving import contexts
 from experiments.training.job import Job
 from session.base.arrays import Array
@@ -17,7 +18,6 @@ from zoo.backbones import backbones_in
 
 _ROWS_AT_ONCE = 128
 _ROWS_FOR_A_NORM = 3000
-_FLOOR = 0.05  # of the mean deviation, added to each, as a feature may hardly vary
 
 
 class Embedder:
@@ -76,8 +76,7 @@ class Embedder:
 
     def _refit_norm(self, sample: Array) -> None:
         rows = self._normalised(sample)
-        deviation = rows.std(axis=0)
-        deviation += _FLOOR * deviation.mean() + np.float32(1e-6)
+        deviation = floored(rows.std(axis=0))
         gamma, beta = list(self.norm)[:2]
         self.norm[gamma] = self.norm[gamma] / deviation
         self.norm[beta] = (self.norm[beta] - rows.mean(axis=0)) / deviation

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from experiments.growing.samples import Samples
-from experiments.probing.heads import fit_head, targets_of
-from experiments.probing.ridge import Ridge, fit_ridge, near_copies
-from experiments.training.thresholds import choose_thresholds, count_by_probability
+from experiments.probing.heads import companies_of, fit_head, targets_of, thresholds_of
+from experiments.probing.ridge import Ridge, fit_ridge
 from session.base.arrays import Array
 from session.data import Dataset
 from session.data.dataset import altered, fair_order
@@ -32,8 +31,7 @@ def fitted_anew(table: Array, train: Dataset) -> Fitted:
     """Calibrated, as the automatic recipe's is. A number's head gives standard scores."""
     chosen = fair_order(train)[:_MOST_ROWS]
     part, features, widths = train.subset(chosen), table[chosen], table.shape[1:]
-    classes = part.labels if train.task == "classes" else None
-    companies, targets = near_copies(features, widths, classes, part.groups), targets_of(part)
+    companies, targets = companies_of(features, widths, part), targets_of(part)
     if train.task == "number":
         targets = (targets - train.labels.mean()) / train.labels.std()
     ridge = fit_ridge(features, slice(0, widths[0]), widths, targets, companies)
@@ -42,9 +40,7 @@ def fitted_anew(table: Array, train: Dataset) -> Fitted:
     head = fit_head([(ridge,)], part)
     rows = head.slope[:, None] * _rows_of(ridge)
     rows[:, -1] += head.offset
-    if train.task == "classes":
-        return Fitted(rows)
-    return Fitted(rows, choose_thresholds(count_by_probability(head.held_out(), targets)[0]))
+    return Fitted(rows, thresholds_of(head, part))
 
 
 def fitted_tags(table: Array, train: Dataset, is_added: Array) -> Fitted:

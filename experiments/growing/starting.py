@@ -11,6 +11,7 @@ from experiments.growing.rows import (
     with_classes_added,
 )
 from experiments.growing.samples import Batches, Rehearsal, Samples
+from experiments.probing.heads import sigmoid
 from experiments.probing.remembering import class_means
 from experiments.terminal.screen import Screen
 from experiments.training.job import Job
@@ -59,7 +60,7 @@ def _with_the_absent(job: Job, table: Array) -> tuple[Samples, Array | None]:
     if train.task == "tags":  # nobody has said which pictures have them, but for the head itself
         absent = _head_rows(job)[is_absent] if absent is None else absent
         labels = train.labels.copy()
-        labels[:, is_absent] = np.exp(-np.logaddexp(0, -affine(absent, table)))
+        labels[:, is_absent] = sigmoid(affine(absent, table))
         return Samples(table, labels), absent
     means = class_means(table, train)
     means[is_absent] = _absent_means(job, means, is_absent) if absent is None else absent

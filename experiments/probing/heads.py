@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from experiments.probing.ridge import Company, Ridge, fit_ridge
+from experiments.probing.ridge import Company, Ridge, fit_ridge, near_copies
+from experiments.training.thresholds import choose_thresholds, count_by_probability
 from session.base.arrays import Array
 from session.data import Dataset
 from session.data.labels import Task
@@ -16,6 +17,7 @@ _NEWTON_STEPS, _HALVINGS = 30, 20
 _LEAST_SLOPE = 1.0  # evidence that is thin or worse than chance must not turn the answers round
 _RARITY_POWERS: tuple[float, ...] = (0.0, 0.25, 0.5)
 _FEW = 5
+_OUTPUT_BYTES = 96  # for each picture and class: the ridges' outputs, and copies at work
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Head:
         if self.task == "number" and self.bounds is None:
             return np.asarray(logits)
         low, high = self.bounds or (0, 1)
-        return low + (high - low) * _sigmoid(logits)
+        return low + (high - low) * sigmoid(logits)
 
     def held_out(self, *, apart: bool = True) -> Array:
         """What it predicts of each training picture, had it not seen that or its near-copies."""
@@ -70,6 +72,22 @@ def targets_of(train: Dataset) -> Array:
     if train.task == "classes":
         return np.asarray(train.labels[:, None] == np.arange(len(train.classes)), np.float32)
     return train.labels.reshape(len(train), -1)
+
+
+def thresholds_of(head: Head, train: Dataset) -> tuple[float, ...]:
+    if head.task != "tags":
+        return ()
+    return choose_thresholds(count_by_probability(head.held_out(), targets_of(train))[0])
+
+
+def companies_of(features: Array, widths: Sequence[int], train: Dataset) -> list[Company]:
+    classes = train.labels if train.task == "classes" else None
+    return near_copies(features, widths, classes, train.groups)
+
+
+def bytes_a_picture(backbone: Backbone, pictures: Dataset, value_bytes: int) -> int:
+    """The memory that fitting or judging takes, where a feature has `value_bytes`."""
+    return value_bytes * backbone.width + _OUTPUT_BYTES * len(pictures.classes)
 
 
 def fit_ridges(
@@ -184,7 +202,7 @@ def _logistic(outputs: Array, truth: Array) -> tuple[Array, Array]:
         return np.asarray((np.logaddexp(0, logits) - truth * logits).sum(axis=0))
 
     def step(line: Array) -> Array:
-        chances = _sigmoid(line[0] * x + line[1])
+        chances = sigmoid(line[0] * x + line[1])
         error, curve = chances - truth, chances * (1 - chances)
         gradient = np.stack([(error * x).sum(axis=0), error.sum(axis=0)], axis=1)
         xx, x1, ones = ((curve * x**power).sum(axis=0) for power in (2, 1, 0))
@@ -214,7 +232,7 @@ def _newton(loss: Callable[[Array], Array], step: Callable[[Array], Array], star
     return point
 
 
-def _sigmoid(logits: Array) -> Array:
+def sigmoid(logits: Array) -> Array:
     return np.asarray(np.exp(-np.logaddexp(0, -logits)))
 
 

@@ -54,15 +54,19 @@ def shards(count: int) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
+def floored(deviation: Array) -> Array:
+    return np.asarray(deviation + _FLOOR * deviation.mean() + np.float32(1e-6))
+
+
 def standardiser(features: Array, widths: Sequence[int]) -> tuple[Array, Array]:
     """The mean and scale with which all parts of a row weigh alike, and its norm is near 1."""
     sample = features[:_SHARD].astype(np.float32)
     mean, deviation = sample.mean(axis=0), sample.std(axis=0)
     scales = []
     for part in np.split(deviation, np.cumsum(widths)[:-1]):
-        floored = part + _FLOOR * part.mean() + np.float32(1e-6)
-        norm = np.sqrt(len(widths) * max(np.square(part / floored).sum(), 1))
-        scales.append(1 / (floored * norm))
+        divisor = floored(part)
+        norm = np.sqrt(len(widths) * max(np.square(part / divisor).sum(), 1))
+        scales.append(1 / (divisor * norm))
     return mean, np.concatenate(scales, dtype=np.float32)
 
 

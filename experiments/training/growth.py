@@ -92,6 +92,11 @@ def plan_growth(
     return replace(growth, notes=tuple(_notes(growth, weights, train)))
 
 
+def asks_to_tune(experiment: Experiment) -> bool:
+    """Whether it has flags that mean nothing unless the body is trained."""
+    return bool(experiment.head_epochs) or experiment.layer_decay not in (None, 1)
+
+
 def gentle_start(network: Assembly) -> Start:
     """Small steps, which mend a head's mistakes and leave the rest of it.
 
@@ -122,8 +127,7 @@ def _as_it_began(
 
 def _leaves_the_body(experiment: Experiment) -> bool:
     """Whether no flag asks for more than a head that is trained on the plain pictures."""
-    tunes = experiment.head_epochs or experiment.layer_decay not in (None, 1)
-    is_fixed = "body" in experiment.freeze if experiment.freeze else not tunes
+    is_fixed = "body" in experiment.freeze if experiment.freeze else not asks_to_tune(experiment)
     return is_fixed and experiment.augment in (None, "none") and experiment.recipe != "fei"
 
 

@@ -7,7 +7,7 @@ from statistics import median_low
 from experiments.settings.experiment import Experiment, OptimizerName, ScheduleName
 from experiments.settings.in_python import Augment, Augmentation
 from experiments.settings.resolving import with_overrides
-from experiments.training.growth import Growth, gentle_start
+from experiments.training.growth import Growth, asks_to_tune, gentle_start
 from experiments.training.presets import USUAL, method_of
 from experiments.training.tasks import task_of
 from session.data import Dataset, Preprocessing
@@ -71,9 +71,8 @@ def choose_start(
     start = defaults.same_classes if is_trained else defaults.new_classes
     if experiment.freeze:
         is_head_alone = "body" in experiment.freeze
-    else:  # these flags mean nothing unless the body is trained
-        tunes = experiment.head_epochs or experiment.layer_decay not in (None, 1)
-        is_head_alone = not (is_trained or tunes)
+    else:
+        is_head_alone = not (is_trained or asks_to_tune(experiment))
     if defaults.probe and is_head_alone:
         if experiment.augment in (None, "none"):
             return defaults.probe
