@@ -1,7 +1,7 @@
 """Runs the passes in order."""
 
 from session.compiler.arrange import arrange
-from session.compiler.fuse import fuse
+from session.compiler.fuse import fuse, join_gradients
 from session.compiler.layout import Target
 from session.compiler.lower import Request, Step, lower
 from session.compiler.memory import plan_memory
@@ -43,6 +43,7 @@ def compile_program(
     kept = [*step.outputs, *step.heads, *input_gradients.values()]
     if target.fuses:
         instructions = fuse(instructions, layouts, [*kept, *gradients], target.fuses_into_kernels)
+        instructions = join_gradients(instructions, target.joins_gradients)
 
     read = dict.fromkeys([*(term for each in instructions for term in each.reads()), *kept])
 

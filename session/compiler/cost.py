@@ -9,7 +9,8 @@ from session.graph.cost import multiply_adds
 def flops(instruction: Instruction) -> int:
     """A multiply-add counts as two."""
     shapes = [operand.shape for operand in instruction.operands]
-    return 2 * multiply_adds(instruction.op, shapes, instruction.output.shape)
+    joined = flops(instruction.weight_gradient) if instruction.weight_gradient else 0
+    return 2 * multiply_adds(instruction.op, shapes, instruction.output.shape) + joined
 
 
 def elements_moved(instruction: Instruction) -> int:

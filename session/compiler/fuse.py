@@ -4,12 +4,13 @@
 2. A blend that alone uses a convolution's or a pool gradient's result becomes its epilogue.
 3. A blend that only such kernels and other blends use is never stored: each works it out again.
 4. Sums by channel are taken by the instruction that makes their input.
+5. A convolution's two gradients become one instruction, where the backend gains by that.
 
 Where convolutions come from a library, 2 and 3 are left out, and only blends take sums.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from session.compiler.blend import Blend, Input
@@ -52,6 +53,27 @@ def fuse(
     for rewrite in (_gather_blends, *((_attach_epilogues, _inline_blends) if into_kernels else ())):
         rewrite(listing, _readers(listing, kept))
     _attach_sums(listing, _TAKE_EPILOGUE if into_kernels else ())
+    return list(listing.values())
+
+
+def join_gradients(
+    instructions: Sequence[Instruction], gains: Callable[[Instruction], bool]
+) -> list[Instruction]:
+    """Moves weight gradients into the input gradients that have the same dy."""
+    listing = {each.output: each for each in instructions}
+    readers = _readers(listing, ())
+    waiting = {
+        (each.layer, each.operands[0]): each
+        for each in instructions
+        if isinstance(each.op, ConvolveWeightGradient) and not readers[each.output]
+    }
+    for each in instructions:
+        partner = waiting.get((each.layer, each.operands[0]))
+        if partner and isinstance(each.op, ConvolveInputGradient):
+            joined = replace(each, weight_gradient=partner)
+            if gains(joined):
+                listing[each.output] = joined
+                del listing[partner.output]
     return list(listing.values())
 
 

@@ -115,6 +115,10 @@ class Target:
         """The terms not in the buffer's own type, given the results that each is read for."""
         return {}
 
+    def joins_gradients(self, joined: Any) -> bool:
+        """Whether to take a convolution's two gradients as this one `Instruction`."""
+        return False
+
     def filter_layout(self, shape: Shape, groups: int) -> Layout:
         """The layout of weights that one convolution or dense layer uses."""
         return ROW_ORDER

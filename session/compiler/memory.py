@@ -117,9 +117,10 @@ def plan_memory(
     }
     for index, instruction in enumerate(work):
         reads = [owner_of(term) for term in instruction.reads()]
-        for term in _read_in_step(instruction):
+        in_step = _read_in_step(instruction)
+        for term in in_step:
             is_alike = instruction.output in sizes and storage(term) == storage(instruction.output)
-            if is_alike and term in dying[index] and reads.count(term) == 1:
+            if is_alike and term in dying[index] and reads.count(term) == in_step.count(term):
                 # Its cache lines have just been read, so writing them costs no further miss.
                 offsets[instruction.output] = offsets[term]
                 dying[index].remove(term)
@@ -139,6 +140,8 @@ def plan_memory(
 
 def _read_in_step(instruction: Instruction) -> list[Term]:
     """The tensors of which the instruction reads each element just as it writes that element."""
-    if instruction.epilogue is not None:
-        return instruction.epilogue.tensors[1:]
-    return instruction.operands[0].tensors if isinstance(instruction.op, Copy) else []
+    if isinstance(instruction.op, Copy):
+        return instruction.operands[0].tensors
+    late = instruction.epilogue.tensors[1:] if instruction.epilogue else []
+    joined = instruction.weight_gradient
+    return late + (joined.operands[1].tensors if joined else [])

@@ -26,6 +26,8 @@ class Instruction:
 
     The first input of `epilogue` stands for the operator's result, which is never stored. `sums` is
     a `Moments`, `CentredSums` or `ChannelSum` term whose first input is `output`.
+
+    A convolution's input gradient may bring its `weight_gradient` along, which has the same dy.
     """
 
     layer: str
@@ -35,6 +37,7 @@ class Instruction:
     output: Term
     epilogue: Blend | None = None
     sums: Term | None = None
+    weight_gradient: "Instruction | None" = None
 
     def reads(self) -> Iterator[Term]:
         for operand in self.operands:
@@ -43,9 +46,12 @@ class Instruction:
             yield from (x.term for x in self.epilogue.inputs[1:])
         if self.sums is not None:
             yield from self.sums.inputs[1:]
+        if self.weight_gradient is not None:
+            yield from (x.term for x in self.weight_gradient.operands[1].inputs)
 
     def writes(self) -> tuple[Term, ...]:
-        return (self.output,) if self.sums is None else (self.output, self.sums)
+        gradient = self.weight_gradient.output if self.weight_gradient else None
+        return tuple(term for term in (self.output, self.sums, gradient) if term is not None)
 
 
 @dataclass(frozen=True)

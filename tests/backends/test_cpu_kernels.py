@@ -34,8 +34,9 @@ class Draw(random.Random):
         return self.random() < 0.5
 
     def machine(self):
-        """Thread counts and band sizes, which decide how work is cut up."""
-        return {"workers": self.choice([1, 2, 3, 8]), "small_bands": self.coin()}
+        """Thread counts, band sizes and whether gradients are joined: how work is cut up."""
+        workers = self.choice([1, 2, 3, 8])
+        return {"workers": workers, "small_bands": self.coin(), "apart": self.coin()}
 
 
 def seeded(cases):
@@ -83,11 +84,23 @@ def check(monkeypatch):
     monkeypatch.setattr(cpu, "aligned_zeros", zeroed)
     monkeypatch.setattr(cpu._Planned, "bind", bind_on_nan)
 
-    def run(net, shape, *, workers=2, algorithm="auto", small_bands=False, fixed=(), floor=1e-6):
+    def run(
+        net,
+        shape,
+        *,
+        workers=2,
+        algorithm="auto",
+        small_bands=False,
+        apart=False,
+        fixed=(),
+        floor=1e-6,
+    ):
         trial = Trial(net, {"x": shape}, fixed=fixed)
         buffers.clear()
         threads._pool._scratch = []
         with monkeypatch.context() as patch:
+            if apart:
+                patch.setattr(cpu.CpuBackend, "joins_gradients", lambda *_: False)
             if small_bands:
                 patch.setattr(direct, "_BAND_FLOATS", 64)
                 patch.setattr(direct, "_LEAST_PIXELS", 7)

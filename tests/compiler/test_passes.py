@@ -95,6 +95,14 @@ def test_fusion_and_memory_reuse_change_no_result(backend):
     assert_close(trial.run(backend()), trial.expected())
 
 
+@pytest.mark.parametrize(("width", "joined"), [(32, 1), (1024, 0)])
+def test_small_filters_take_both_gradients_in_one_instruction(width, joined):
+    net = layers.conv2d(layers.relu(layers.conv2d(x, width, 1)), width, 1)
+    steps = compiled(net, CpuBackend(), shape=(2, 3, 8, 8)).instructions
+    assert sum(each.weight_gradient is not None for each in steps) == joined
+    assert sum(each.op.kind == "convolve_weight_gradient" for each in steps) == 2 - joined
+
+
 def test_a_resnet_needs_no_kernel_of_the_transformers():
     backend = CpuBackend()
     plans = backend.prepare(compiled(classifier("resnet18"), backend))._plans

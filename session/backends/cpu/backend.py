@@ -17,7 +17,7 @@ from session.backends.cpu.native.compilation import Kernel, load_kernels
 from session.backends.cpu.native.dispatch import dispatch
 from session.backends.cpu.native.structs import Doubles, Floats, Longs
 from session.backends.cpu.native.threads import Batch, Launch, aligned_zeros
-from session.backends.cpu.plans.conv import Algorithm, plan_conv
+from session.backends.cpu.plans.conv import Algorithm, joins_gradients, plan_conv
 from session.backends.cpu.plans.copy import plan_copy
 from session.backends.cpu.plans.elementwise import plan_map, plan_vector_step
 from session.backends.cpu.plans.matrix import plan_attention, plan_matmul, plan_narrow_attention
@@ -74,6 +74,9 @@ class CpuBackend(Backend):
     def filter_layout(self, shape: Shape, groups: int) -> Layout:
         layout = filter_layout(shape, groups)
         return layout if layout.size(shape) <= _MOST_FLOATS else Layout()
+
+    def joins_gradients(self, joined: Instruction) -> bool:
+        return joins_gradients(joined, self._algorithm, NUMBERS[self._learning_dtype])
 
     def zeros(self, size: int) -> Array:
         return allocate(size * self.dtype.itemsize, lambda: aligned_zeros(size))

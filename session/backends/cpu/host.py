@@ -14,18 +14,23 @@ LANES = 16
 
 
 class TileSizes(NamedTuple):
-    """A register tile's two heights in rows, and its greatest width in vectors."""
+    """A register tile's two heights in rows, and its greatest width in vectors.
+
+    Where there are channels enough, *broad* tiles are `short` or `flat` rows of `broad` vectors.
+    """
 
     tall: int
     short: int
     wide: int
+    flat: int = 0
+    broad: int = 0
 
 
 #: The largest tile's sums fill most of the vector registers. With AVX-512, a tile one vector wide
 #: needs a load for every multiplication, and the processor would wait for the loads.
 _TILE_SIZES = {
     "avx2": TileSizes(6, 4, 1),
-    "avx512": TileSizes(10, 6, 2),
+    "avx512": TileSizes(10, 6, 2, 4, 4),
     "neon": TileSizes(5, 3, 1),
     "sse": TileSizes(3, 2, 1),
 }

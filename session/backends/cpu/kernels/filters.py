@@ -35,7 +35,10 @@ class TransposeJob(Struct):
     filters: Floats
     transposed: Floats
     taps: int
+    #: The vectors of a tap that are real, and those that it stores before and after.
     depth: int
+    stored: int
+    transposed_stored: int
     #: The panels in a group before and after. Lanewise filters have 0 of either.
     panels: int
     transposed_panels: int
@@ -63,7 +66,7 @@ def transpose_vectors(block: Floats, target: Floats) -> None:
 
 @Kernel
 def transpose_filters(job: TransposeJob, task: int, scratch: Floats) -> None:
-    """Exchanges input and output channels within each group, for the input's gradient."""
+    """Exchanges input and output channels within each group."""
     taps, depth, panel = job.taps, job.depth, task // job.pieces
     own = chunk_bands(taps, job.pieces, task % job.pieces)
     if job.panels == 0:
@@ -74,14 +77,17 @@ def transpose_filters(job: TransposeJob, task: int, scratch: Floats) -> None:
     block = local_vectors()
     for tap in own:
         for source in range(job.panels):
-            at = (((group * job.panels + source) * taps + tap) * depth + first) * LANES
+            at = (((group * job.panels + source) * taps + tap) * job.stored + first) * LANES
             for row in range(LANES):
                 is_real = first + row < depth
                 store(
                     block, row * LANES, load(job.filters, at + row * LANES) if is_real else splat(0)
                 )
-            to = ((panel * taps + tap) * job.panels + source) * LANES * LANES
-            transpose_vectors(block, job.transposed + to)
+            transpose_vectors(block, block)
+            to = ((panel * taps + tap) * job.transposed_stored + source * LANES) * LANES
+            for row in range(LANES):
+                if source * LANES + row < job.transposed_stored:
+                    store(job.transposed, to + row * LANES, load(block, row * LANES))
 
 
 class WinogradFiltersJob(Struct):
@@ -113,6 +119,7 @@ class CollectJob(Struct):
     chunk_stride: int
     #: The distance between Winograd planes, or 0.
     stride: int
+    is_flipped: bool
     gradient: Floats
     taps: int
     depth: int
@@ -144,6 +151,7 @@ def collect_gradient(job: CollectJob, task: int, scratch: Floats) -> None:
     for plane in range(PLANES):
         _add_chunks(job, plane * job.stride + start, floats, scratch + plane * stride, lanes)
     gradient, size = job.gradient + (panel * job.taps * tap + first), 3 if job.taps == 9 else 5
+    last, step = ((job.taps - 1) * tap, -tap) if job.is_flipped else (0, tap)
     for at in range(0, floats, LANES):
-        places = (scratch + at, PATCH * stride, stride, gradient + at, size * tap, tap)
+        places = (scratch + at, PATCH * stride, stride, gradient + (last + at), size * step, step)
         gather_filter_3(*places) if size == 3 else gather_filter_5(*places)

@@ -15,12 +15,10 @@ from session.backends.cpu.kernels.bands import (
     fill,
     real_run,
     stage,
-    want_bands,
 )
 from session.backends.cpu.kernels.blend import blend_run
-from session.backends.cpu.kernels.conv import ConvJob, WeightGradientJob, share_of, want_next
+from session.backends.cpu.kernels.conv import ConvJob, share_of, want_next
 from session.backends.cpu.kernels.narrowing import Packing, bfloat16_pair, narrow_panel, narrow_rows
-from session.backends.cpu.kernels.prefetch import clear
 from session.backends.cpu.kernels.product import (
     BFLOAT16,
     INT8,
@@ -32,7 +30,7 @@ from session.backends.cpu.kernels.product import (
 )
 from session.backends.cpu.native.compilation import Kernel
 from session.backends.cpu.native.primitives import compiled, inlined, named
-from session.backends.cpu.native.simd import as_longs, load, splat, store
+from session.backends.cpu.native.simd import load, splat, store
 from session.backends.cpu.native.structs import Floats, Struct
 
 
@@ -106,16 +104,16 @@ def _convolution(numbers: int) -> Callable[[NarrowConvJob, int, Floats], None]:
     multiply = narrow_multiply(numbers)
 
     def convolution(job: NarrowConvJob, task: int, scratch: Floats) -> None:
-        work, sink, chunk = job.conv.work, job.conv.sink, task // job.conv.work.share_count
-        panels, _, outputs = share_of(work, task)
-        results = scratch + sink.window.scratch
-        clear_totals(sink, chunk, outputs)
-        bands = chunk_bands(work.bands, work.chunks, chunk)
+        conv, results, chunk = job.conv, job.conv.results, task // job.conv.share_count
+        panels, _, outputs = share_of(conv, task)
+        sums = scratch + results.sink.window.scratch
+        clear_totals(results.sink, chunk, outputs)
+        bands = chunk_bands(conv.bands, conv.chunks, chunk)
         for band in bands:
-            staged = _stage(job, work.source, band, scratch)
-            want_next(job.conv, band, bands.stop, scratch)
-            multiply(work.product, staged, work.filters, results, panels, False, scratch)
-            emit(sink, results, band, chunk, outputs, scratch)
+            staged = _stage(job, conv.source, band, scratch)
+            want_next(conv, band, 1, bands.stop, scratch)
+            multiply(results.product, staged, results.filters, sums, panels, False, scratch)
+            emit(results.sink, sums, band, chunk, outputs, scratch)
 
     return compiled(named(convolution, numbers))
 
@@ -139,7 +137,7 @@ def convolve_bfloat16(job: NarrowConvJob, task: int, scratch: Floats) -> None:
 
 
 class PairedGradientJob(Struct):
-    gradient: WeightGradientJob
+    conv: ConvJob
     #: How much further on in scratch the second band of a pair is staged.
     second: int
 
@@ -164,16 +162,12 @@ _multiply_pairs = narrow_multiply(PAIRS)
 
 @Kernel
 def weight_gradient_bfloat16(job: PairedGradientJob, task: int, scratch: Floats) -> None:
-    work, source, dy = job.gradient.work, job.gradient.work.source, job.gradient.dy
-    chunk, tiles, wanted = task // work.share_count, work.prefetch_tiles, as_longs(scratch)
-    panels, inputs, outputs = share_of(work, task)
-    gradient = work.filters + chunk * job.gradient.chunk_stride
-    pairs = chunk_bands((work.bands + 1) // 2, work.chunks, chunk)
+    conv, gathering, chunk = job.conv, job.conv.gathering, task // job.conv.share_count
+    panels, inputs, outputs = share_of(conv, task)
+    gradient = gathering.gradient + chunk * gathering.chunk_stride
+    pairs = chunk_bands((conv.bands + 1) // 2, conv.chunks, chunk)
     for pair in pairs:
-        a = _stage_pair(source, pair, inputs, scratch, job.second)
-        b = _stage_pair(dy, pair, outputs, scratch, job.second)
-        clear(wanted)
-        if tiles and pair + 1 < pairs.stop:
-            want_bands(source.blend, source.window, 2 * pair + 2, 2, tiles, wanted)
-            want_bands(dy.blend, dy.window, 2 * pair + 2, 2, tiles, wanted)
-        _multiply_pairs(work.product, a, b, gradient, panels, pair > pairs.start, scratch)
+        a = _stage_pair(conv.source, pair, inputs, scratch, job.second)
+        b = _stage_pair(gathering.other, pair, outputs, scratch, job.second)
+        want_next(conv, 2 * pair, 2, 2 * pairs.stop, scratch)
+        _multiply_pairs(gathering.product, a, b, gradient, panels, pair > pairs.start, scratch)

@@ -5,7 +5,8 @@
 Each b[...] and c[...] is a vector of `LANES` output channels, a *panel*. Tables give the rows and
 the runs of k, so the product knows nothing of strides, padding or which gradient it computes.
 A tile keeps the sums of a few rows in registers, and loads each vector of b once for all of them.
-Where there are registers enough, it spans `WIDE` panels, which share each load of a.
+Where there are registers enough, it spans `WIDE` panels, which share each load of a. A *broad*
+product has lower tiles that span `BROAD` panels, and need still fewer loads.
 
 Narrow groups are *lanewise*: a[...] is a vector too, and lane i of copy m of a pixel is its channel
 i ^ m. A group of `spread` channels is then `spread` depthwise products, and no lane is wasted.
@@ -46,7 +47,7 @@ from session.backends.cpu.native.words import (
     to_int32,
 )
 
-TALL, SHORT, WIDE = tile_sizes()
+TALL, SHORT, WIDE, FLAT, BROAD = tile_sizes()
 #: The columns of a tile's entry. Its rows of a, then of c, follow, with room for `TALL` of each.
 HEIGHT, FIRST_RUN, LAST_RUN, CONTINUES, A_ROWS = range(5)
 C_ROWS = A_ROWS + TALL
@@ -67,6 +68,7 @@ class Product(Struct):
     b_step: int
     #: What each panel adds to the offsets in a, b and c, and how many of its lanes are real.
     panels: Ints
+    is_broad: bool
     #: Filters too large for the cache are fetched a panel ahead: the distance between panels, the
     #: floats that each tile fetches, and whether the filters are c and not b.
     filter_pitch: int = 0
@@ -152,7 +154,9 @@ def _tile(height: int, width: int, is_lanewise: bool, is_half: bool, numbers: in
 def _panel(
     width: int = 1, *, is_lanewise: bool = False, is_half: bool = False, numbers: int = FLOAT32
 ) -> _Panel:
-    tall, short = (_tile(height, width, is_lanewise, is_half, numbers) for height in (TALL, SHORT))
+    """A `FLAT` entry can go to a `SHORT` tile, as its spare rows repeat its last."""
+    most, least = (SHORT, FLAT) if width == BROAD else (TALL, SHORT)
+    tall, short = (_tile(height, width, is_lanewise, is_half, numbers) for height in (most, least))
 
     def panel(
         product: Product, a: Floats, b: Floats, c: Floats, gaps: _Gaps, adds: bool, wanted: Longs
@@ -164,7 +168,7 @@ def _panel(
                 fetch_some(wanted)
             fetch(next_filters + index * fetched, fetched)
             entry = product.tiles + index * ENTRY
-            if entry[HEIGHT] == TALL:
+            if entry[HEIGHT] == most:
                 tall(product, entry, a, b, c, gaps, adds)
             else:
                 short(product, entry, a, b, c, gaps, adds)
@@ -178,6 +182,7 @@ _whole_panel, _half_panel, _lanewise_panel = (
     _panel(is_lanewise=True),
 )
 _wide_panel = _panel(WIDE) if WIDE > 1 else _whole_panel
+_broad_panel = _panel(BROAD) if BROAD else _whole_panel
 
 
 @inlined
@@ -197,6 +202,17 @@ def _spread(product: Product, a: Floats, copies: Floats) -> None:
             if bits == width:
                 break
             store(copies, (pixel * width + bits) * LANES, swapped(x, bits))
+
+
+@inlined
+def _spans(offsets: Ints, width: int, left: int) -> bool:
+    """Only the panels of one group read the same a, and so can share a tile."""
+    return width <= left and offsets[4 * (width - 1)] == offsets[0]
+
+
+@inlined
+def _gaps(offsets: Ints) -> _Gaps:
+    return offsets[5] - offsets[1], offsets[6] - offsets[2]
 
 
 @compiled
@@ -219,10 +235,12 @@ def multiply(
                 _spread(product, a_at, scratch + product.spread_scratch)
                 a_at = scratch + product.spread_scratch
             _lanewise_panel(product, a_at, b_at, c_at, (0, 0), adds, wanted)
-        # Only the panels of one group read the same a, and so can share a tile.
-        elif WIDE > 1 and panel + WIDE <= stop and offsets[4 * (WIDE - 1)] == offsets[0]:
-            gaps, width = (offsets[5] - offsets[1], offsets[6] - offsets[2]), WIDE
-            _wide_panel(product, a_at, b_at, c_at, gaps, adds, wanted)
+        elif BROAD and product.is_broad and _spans(offsets, BROAD, stop - panel):
+            _broad_panel(product, a_at, b_at, c_at, _gaps(offsets), adds, wanted)
+            width = BROAD
+        elif WIDE > 1 and _spans(offsets, WIDE, stop - panel):
+            _wide_panel(product, a_at, b_at, c_at, _gaps(offsets), adds, wanted)
+            width = WIDE
         elif offsets[3] <= LANES // 2:
             _half_panel(product, a_at, b_at, c_at, (0, 0), adds, wanted)
         else:
@@ -237,6 +255,7 @@ def narrow_multiply(
     """`multiply` for one type of narrow numbers. They have no groups, and only pairs add to c."""
     whole_panel = _panel(numbers=numbers)
     wide_panel = _panel(WIDE, numbers=numbers) if WIDE > 1 else whole_panel
+    broad_panel = _panel(BROAD, numbers=numbers) if BROAD else whole_panel
 
     def multiply(
         product: Product,
@@ -247,21 +266,26 @@ def narrow_multiply(
         adds: bool,
         scratch: Floats,
     ) -> None:
-        wanted, (first, stop) = as_longs(scratch), panels
-        for panel in range(first, stop, WIDE):
-            offsets = product.panels + 4 * panel
+        wanted, (panel, stop) = as_longs(scratch), panels
+        while panel < stop:
+            offsets, width = product.panels + 4 * panel, 1
             b_at, c_at = b + offsets[1], c + offsets[2]
-            if WIDE > 1 and panel + WIDE <= stop:
-                gaps = (offsets[5] - offsets[1], offsets[6] - offsets[2])
-                wide_panel(product, a, b_at, c_at, gaps, adds, wanted)
+            if BROAD and product.is_broad and panel + BROAD <= stop:
+                broad_panel(product, a, b_at, c_at, _gaps(offsets), adds, wanted)
+                width = BROAD
+            elif WIDE > 1 and panel + WIDE <= stop:
+                wide_panel(product, a, b_at, c_at, _gaps(offsets), adds, wanted)
+                width = WIDE
             else:
                 whole_panel(product, a, b_at, c_at, (0, 0), adds, wanted)
+            panel += width
 
     return compiled(named(multiply, numbers))
 
 
 class RepeatJob(Struct):
     product: Product
+    panels: int
     repeats: int
 
 
@@ -270,4 +294,4 @@ def repeat_product(job: RepeatJob, task: int, scratch: Floats) -> None:
     """The widest tile over and over, all within scratch memory, to measure the processor."""
     clear(as_longs(scratch))
     for _ in range(job.repeats):
-        multiply(job.product, scratch, scratch, scratch, (0, WIDE), False, scratch)
+        multiply(job.product, scratch, scratch, scratch, (0, job.panels), False, scratch)

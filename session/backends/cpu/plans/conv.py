@@ -10,13 +10,7 @@ from session.backends.cpu.frozen_filters import NarrowCopy
 from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels import filters as filter_kernels
 from session.backends.cpu.kernels import narrow_conv
-from session.backends.cpu.kernels.conv import (
-    ConvJob,
-    WeightGradientJob,
-    Work,
-    convolve,
-    weight_gradient,
-)
+from session.backends.cpu.kernels.conv import ConvJob, Gathering, Results, convolve
 from session.backends.cpu.kernels.narrowing import Packing
 from session.backends.cpu.kernels.product import BFLOAT16, FLOAT32, INT8, INT16, Product
 from session.backends.cpu.kernels.winograd import PATCHES, PLANES
@@ -25,11 +19,12 @@ from session.backends.cpu.native.structs import Floats, Ints
 from session.backends.cpu.native.threads import Launch
 from session.backends.cpu.plans.bands import piece_count, split_work
 from session.backends.cpu.plans.direct import direct_scheme
-from session.backends.cpu.plans.geometry import Direction, Geometry, Scheme
+from session.backends.cpu.plans.geometry import Direction, Geometry, Scheme, Side
 from session.backends.cpu.plans.narrow import NAMES, numbers_for, packing_of
-from session.backends.cpu.plans.operands import Plan, Region
+from session.backends.cpu.plans.operands import Plan, Region, blank
 from session.backends.cpu.plans.winograd import winograd_schemes
-from session.compiler.blend import Blend
+from session.compiler.layout import Layout
+from session.compiler.program import Instruction
 from session.graph.op import Term
 from session.graph.ops.linear import (
     Convolve,
@@ -45,6 +40,8 @@ Algorithm = Literal["auto", "direct", "winograd"]
 _FILTER_COST = 16
 _CACHED_FILTERS = 64 * 1024
 _USUAL_BATCH = 8
+_JOINED_FILTERS = 64 * 1024
+_NO_RESULTS, _NO_GATHERING = blank(Results), blank(Gathering)
 #: Pixels wait to be rounded in the first-level cache.
 _WAITING_FLOATS, _LEAST_WAITING = 3072, 4
 _NARROW_KERNELS = {
@@ -60,32 +57,52 @@ def plan_conv(plan: Plan, algorithm: Algorithm, narrowest: int = FLOAT32) -> boo
     `narrowest` is the type of numbers that the layer may multiply, if that should be faster.
     """
     instruction = plan.instruction
-    op, (first, second), output = instruction.op, instruction.operands, instruction.output
-    weights = output if isinstance(op, ConvolveWeightGradient) else second.tensor
+    is_gradient = isinstance(instruction.op, ConvolveWeightGradient)
+    weights = instruction.output if is_gradient else instruction.operands[1].tensor
     layout = plan.program.places[weights].layout
     if not isinstance(layout, FilterPanels):
         return False
+    geometry, algorithm = _choice(instruction, layout, plan.threads, algorithm, narrowest)
+    _plan(plan, geometry, weights, algorithm)
+    return True
 
+
+def joins_gradients(joined: Instruction, algorithm: Algorithm, narrowest: int) -> bool:
+    """Whether one pass should take both gradients: if the filters and theirs stay in the cache."""
+    layout = joined.operands[1].layout
+    if not isinstance(layout, FilterPanels):
+        return False
+    assert joined.weight_gradient is not None
+    for apart in (joined.weight_gradient, replace(joined, weight_gradient=None)):
+        geometry, chosen = _choice(apart, layout, 1, algorithm, narrowest)
+        is_large = _filter_floats(geometry, _scheme(geometry, chosen)) > _JOINED_FILTERS
+        if geometry.is_narrow or (is_large and not geometry.is_lanewise):
+            return False
+    return True
+
+
+def _choice(
+    instruction: Instruction, layout: Layout, threads: int, algorithm: Algorithm, narrowest: int
+) -> tuple[Geometry, Algorithm]:
+    op, (first, second), output = instruction.op, instruction.operands, instruction.output
+    weights = (output if isinstance(op, ConvolveWeightGradient) else second).shape
     direction: Direction
     if isinstance(op, ConvolveWeightGradient):
         conv, direction, shapes = op.forward, "weight gradient", (second.shape, first.shape)
     elif isinstance(op, ConvolveInputGradient):
-        conv, direction, shapes = op.forward, "input gradient", (first.shape, op.result)
+        conv, shapes = op.forward, (first.shape, op.result)
+        direction = "gradients" if instruction.weight_gradient else "input gradient"
     else:
         assert isinstance(op, Convolve)
         conv, direction, shapes = op, "forward", (first.shape, output.shape)
     source, result = map(as_maps, shapes)
-    kernel, is_lanewise = as_maps(weights.shape)[2:], isinstance(layout, LanewiseFilters)
-    geometry = Geometry(conv, direction, source, result, kernel, is_lanewise, plan.threads)
+    kernel, is_lanewise = as_maps(weights)[2:], isinstance(layout, LanewiseFilters)
+    geometry = Geometry(conv, direction, source, result, kernel, is_lanewise, threads)
     # With one pixel a sample, a layer takes little time, and is often the one that decides.
     y = shapes[not geometry.is_transposed]
-    if narrowest != FLOAT32 and math.prod(y[1:]) > weights.shape[0]:
-        geometry, algorithm = _narrowed(geometry, algorithm, narrowest)
-    if direction == "weight gradient":
-        _plan_weight_gradient(plan, geometry, algorithm)
-    else:
-        _plan_result(plan, geometry, weights, algorithm)
-    return True
+    if narrowest != FLOAT32 and math.prod(y[1:]) > weights[0] and direction != "gradients":
+        return _narrowed(geometry, algorithm, narrowest)
+    return geometry, algorithm
 
 
 def _narrowed(
@@ -152,7 +169,7 @@ def _tasks(geometry: Geometry, algorithm: Algorithm) -> tuple[int, list[list[int
         geometry.threads,
         staging=at_once * scheme.staging_cost,
         panel=at_once * scheme.panel_cost,
-        chunk=vectors * _FILTER_COST if geometry.direction == "weight gradient" else 0,
+        chunk=vectors * _FILTER_COST if geometry.gathers else 0,
     )
     cuts = itertools.pairwise(len(panels) * share // shares for share in range(shares + 1))
     return chunks, [
@@ -161,78 +178,48 @@ def _tasks(geometry: Geometry, algorithm: Algorithm) -> tuple[int, list[list[int
     ]
 
 
-def _fetching_filters(geometry: Geometry, scheme: Scheme) -> Product:
-    """The scheme's product, which fetches its filters ahead if they cannot stay in the cache."""
+def _fetching_filters(geometry: Geometry, scheme: Scheme, side: Side) -> Product:
+    """The side's product, which fetches its filters ahead if they cannot stay in the cache."""
     if _filter_floats(geometry, scheme) <= _CACHED_FILTERS:
-        return scheme.product
+        return side.product
     pitch = geometry.depth * LANES * (1 if scheme.filter_stride else geometry.taps)
     return replace(
-        scheme.product,
+        side.product,
         filter_pitch=pitch,
-        fetched_floats=math.ceil(pitch / scheme.product.tile_count),
-        makes_filters=geometry.direction == "weight gradient",
+        fetched_floats=math.ceil(pitch / side.product.tile_count),
+        makes_filters=side is scheme.gathering,
     )
 
 
-def _work(
-    plan: Plan, geometry: Geometry, algorithm: Algorithm, source: Blend, filters: Floats
-) -> Work:
+def _plan(plan: Plan, geometry: Geometry, weights: Term, algorithm: Algorithm) -> None:
     scheme, (chunks, shares) = _scheme(geometry, algorithm), _tasks(geometry, algorithm)
+    instruction, scratch = plan.instruction, Region(scheme.scratch)
     plan.kernel = f"{scheme.name} {geometry.kernel[0]}x{geometry.kernel[1]} {geometry.direction}"
-    tiles = (
-        scheme.product.tile_count * len(geometry.panels) * (PLANES if scheme.filter_stride else 1)
-    )
-    return Work(
-        source=plan.source(source, scheme.source),
-        product=_fetching_filters(geometry, scheme),
+    results, gathering, collecting = _NO_RESULTS, _NO_GATHERING, list[Launch]()
+    if side := scheme.results:
+        results = Results(
+            product=_fetching_filters(geometry, scheme, side),
+            filters=_prepared_filters(plan, geometry, scheme, weights),
+            planes=side.planes,
+            sink=plan.sink(instruction.epilogue, side.window, chunks, scratch, instruction.sums),
+        )
+    if side := scheme.gathering:
+        gathering, collecting = _gathering(plan, geometry, scheme, side, chunks)
+    tiles = sum(side.product.tile_count for side in scheme.sides) * len(geometry.panels)
+    job = ConvJob(
+        # A weight gradient by itself has dy and x as its operands, and x as its source.
+        source=plan.source(instruction.operands[not geometry.emits], scheme.source),
+        planes=scheme.planes,
+        results=results,
+        gathering=gathering,
         bands=scheme.banding.count,
         chunks=chunks,
         shares=Ints.to(shares),
         share_count=len(shares),
-        inputs=scheme.inputs,
-        outputs=scheme.outputs,
-        filters=filters,
         filter_stride=scheme.filter_stride,
-        prefetch_tiles=tiles if len(shares) == 1 else 0,
+        prefetch_tiles=tiles * (PLANES if scheme.filter_stride else 1) * (len(shares) == 1),
     )
-
-
-def _plan_result(plan: Plan, geometry: Geometry, weights: Term, algorithm: Algorithm) -> None:
-    scheme, filters, panels = (
-        _scheme(geometry, algorithm),
-        plan.pointer(weights),
-        len(geometry.panels),
-    )
-    if geometry.is_transposed:
-        stored_depth = weights.shape[1]
-        transpose = filter_kernels.TransposeJob(
-            filters=filters,
-            transposed=(filters := plan.temporary(replace(geometry, packing=None).filter_size)),
-            taps=geometry.taps,
-            depth=stored_depth,
-            panels=0 if geometry.is_lanewise else panel_count(geometry.inputs),
-            transposed_panels=panel_count(stored_depth),
-            pieces=(pieces := piece_count(panels, geometry.taps, plan.threads)),
-        )
-        plan.launches.append(Launch(filter_kernels.transpose_filters, transpose, panels * pieces))
-    if scheme.filter_stride:
-        transform = filter_kernels.WinogradFiltersJob(
-            filters=filters,
-            planes=(filters := plan.temporary(PLANES * scheme.filter_stride)),
-            stride=scheme.filter_stride,
-            size=geometry.kernel[0],
-            depth=geometry.depth,
-            is_flipped=geometry.is_transposed and scheme.inputs.kind == PATCHES,
-            pieces=(pieces := piece_count(panels, geometry.depth, plan.threads)),
-        )
-        plan.launches.append(Launch(filter_kernels.winograd_filters, transform, panels * pieces))
-    if geometry.packing:
-        filters = _narrow_filters(plan, geometry, geometry.packing, weights, filters)
-
-    instruction, scratch = plan.instruction, Region(scheme.scratch)
-    work = _work(plan, geometry, algorithm, instruction.operands[0], filters)
-    sink = plan.sink(instruction.epilogue, scheme.result, work.chunks, scratch, instruction.sums)
-    job, tasks = ConvJob(work=work, sink=sink), work.chunks * work.share_count
+    tasks = chunks * len(shares)
     if packing := geometry.packing:
         most = max(_WAITING_FLOATS // packing.pitch, _LEAST_WAITING)
         narrow = narrow_conv.NarrowConvJob(
@@ -240,9 +227,67 @@ def _plan_result(plan: Plan, geometry: Geometry, weights: Term, algorithm: Algor
         )
         launch = Launch(_NARROW_KERNELS[packing.numbers], narrow, tasks, scratch.size)
         plan.add(f"{plan.kernel} in {NAMES[packing.numbers]}", launch)
+    elif geometry.is_paired:
+        paired = narrow_conv.PairedGradientJob(conv=job, second=scratch.size)
+        launch = Launch(narrow_conv.weight_gradient_bfloat16, paired, tasks, 2 * scratch.size)
+        plan.add(f"{plan.kernel} in bfloat16", launch)
     else:
         plan.launches.append(Launch(convolve, job, tasks, scratch.size))
-    plan.finish(sink, work.chunks, instruction.sums)
+    plan.finish(results.sink, chunks, instruction.sums)
+    plan.launches += collecting
+
+
+def _transposing(geometry: Geometry, filters: Floats, target: Floats, *, back: bool) -> Launch:
+    """From the stored filters to those of a transposed product, or `back`."""
+    groups, taps = geometry.op.groups, geometry.taps
+    # The real vectors of a tap, and the stored ones, in either order of channels.
+    usual = (geometry.result[1] // groups,) * 2
+    transposed = (geometry.inputs, replace(geometry, packing=None).depth)
+    (depth, stored), (lanes, stored_after) = (transposed, usual) if back else (usual, transposed)
+    panels = len(geometry.panels) if geometry.is_lanewise else groups * panel_count(depth)
+    job = filter_kernels.TransposeJob(
+        filters=filters,
+        transposed=target,
+        taps=taps,
+        depth=depth,
+        stored=stored,
+        transposed_stored=stored_after,
+        panels=0 if geometry.is_lanewise else panel_count(lanes),
+        transposed_panels=panel_count(depth),
+        pieces=piece_count(panels, taps, geometry.threads),
+    )
+    return Launch(filter_kernels.transpose_filters, job, panels * job.pieces)
+
+
+def _is_flipped(geometry: Geometry, scheme: Scheme) -> bool:
+    return geometry.is_transposed and scheme.planes.kind == PATCHES
+
+
+def _needs_transposing(geometry: Geometry) -> bool:
+    """Depthwise filters are their own transpose."""
+    return geometry.is_transposed and not (geometry.is_lanewise and geometry.inputs == 1)
+
+
+def _prepared_filters(plan: Plan, geometry: Geometry, scheme: Scheme, weights: Term) -> Floats:
+    """Adds the launches that make the filters as the product reads them."""
+    filters, panels = plan.pointer(weights), len(geometry.panels)
+    if _needs_transposing(geometry):
+        stored, filters = filters, plan.temporary(replace(geometry, packing=None).filter_size)
+        plan.launches.append(_transposing(geometry, stored, filters, back=False))
+    if scheme.filter_stride:
+        transform = filter_kernels.WinogradFiltersJob(
+            filters=filters,
+            planes=(filters := plan.temporary(PLANES * scheme.filter_stride)),
+            stride=scheme.filter_stride,
+            size=geometry.kernel[0],
+            depth=geometry.depth,
+            is_flipped=_is_flipped(geometry, scheme),
+            pieces=(pieces := piece_count(panels, geometry.depth, plan.threads)),
+        )
+        plan.launches.append(Launch(filter_kernels.winograd_filters, transform, panels * pieces))
+    if geometry.packing:
+        return _narrow_filters(plan, geometry, geometry.packing, weights, filters)
+    return filters
 
 
 def _narrow_filters(
@@ -267,30 +312,25 @@ def _narrow_filters(
     return job.narrowed
 
 
-def _plan_weight_gradient(plan: Plan, geometry: Geometry, algorithm: Algorithm) -> None:
-    scheme, (chunks, _) = _scheme(geometry, algorithm), _tasks(geometry, algorithm)
-    (dy, x), gradient = plan.instruction.operands, plan.pointer(plan.instruction.output)
+def _gathering(
+    plan: Plan, geometry: Geometry, scheme: Scheme, side: Side, chunks: int
+) -> tuple[Gathering, list[Launch]]:
+    """And the launches that turn the chunks' sums into the gradient, as the filters are stored."""
+    instruction, launches = plan.instruction.weight_gradient or plan.instruction, list[Launch]()
+    gradient = plan.pointer(instruction.output)
+    if _needs_transposing(geometry):
+        stored, gradient = gradient, plan.temporary(geometry.filter_size)
+        launches.append(_transposing(geometry, gradient, stored, back=True))
     lanes = geometry.panels[:, 3] - geometry.panels[:, 2]
-    is_final = chunks == 1 and not scheme.filter_stride and lanes.min() == LANES
     size = _filter_floats(geometry, scheme) + LANES
-    partial = gradient if is_final else plan.temporary(chunks * size)
-
-    work = _work(plan, geometry, algorithm, x, partial)
-    job = WeightGradientJob(work=work, dy=plan.source(dy, scheme.result), chunk_stride=size)
-    tasks = chunks * work.share_count
-    if geometry.is_paired:
-        paired = narrow_conv.PairedGradientJob(gradient=job, second=scheme.scratch)
-        launch = Launch(narrow_conv.weight_gradient_bfloat16, paired, tasks, 2 * scheme.scratch)
-        plan.add(f"{plan.kernel} in bfloat16", launch)
-    else:
-        plan.launches.append(Launch(weight_gradient, job, tasks, scheme.scratch))
-    if not is_final:
+    if chunks > 1 or scheme.filter_stride or lanes.min() < LANES:
         collect = filter_kernels.CollectJob(
-            partial=partial,
+            gradient=gradient,
+            partial=(gradient := plan.temporary(chunks * size)),
             chunks=chunks,
             chunk_stride=size,
             stride=scheme.filter_stride,
-            gradient=gradient,
+            is_flipped=_is_flipped(geometry, scheme),
             taps=geometry.taps,
             depth=geometry.depth,
             lanes=Ints.to(lanes),
@@ -298,4 +338,12 @@ def _plan_weight_gradient(plan: Plan, geometry: Geometry, algorithm: Algorithm) 
         )
         scratch = PLANES * (geometry.depth + 1) * LANES if scheme.filter_stride else 0
         tasks = len(lanes) * collect.pieces
-        plan.launches.append(Launch(filter_kernels.collect_gradient, collect, tasks, scratch))
+        launches.insert(0, Launch(filter_kernels.collect_gradient, collect, tasks, scratch))
+    gathering = Gathering(
+        product=_fetching_filters(geometry, scheme, side),
+        other=plan.source(instruction.operands[geometry.is_transposed], side.window),
+        planes=side.planes,
+        gradient=gradient,
+        chunk_stride=size,
+    )
+    return gathering, launches

@@ -6,15 +6,17 @@ on small maps, the taps that meet padding.
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels.prefetch import LIST_FLOATS
-from session.backends.cpu.kernels.product import TALL, Product
+from session.backends.cpu.kernels.product import SHORT, TALL, Product
+from session.backends.cpu.kernels.winograd import Planes
 from session.backends.cpu.plans.bands import Banding, Span, as_one_run, scratch_pitch
-from session.backends.cpu.plans.geometry import Geometry, Scheme
+from session.backends.cpu.plans.geometry import Geometry, Scheme, Side
 from session.backends.cpu.plans.narrow import word_offsets
 from session.backends.cpu.plans.operands import Region
 from session.backends.cpu.plans.product import (
@@ -100,15 +102,18 @@ class _Cut:
     def staged_pixels(self) -> int:
         return self.banding.images * self.down.span.extent * self.across.span.extent
 
-    def products(self) -> int:
+    def products(self, is_broad: bool) -> int:
         """The (result, tap) pairs that one band computes, counting the spare rows of tiles."""
         return sum(
-            sum(tile_heights(self.banding.images * len(rows) * len(columns)))
+            sum(tile_heights(self.banding.images * len(rows) * len(columns), is_broad))
             * len(down)
             * len(across)
             for down, rows in self.down.patterns().items()
             for across, columns in self.across.patterns().items()
         )
+
+
+_Build = Callable[[Geometry, _Cut, int, int, int], Product]
 
 
 def _choose_cut(geometry: Geometry) -> _Cut:
@@ -127,9 +132,10 @@ def _choose_cut(geometry: Geometry) -> _Cut:
     cuts = [_Cut.of(geometry, banding, skips_padding=False)]
     if geometry.taps > 1 and height * width <= _SMALL_MAP and not geometry.is_lanewise:
         # Pixels at one edge or corner share a tile only across images.
+        tall = SHORT if geometry.is_broad else TALL
         images = [
             count
-            for count in {banding.images, TALL, 2 * TALL}
+            for count in {banding.images, tall, 2 * tall}
             if count == banding.images or count * height * width * footprint <= 3 * _BAND_FLOATS
         ]
         whole = [
@@ -138,9 +144,12 @@ def _choose_cut(geometry: Geometry) -> _Cut:
         cuts += [_Cut.of(geometry, each, skips_padding=True) for each in whole]
     if geometry.packing:  # A narrow tile must have a run.
         cuts = [cut for cut in cuts if all(cut.down.links) and all(cut.across.links)]
-    return min(
-        cuts, key=lambda cut: cut.products() * cut.banding.count * (1.1 if cut.skips_padding else 1)
-    )
+
+    def cost(cut: _Cut) -> float:
+        products = cut.products(geometry.is_broad) * cut.banding.count
+        return products * (1.1 if cut.skips_padding else 1)
+
+    return min(cuts, key=cost)
 
 
 def direct_scheme(geometry: Geometry) -> Scheme:
@@ -166,32 +175,37 @@ def direct_scheme(geometry: Geometry) -> Scheme:
         geometry.result, banding.own_rows, columns, result_pitch, scratch
     )
 
-    build = _weight_gradient_product if geometry.direction == "weight gradient" else _result_product
-    if geometry.is_lanewise and geometry.inputs == 1:
-        product = replace(build(geometry, cut, pitch, pitch, result_pitch), spread=1)
-    elif geometry.is_lanewise:
-        spread_pitch = geometry.inputs * LANES
+    a_steps, spread = (pitch, 1), geometry.inputs if geometry.is_lanewise else 0
+    if spread:
+        a_steps = (pitch, pitch) if spread == 1 else (spread * LANES, LANES)
+    copies = scratch.take(cut.staged_pixels * spread * LANES if spread > 1 else 0)
+
+    def side(build: _Build, spread_pixels: int) -> Side:
         product = replace(
-            build(geometry, cut, spread_pitch, LANES, result_pitch),
-            spread=geometry.inputs,
-            spread_pixels=cut.staged_pixels,
+            build(geometry, cut, *a_steps, result_pitch),
+            spread=spread,
+            spread_pixels=spread_pixels,
             spread_pitch=pitch,
-            spread_scratch=scratch.take(cut.staged_pixels * spread_pitch),
+            spread_scratch=copies,
         )
-    else:
-        product = build(geometry, cut, pitch, 1, result_pitch)
+        return Side(product, as_one_run(result_window), Planes(scratch=result_window.scratch))
+
+    gathering = side(_weight_gradient_product, cut.staged_pixels) if geometry.gathers else None
+    # After a weight gradient, the pixels are spread already.
+    unspread = 0 if gathering else cut.staged_pixels
     steps = geometry.inputs / (1 + geometry.is_paired)
     if geometry.packing:
         steps = geometry.depth + _SCALING
     return Scheme(
-        name={0: "direct", 1: "depthwise"}.get(product.spread, "lanewise"),
+        name={0: "direct", 1: "depthwise"}.get(spread, "lanewise"),
         banding=banding,
         source=as_one_run(source_window),
-        result=as_one_run(result_window),
-        product=product,
+        planes=Planes(scratch=source_window.scratch),
+        results=side(_result_product, unspread) if geometry.emits else None,
+        gathering=gathering,
         scratch=scratch.size,
         staging_cost=cut.staged_pixels * geometry.inputs * (1 if geometry.is_narrow else 0.5),
-        panel_cost=cut.products() * steps,
+        panel_cost=cut.products(geometry.is_broad) * steps * (geometry.emits + geometry.gathers),
     )
 
 
@@ -229,7 +243,7 @@ def _result_product(
         for down, rows in cut.down.patterns().items()
         for across, columns in cut.across.patterns().items()
     ]
-    panels = geometry.panel_offsets(geometry.taps * tap_pitch)
+    panels = geometry.panel_offsets(geometry.taps * tap_pitch, gathers=False)
     return build_product(
         blocks, channel_step, LANES, panels, packing.words if packing else PASS_DEPTH
     )
@@ -247,13 +261,12 @@ def _weight_gradient_product(
         corner = rows[0] * row_pitch + columns[0] * pitch if rows and columns else 0
         sharing[tuple(ys), tuple(xs)].append((tap, corner))
 
-    def pitches(axis: _Axis, stride: int, unit: int) -> int:
-        return stride // axis.span.step * unit
-
+    # A stride spreads out the positions in x, which is the result of a transposed product.
+    strides = [(1, step) if geometry.is_transposed else (step, 1) for step in geometry.op.stride]
     a_pitches = [
         cut.down.span.extent * row_pitch,
-        pitches(cut.down, geometry.op.stride[0], row_pitch),
-        pitches(cut.across, geometry.op.stride[1], pitch),
+        strides[0][0] // cut.down.span.step * row_pitch,
+        strides[1][0] // cut.across.span.step * pitch,
     ]
     b_pitches = [cut.banding.rows * width * result_pitch, width * result_pitch, result_pitch]
     # Runs go along a row, or from image to image where that is longer.
@@ -270,6 +283,7 @@ def _weight_gradient_product(
                 b_terms=grid(*((results[axis], b_pitches[axis]) for axis in order)),
             )
         )
-    panels = geometry.panel_offsets(geometry.taps * tap_pitch)
+    panels = geometry.panel_offsets(geometry.taps * tap_pitch, gathers=True)
     depth = PASS_DEPTH if geometry.filter_size > _LARGE_FILTERS else SHORT_PASS_DEPTH
-    return build_product(blocks, a_pitches[order[-1]], b_pitches[order[-1]], panels, depth)
+    b_step = result_pitch * strides[1][1] if order[-1] == 2 else b_pitches[0]
+    return build_product(blocks, a_pitches[order[-1]], b_step, panels, depth)

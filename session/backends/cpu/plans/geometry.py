@@ -1,7 +1,7 @@
 """A convolution as its kernels see it, and what both of its algorithms work out."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -13,12 +13,12 @@ from session.backends.cpu.kernels.product import Product
 from session.backends.cpu.kernels.winograd import Planes
 from session.backends.cpu.layouts import panel_count
 from session.backends.cpu.plans.bands import Banding, Maps
-from session.backends.cpu.plans.product import Offsets
+from session.backends.cpu.plans.product import Offsets, is_broad
 from session.compiler.program import aligned
 from session.graph.op import Pair
 from session.graph.ops.linear import Convolve
 
-Direction = Literal["forward", "input gradient", "weight gradient"]
+Direction = Literal["forward", "input gradient", "weight gradient", "gradients"]
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,17 @@ class Geometry:
 
     @property
     def is_transposed(self) -> bool:
-        return self.direction == "input gradient"
+        return self.direction in ("input gradient", "gradients")
+
+    @property
+    def emits(self) -> bool:
+        """Whether it works out `result`."""
+        return self.direction != "weight gradient"
+
+    @property
+    def gathers(self) -> bool:
+        """Whether it works out the filters' gradient, from `source` and a tensor like `result`."""
+        return self.direction in ("weight gradient", "gradients")
 
     @property
     def is_narrow(self) -> bool:
@@ -75,15 +85,28 @@ class Geometry:
         return np.stack([*reads, first, stop], axis=1)
 
     @property
+    def is_broad(self) -> bool:
+        return not self.is_lanewise and is_broad(panel_count(self.result[1] // self.op.groups))
+
+    @property
     def filter_size(self) -> int:
         return len(self.panels) * self.taps * self.depth * LANES
 
-    def panel_offsets(self, filter_pitch: int) -> Offsets:
+    def panel_offsets(self, filter_pitch: int, *, gathers: bool) -> Offsets:
         """Where each panel starts in the product's a, b and c, and its number of real lanes."""
         sources, _, results, stops = self.panels.T
         filters = np.arange(len(sources)) * filter_pitch
-        b, c = (results, filters) if self.direction == "weight gradient" else (filters, results)
+        b, c = (results, filters) if gathers else (filters, results)
         return np.stack([sources, b, c, stops - results], axis=1)
+
+
+@dataclass(frozen=True)
+class Side:
+    """A product of the staged source, and the band that it fills or has as its other factor."""
+
+    product: Product
+    window: Window
+    planes: Planes
 
 
 @dataclass(frozen=True)
@@ -93,13 +116,16 @@ class Scheme:
     name: str
     banding: Banding
     source: Window
-    result: Window
-    product: Product
+    planes: Planes
+    results: Side | None
+    gathering: Side | None
     scratch: int
     #: Estimates in cycles for one band: of preparing the source, and of one panel of results.
     staging_cost: float
     panel_cost: float
-    inputs: Planes = field(default_factory=Planes)
-    outputs: Planes = field(default_factory=Planes)
     #: The distance between the filters' Winograd planes, or 0.
     filter_stride: int = 0
+
+    @property
+    def sides(self) -> list[Side]:
+        return [side for side in (self.gathering, self.results) if side]

@@ -1,6 +1,7 @@
 """An instruction's terms as the pointers and records that kernels take."""
 
 import functools
+import typing
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -11,12 +12,14 @@ from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels import blend as native
 from session.backends.cpu.kernels.bands import Sink, Source, TotalsJob, Window, finish_sums
 from session.backends.cpu.native import loops
-from session.backends.cpu.native.structs import Addresses, Doubles, Floats
+from session.backends.cpu.native.structs import Addresses, Doubles, Floats, Struct
 from session.backends.cpu.native.threads import Launch
 from session.compiler.blend import Blend
 from session.compiler.program import Instruction, Program, aligned
 from session.graph.op import Term
 from session.graph.ops.channel import CentredSums, Moments
+
+_Value = typing.TypeVar("_Value")
 
 WORKSPACE = "workspace"
 _SUMS: dict[type, int] = {
@@ -43,6 +46,12 @@ class Region:
 @functools.lru_cache(maxsize=256)
 def constant(value: float, channels: int) -> Floats:
     return Floats.to(np.full(channels + LANES, value))
+
+
+def blank(kind: type[_Value]) -> _Value:
+    """A record or a field that is all zeros, for a part of a job that its kernel leaves out."""
+    fields = typing.get_type_hints(kind) if issubclass(kind, Struct) else {}
+    return kind(**{name: blank(each) for name, each in fields.items()})
 
 
 @dataclass

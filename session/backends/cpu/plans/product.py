@@ -1,5 +1,6 @@
 """Builds the tables of a `Product` from lists of rows and of the terms that they sum."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from session.backends.cpu.kernels import product as table
-from session.backends.cpu.kernels.product import SHORT, TALL, Product
+from session.backends.cpu.kernels.product import BROAD, FLAT, SHORT, TALL, Product
 from session.backends.cpu.native.structs import Ints
 
 Offsets = NDArray[np.int64]
@@ -37,11 +38,18 @@ class Block:
     b_terms: Offsets
 
 
-def tile_heights(rows: int) -> list[int]:
+def is_broad(panels: int) -> bool:
+    """Whether a product takes broad tiles, given how many of its panels read the same a."""
+    return 0 < BROAD <= panels
+
+
+@functools.lru_cache(maxsize=4096)
+def tile_heights(rows: int, broad: bool) -> list[int]:
     """Tiles that cover `rows` rows with the least to spare, and then in the fewest tiles."""
+    most, least = (SHORT, FLAT) if broad else (TALL, SHORT)
     options = [
-        [TALL] * max(math.ceil((rows - short * SHORT) / TALL), 0) + [SHORT] * short
-        for short in range(TALL)
+        [most] * max(math.ceil((rows - short * least) / most), 0) + [least] * short
+        for short in range(most)
     ]
     return min(options, key=lambda heights: (sum(heights), len(heights)))
 
@@ -52,9 +60,9 @@ def build_product(
     """`panels` has a row for each panel: its offsets in a, b and c, and its real lanes."""
     tiles: list[Offsets] = []
     runs: list[Offsets] = []
-    run_count = 0
+    run_count, broad = 0, is_broad(int(np.sum(panels[:, 0] == panels[0, 0])))
     for block in blocks:
-        entries = _entries(block)
+        entries = _entries(block, broad)
         depth = len(block.a_terms)
         passes = max(round(depth / pass_depth), 1)
         for start, stop in itertools.pairwise(depth * cut // passes for cut in range(passes + 1)):
@@ -71,14 +79,16 @@ def build_product(
         a_step=a_step,
         b_step=b_step,
         panels=Ints.to(panels),
+        is_broad=broad,
     )
 
 
-def _entries(block: Block) -> Offsets:
+def _entries(block: Block, broad: bool) -> Offsets:
     count = len(block.a_rows)
-    heights = np.array(tile_heights(count))
-    # Spare rows of the last tile repeat its last real one, and so store the same sum again.
-    rows = np.minimum((np.cumsum(heights) - heights)[:, None] + np.arange(TALL), count - 1)
+    heights = np.array(tile_heights(count, broad))
+    # Spare rows of a tile repeat its last real one, and so store the same sum again.
+    stops = np.cumsum(heights)[:, None]
+    rows = np.minimum(stops - heights[:, None] + np.arange(TALL), np.minimum(stops, count) - 1)
     entries = np.zeros((len(heights), table.ENTRY), np.int64)
     entries[:, table.HEIGHT] = heights
     entries[:, table.A_ROWS : table.C_ROWS] = block.a_rows[rows]

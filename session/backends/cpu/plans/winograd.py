@@ -7,15 +7,16 @@ from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels import winograd as native
 from session.backends.cpu.kernels.bands import Window
 from session.backends.cpu.kernels.prefetch import LIST_FLOATS
-from session.backends.cpu.kernels.product import Product
 from session.backends.cpu.kernels.winograd import PATCH, PLANES, TILES, Planes
 from session.backends.cpu.plans.bands import Banding, Maps, Span, scratch_pitch
-from session.backends.cpu.plans.geometry import Geometry, Scheme
+from session.backends.cpu.plans.geometry import Geometry, Scheme, Side
 from session.backends.cpu.plans.operands import Region
 from session.backends.cpu.plans.product import Block, build_product, grid, tile_heights
 
 #: The cycles that it takes to transform one vector of channels of one tile.
 _TRANSFORM_COST = 150
+#: The transform into planes that goes with each transform out of them.
+_ADJOINTS = {native.RESULTS: native.RESULT_GRADIENTS, native.PATCH_GRADIENTS: native.PATCHES}
 
 
 def winograd_schemes(geometry: Geometry) -> list[Scheme]:
@@ -47,7 +48,7 @@ def _tiles_wanted(geometry: Geometry) -> int:
     """Few enough to stay in the cache, and enough to pay for reading the filters once a band."""
     plane = geometry.filter_size // geometry.taps
     wanted = 16 if plane <= 32 * 32 else 24 if plane <= 64 * 64 else 48
-    return 2 * wanted if geometry.direction == "weight gradient" else wanted
+    return 2 * wanted if geometry.gathers else wanted
 
 
 def _window(banding: Banding, tensor: Maps, rows: Span, columns: Span, scratch: Region) -> Window:
@@ -87,10 +88,9 @@ def _tiling_result(geometry: Geometry, tile: int) -> Scheme:
     rows, columns = replace(banding.own_rows, extent=down * tile), Span(0, across * tile)
     result = _window(banding, geometry.result, rows, columns, scratch)
 
-    kind = native.RESULT_GRADIENTS if geometry.direction == "weight gradient" else native.RESULTS
     inputs = _planes(native.PATCHES, tile, (down, across), source, scratch)
-    outputs = _planes(kind, tile, (down, across), result, scratch)
-    return _scheme(geometry, banding, (source, result), (inputs, outputs), scratch)
+    outputs = _planes(native.RESULTS, tile, (down, across), result, scratch)
+    return _scheme(geometry, banding, (source, result, result), (inputs, outputs), scratch)
 
 
 def _tiling_source(geometry: Geometry, tile: int) -> Scheme:
@@ -107,46 +107,49 @@ def _tiling_source(geometry: Geometry, tile: int) -> Scheme:
     padded = _window(banding, geometry.result, rows, columns, scratch)
     inputs = _planes(native.RESULT_GRADIENTS, tile, counts, source, scratch)
     outputs = _planes(native.PATCH_GRADIENTS, tile, counts, padded, scratch)
-    return _scheme(geometry, banding, (source, banding.inside(padded)), (inputs, outputs), scratch)
+    windows = (source, banding.inside(padded), padded)
+    return _scheme(geometry, banding, windows, (inputs, outputs), scratch)
 
 
 def _scheme(
     geometry: Geometry,
     banding: Banding,
-    windows: tuple[Window, Window],
+    windows: tuple[Window, Window, Window],
     planes: tuple[Planes, Planes],
     scratch: Region,
 ) -> Scheme:
-    inputs, outputs = planes
+    """The windows are the source's, the result's and that of a weight gradient's other factor."""
+    (source, result, other), (inputs, outputs) = windows, planes
     tiles = inputs.images * inputs.down * inputs.across
-    product, products = _product(geometry, tiles, inputs.pitch, outputs.pitch)
+    source_rows, result_rows = (grid((range(tiles), each.pitch)) for each in planes)
+    channels, filter_rows = grid((range(geometry.inputs), 1)), grid((range(geometry.inputs), LANES))
+    results = gathering = None
+    panel_cost = 0
+    if geometry.emits:
+        block = Block(source_rows, result_rows, channels, filter_rows)
+        panels = geometry.panel_offsets(geometry.depth * LANES, gathers=False)
+        results = Side(build_product([block], 1, LANES, panels), result, outputs)
+        panel_cost += _panel_cost(geometry, block, tiles)
+    if geometry.gathers:
+        block = Block(channels, filter_rows, source_rows, result_rows)
+        panels = geometry.panel_offsets(geometry.depth * LANES, gathers=True)
+        product = build_product([block], inputs.pitch, outputs.pitch, panels)
+        gathering = Side(product, other, replace(outputs, kind=_ADJOINTS[outputs.kind]))
+        panel_cost += _panel_cost(geometry, block, tiles)
     return Scheme(
         name="winograd",
         banding=banding,
-        source=windows[0],
-        result=windows[1],
-        product=product,
+        source=source,
+        planes=inputs,
+        results=results,
+        gathering=gathering,
         scratch=scratch.size,
         staging_cost=tiles * math.ceil(geometry.inputs / LANES) * 1.5 * _TRANSFORM_COST,
-        panel_cost=PLANES * products + tiles * _TRANSFORM_COST,
-        inputs=inputs,
-        outputs=outputs,
+        panel_cost=panel_cost,
         filter_stride=scratch_pitch(geometry.filter_size // geometry.taps),
     )
 
 
-def _product(
-    geometry: Geometry, tiles: int, source_pitch: int, result_pitch: int
-) -> tuple[Product, int]:
-    """The product for one plane, and the multiplications of vectors in a panel of it."""
-    source_rows = grid((range(tiles), source_pitch))
-    result_rows = grid((range(tiles), result_pitch))
-    channels, filter_rows = grid((range(geometry.inputs), 1)), grid((range(geometry.inputs), LANES))
-    panels = geometry.panel_offsets(geometry.depth * LANES)
-    if geometry.direction == "weight gradient":
-        block = Block(channels, filter_rows, source_rows, result_rows)
-        product = build_product([block], source_pitch, result_pitch, panels)
-    else:
-        block = Block(source_rows, result_rows, channels, filter_rows)
-        product = build_product([block], 1, LANES, panels)
-    return product, sum(tile_heights(len(block.a_rows))) * len(block.a_terms)
+def _panel_cost(geometry: Geometry, block: Block, tiles: int) -> int:
+    products = sum(tile_heights(len(block.a_rows), geometry.is_broad)) * len(block.a_terms)
+    return PLANES * products + tiles * _TRANSFORM_COST
