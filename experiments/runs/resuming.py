@@ -76,6 +76,8 @@ def _agrees(name: str, given: Any, stored: Any) -> bool:
             named = [source for source in given if source != AUTO]
             is_whole = AUTO in given or len(named) == len(stored)
             return is_whole and all(map(partial(_agrees, "pretrained"), named, stored))
+        case "mirrored":  # to which "auto" may have added
+            return all(any(_agrees("pretrained", each, its) for its in stored) for each in given)
         case "images":
             return len(given) == len(stored) and all(map(_same_source, given, stored))
     return name in ("data", "val", "exclude") and _same_source(given, stored)

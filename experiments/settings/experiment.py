@@ -166,6 +166,12 @@ class Experiment(ModelSettings):
         "WEIGHTS",
         nargs="+",
     )
+    mirrored: Annotated[tuple[Source, ...], OneOrMore] | None = _automatic_flag(
+        "those of --backbones that also read each picture's three mirror images, at four times the "
+        "work (default: with auto, those that are worth their time)",
+        "WEIGHTS",
+        nargs="+",
+    )
     train_limit: PositiveInt | None = _automatic_flag(
         "at most N training pictures (default: as many as the time allows)", "N"
     )
@@ -288,7 +294,7 @@ class Experiment(ModelSettings):
         return self
 
 
-_AUTOMATIC = ("minutes", "backbones", "train_limit", "val_limit")
+_AUTOMATIC = ("minutes", "backbones", "mirrored", "train_limit", "val_limit")
 
 
 def is_automatic(experiment: Experiment) -> bool:
