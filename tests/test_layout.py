@@ -11,7 +11,7 @@ ROOT = Path(__file__).parent.parent
 PACKAGES = ("session", "zoo", "experiments")
 NAMED_TUPLE = {"_asdict", "_field_defaults", "_fields", "_make", "_replace"}
 #: Other libraries' own names: `os._exit`, and those of Numba's cache.
-FOREIGN = {"_exit", "_cache", "_load_overload"}
+FOREIGN = {"_exit", "_final_module", "_ensure_finalized"}
 
 
 def parse(root, packages):

@@ -1,6 +1,6 @@
 """Threads, forks, the kernel cache and the settings that stand in for other processors."""
 
-import copy
+import ctypes
 import errno
 import os
 import subprocess
@@ -21,9 +21,8 @@ from session import layers
 from session.backends.base import Segment, Update
 from session.backends.cpu import host
 from session.backends.cpu.backend import CpuBackend
-from session.backends.cpu.ceiling import measure_ceiling
 from session.backends.cpu.kernels import bands, vectors
-from session.backends.cpu.native import compilation, compilers
+from session.backends.cpu.native import compilation, compilers, objects
 from session.backends.cpu.native import threads as pool
 from session.backends.cpu.native.structs import Floats, Struct
 from session.backends.reference.backend import ReferenceBackend
@@ -156,19 +155,26 @@ def write_seven(job: SevenJob, task: int, scratch: Floats) -> None:
 def load_afresh(monkeypatch, caplog):
     """Loads one small kernel as a new process would, and gives what was logged."""
     caplog.set_level("INFO")
+    engines, new_engine = [], objects._engine.__wrapped__
+    monkeypatch.setattr(objects, "_engine", lambda: engines[-1])
 
     def load(cache):
         monkeypatch.setenv("FEI_CACHE_DIR", str(cache))
-        compilation._kernel_folder.cache_clear()
+        objects.kernel_folder.cache_clear()
+        objects.is_writable.cache_clear()
+        engines.append(new_engine())
         caplog.clear()
         monkeypatch.setattr(compilation.Kernel, "defined", [])
         kernel = compilation.Kernel(write_seven)
         compilation.load_kernels([kernel])
-        assert kernel.address
+        target = np.zeros(1, np.float32)
+        job = SevenJob(target=Floats(target)).packed({})
+        ctypes.CFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_int64] * 2)(kernel.address)(job, 0, 0)
+        assert target[0] == 7
         return caplog.text
 
     yield load
-    compilation._kernel_folder.cache_clear()
+    objects.kernel_folder.cache_clear()
 
 
 def test_a_kernel_compiles_once_and_says_so(load_afresh, tmp_path):
@@ -179,28 +185,28 @@ def test_a_kernel_compiles_once_and_says_so(load_afresh, tmp_path):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_fork_waits_until_another_thread_has_its_kernels(load_afresh, tmp_path, monkeypatch):
-    began, build, kernels = threading.Event(), compilation.Kernel._build, []
+    began, build, kernels = threading.Event(), compilation.Kernel._code, []
 
     def announced(kernel, folder):
         kernels.append(kernel)
         began.set()
-        build(kernel, folder)
+        return build(kernel, folder)
 
-    monkeypatch.setattr(compilation.Kernel, "_build", announced)
+    monkeypatch.setattr(compilation.Kernel, "_code", announced)
     with ThreadPoolExecutor(1) as other:
         other.submit(load_afresh, tmp_path)
         assert began.wait(60)
         if (child := os.fork()) == 0:
-            os._exit(kernels[0]._compiled is None or compilation._lock.locked())
+            os._exit(not kernels[0].address or compilation._lock.locked())
     assert os.waitpid(child, 0)[1] == 0
 
 
-def test_cached_kernels_run_without_numbas_implementations():
-    assert measure_ceiling(1) > 0
+def test_cached_kernels_train_without_numba():
     program = (
-        "import sys; from session.diagnostics.profiling import arithmetic_ceiling; "
-        "assert arithmetic_ceiling(1) > 0 and 'numba.np.linalg' not in sys.modules"
+        "import sys; from tests.backends.test_cpu_runtime import *; "
+        "resnet_trial().run(CpuBackend()); assert 'numba' not in sys.modules"
     )
+    resnet_trial().run(CpuBackend())
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
 
 
@@ -217,17 +223,10 @@ def test_kernels_that_no_run_has_used_for_a_month_are_removed(load_afresh, tmp_p
 
 def test_a_damaged_cache_mends_itself(load_afresh, tmp_path):
     load_afresh(tmp_path)
-    (code,) = tmp_path.rglob("*.nbc")
+    (code,) = tmp_path.rglob("*.o")
     code.write_bytes(code.read_bytes()[:100])
     assert "is damaged; compiling it again" in load_afresh(tmp_path)
     assert load_afresh(tmp_path) == ""
-
-
-def test_a_cache_that_numba_has_rewritten_is_not_damaged(load_afresh, tmp_path, monkeypatch):
-    load_afresh(tmp_path)
-    monkeypatch.setattr("numba.core.caching.Cache._index_key", lambda *_: "another key")
-    assert load_afresh(tmp_path) + load_afresh(tmp_path) == ""
-    assert len(list(tmp_path.rglob("*.nbc"))) == 2
 
 
 def test_an_unwritable_cache_is_reported_with_the_remedy(load_afresh, tmp_path):
@@ -237,10 +236,11 @@ def test_an_unwritable_cache_is_reported_with_the_remedy(load_afresh, tmp_path):
 
 def test_a_cache_that_is_read_only_is_still_read(load_afresh, tmp_path, monkeypatch):
     load_afresh(tmp_path)
-    monkeypatch.setattr(compilation.tempfile, "TemporaryFile", refuse_in(tmp_path))
+    monkeypatch.setattr(objects.tempfile, "TemporaryFile", refuse_in(tmp_path))
     assert load_afresh(tmp_path) == ""
-    (kernel,) = compilation.Kernel.defined
-    assert kernel._compiled.cache_hits == 1
+    (code,) = tmp_path.rglob("*.o")
+    code.unlink()
+    assert "Set FEI_CACHE_DIR" in load_afresh(tmp_path)
 
 
 def refuse_in(folder, make=tempfile.TemporaryFile):
@@ -256,11 +256,18 @@ def refuse_in(folder, make=tempfile.TemporaryFile):
 
 def test_waiting_for_another_process_is_announced(load_afresh, tmp_path, monkeypatch):
     load_afresh(tmp_path)
+    (objects.kernel_folder() / "write_seven.o").unlink()
     monkeypatch.setattr(compilation, "_PATIENCE_SECONDS", 0)
-    other = FileLock(compilation._kernel_folder() / "write_seven.lock", thread_local=False)
+    other = FileLock(objects.kernel_folder() / "write_seven.lock", thread_local=False)
     other.acquire()
     info = compilation._log.info
-    monkeypatch.setattr(compilation._log, "info", lambda *text: (info(*text), other.release()))
+
+    def told(text, *values):
+        info(text, *values)
+        if text.startswith("Waiting"):
+            other.release()
+
+    monkeypatch.setattr(compilation._log, "info", told)
     assert "Waiting for another process" in load_afresh(tmp_path)
 
 
@@ -272,10 +279,7 @@ def test_other_processes_compile_kernels_that_this_one_then_loads(tmp_path, monk
     with compilers.other_compilers(tmp_path, [kernel.full_name for kernel in kernels]):
         (other,) = set(psutil.Process().children()) - earlier
         assert other.wait(300) == 0
-    for kernel in kernels:
-        fresh = copy.copy(kernel)
-        compilation._load_one(fresh, tmp_path / kernel.name)
-        assert fresh._compiled.cache_hits == 1
+    assert all(kernel._kept(tmp_path) for kernel in kernels)
 
 
 def test_a_small_container_compiles_in_one_process(tmp_path, monkeypatch):

@@ -27,7 +27,7 @@ def pictures(tmp_path, monkeypatch):
 
 
 def test_the_comparisons_have_met_every_kernel():
-    assert {kernel.name for kernel in Kernel.defined if not kernel._compiled} <= MEASURING_KERNELS
+    assert {kernel.name for kernel in Kernel.defined if not kernel.address} <= MEASURING_KERNELS
 
 
 def resnet():

@@ -21,8 +21,8 @@ _PROGRAM = (
 @contextmanager
 def other_compilers(root: Path, names: Sequence[str]) -> Iterator[int]:
     """Gives their number. They only save time: the caller compiles whatever they leave undone."""
-    count = min(thread_count() - 1, len(names) // _KERNELS_EACH, _MOST)
-    count = min(count, memory_limit() // _MEMORY_EACH)
+    room = memory_limit() // _MEMORY_EACH
+    count = min(thread_count() - 1, len(names) // _KERNELS_EACH, _MOST, room)
     # A bundled application's executable is the application, and no Python.
     if not sys.executable or getattr(sys, "frozen", False):
         count = 0

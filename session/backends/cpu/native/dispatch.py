@@ -5,11 +5,10 @@ run repeats bit for bit, and a thread that the system has paused holds up only i
 """
 
 from llvmlite import ir
-from numba.core import cgutils
 
 from session.backends.cpu.host import is_arm, is_x86
 from session.backends.cpu.native.compilation import Kernel
-from session.backends.cpu.native.primitives import Builder, call_llvm, primitive
+from session.backends.cpu.native.primitives import Builder, call_llvm, on_stack, primitive
 from session.backends.cpu.native.structs import Floats, Longs
 
 #: Each launch's two counters get a cache line to themselves.
@@ -54,7 +53,7 @@ def _pause(builder: Builder) -> None:
 @primitive
 def _float_mode(builder: Builder) -> int:
     """This thread's MXCSR. Arm cores handle denormals at full speed, and need no such setting."""
-    slot = cgutils.alloca_once_value(builder, _I32(0))
+    builder.store(_I32(0), slot := on_stack(builder, _I32))
     if is_x86():
         call_llvm(builder, "llvm.x86.sse.stmxcsr", _VOID, builder.bitcast(slot, _BYTES))
     return builder.zext(builder.load(slot), _I64)
@@ -63,7 +62,7 @@ def _float_mode(builder: Builder) -> int:
 @primitive
 def _set_float_mode(builder: Builder, mode: int) -> None:
     if is_x86():
-        slot = cgutils.alloca_once_value(builder, builder.trunc(mode, _I32))
+        builder.store(builder.trunc(mode, _I32), slot := on_stack(builder, _I32))
         call_llvm(builder, "llvm.x86.sse.ldmxcsr", _VOID, builder.bitcast(slot, _BYTES))
 
 

@@ -6,39 +6,25 @@ from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.core.typing.templates import ConcreteTemplate, infer_global
-from numba.extending import lower_builtin, register_jitable
 
-from session.backends.cpu.native.callees import CalleeCompiler
-from session.backends.cpu.native.structs import Doubles, Floats, Ints, Longs, numba_type
+from session.backends.cpu.native.structs import Doubles, Floats, Ints, Longs
 
 Builder = Any
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-#: Kernels hold no arrays, so they need no reference counting, and they never raise.
-#: `_nrt` is private to Numba, which is why pyproject.toml caps its version.
-OPTIONS = {"_nrt": False, "error_model": "numpy"}
+#: These two wait for `lowering`. The types of a definition end with that of its result.
+definitions: list[tuple[Callable[..., Any], list[type], Callable[..., Any]]] = []
+#: Each with whether it is inlined.
+callees: list[tuple[Callable[..., Any], bool]] = []
 
 
 def define(
     function: Callable[..., Any], result: type, arguments: list[type], emit: Callable[..., Any]
 ) -> None:
     """Makes compiled calls of `function` with these types emit `emit(builder, *values)`."""
-    signature = numba_type(result)(*map(numba_type, arguments))
-    template = type(
-        "Typing", (ConcreteTemplate,), {"key": staticmethod(function), "cases": [signature]}
-    )
-    infer_global(function, types.Function(template))
-
-    def lower(context: Any, builder: Builder, _: object, values: list[Any]) -> Any:
-        value = emit(builder, *values)
-        return context.get_dummy_value() if result is type(None) else value
-
-    lower_builtin(function, *signature.args)(lower)
+    definitions.append((function, [*arguments, result], emit))
 
 
 def primitive(emit: Callable[Concatenate[Builder, _P], _R]) -> Callable[_P, _R]:
@@ -49,19 +35,25 @@ def primitive(emit: Callable[Concatenate[Builder, _P], _R]) -> Callable[_P, _R]:
 
 
 def call_llvm(builder: Builder, name: str, result: Any, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+    kind, module = ir.FunctionType(result, [each.type for each in arguments]), builder.module
+    return builder.call(module.globals.get(name) or ir.Function(module, kind, name), arguments)
+
+
+def on_stack(builder: Builder, kind: Any) -> Any:
+    """Room that is taken once, at the function's entry, even where this is called in a loop."""
+    with builder.goto_entry_block():
+        return builder.alloca(kind)
 
 
 def compiled(function: _Function) -> _Function:
     """A function that kernels call."""
-    register_jitable(**OPTIONS, pipeline_class=CalleeCompiler)(function)
+    callees.append((function, False))
     return function
 
 
 def inlined(function: _Function) -> _Function:
     """A function that becomes part of each caller, so that its constant arguments fold away."""
-    register_jitable(**OPTIONS, pipeline_class=CalleeCompiler, forceinline=True)(function)
+    callees.append((function, True))
     return function
 
 

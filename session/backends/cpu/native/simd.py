@@ -5,13 +5,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import models, register_model
 
 from session.backends.cpu.host import LANES
-from session.backends.cpu.native.primitives import Builder, call_llvm, define, primitive
-from session.backends.cpu.native.structs import NUMBA_TYPES, Floats, Longs
+from session.backends.cpu.native.primitives import Builder, call_llvm, define, on_stack, primitive
+from session.backends.cpu.native.structs import Floats, Longs
 
 _I32, _FLOAT = ir.IntType(32), ir.FloatType()
 _VECTOR, _INTEGERS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_I32, LANES)
@@ -27,15 +24,6 @@ class Vec:
         def __sub__(self, other: "Vec") -> "Vec": ...
         def __mul__(self, other: "Vec") -> "Vec": ...
         def __truediv__(self, other: "Vec") -> "Vec": ...
-
-
-class _VecType(types.Type):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__("fei.Vec")
-
-
-register_model(_VecType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
-NUMBA_TYPES[Vec] = _VecType()
 
 
 def _arithmetic(instruction: str) -> Callable[..., Any]:
@@ -237,7 +225,7 @@ def zip_high(builder: Builder, x: Vec, y: Vec) -> Vec:
 @primitive
 def local_vectors(builder: Builder) -> Floats:
     """Room for 36 vectors on the stack. LLVM keeps in registers those with constant indices."""
-    room = cgutils.alloca_once(builder, ir.ArrayType(_VECTOR, 36), zfill=False)
+    room = on_stack(builder, ir.ArrayType(_VECTOR, 36))
     return builder.bitcast(room, _FLOAT.as_pointer())
 
 

@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
-from numba import types
-from numba.extending import models, register_model
 from numpy.typing import ArrayLike, NDArray
 
 
@@ -75,47 +73,6 @@ class Addresses(Longs):
         return super().address(buffers)
 
 
-class _PointerType(types.CPointer):  # type: ignore[misc]
-    """A pointer type of our own, so that giving it `+` leaves other users of Numba alone."""
-
-    def __init__(self, dtype: Any) -> None:
-        super().__init__(dtype)
-        self.name = f"fei.{dtype}*"
-
-
-class _StructType(types.Record):  # type: ignore[misc]
-    """A record that may hold pointers, and has the same name in every process."""
-
-    def __init__(self, title: str, fields: list[Any], size: int) -> None:
-        self._title = title
-        super().__init__(fields, size, aligned=True)
-        self.name = f"fei.{title}"
-
-    @property
-    def dtype(self) -> np.dtype[np.void]:
-        return np.dtype(f"V{self.size}")
-
-    @property
-    def mangling_args(self) -> tuple[str, tuple[()]]:
-        return self._title, ()
-
-
-register_model(_PointerType)(models.PointerModel)
-register_model(_StructType)(models.RecordModel)
-
-#: The Numba type of each annotation that compiled code may use, apart from structs.
-NUMBA_TYPES: dict[object, Any] = {
-    type(None): types.void,
-    bool: types.boolean,
-    int: types.int64,
-    float: types.float64,
-    Floats: _PointerType(types.float32),
-    Doubles: _PointerType(types.float64),
-    Ints: _PointerType(types.int32),
-    Longs: _PointerType(types.int64),
-}
-
-
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 class Struct:
     """A record whose fields are numbers, pointers and other structs, eight bytes to a value."""
@@ -156,13 +113,10 @@ def _format(kind: type) -> str:
     return "d" if kind is float else "q"
 
 
-@_by_type
-def numba_type(kind: type) -> Any:
-    if not issubclass(kind, Struct):
-        return NUMBA_TYPES[kind]
+def layout_of(kind: type) -> tuple[list[tuple[str, type, int]], int]:
+    """The name, type and offset of each of a struct's fields, and its size, in bytes."""
     fields, offset = [], 0
     for name, field in _fields(kind).items():
-        stored = int if field is bool else field
-        fields.append((name, {"type": numba_type(stored), "offset": offset}))
+        fields.append((name, field, offset))
         offset += 8 * len(_format(field))
-    return _StructType(kind.__name__, fields, offset)
+    return fields, offset
