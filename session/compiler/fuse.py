@@ -141,26 +141,35 @@ def _attach_epilogues(listing: _Listing, readers: dict[Term, list[Term | None]])
 
 
 def _inline_blends(listing: _Listing, readers: dict[Term, list[Term | None]]) -> None:
+    saved = _saved_for_backward(listing)
     for term in list(listing):
         users = {reader for reader in readers[term] if reader is not None}
         if (blend := _blend_of(listing[term])) is None or None in readers[term]:
             continue
+        is_cheap = len(blend.formula.parts) <= _CHEAP_PARTS
+        # Its two tensors are kept anyway. In a residual network, that is every other unit's sum.
+        saves_memory = is_cheap and len(blend.tensors) == 2 and saved >= {term, *blend.tensors}
+        is_free = saves_memory or len(blend.tensors) <= 1
         # Several tensors to read, or much to work out from them, only pay for a few readers.
-        most_users = 3 if len(blend.formula.parts) <= _CHEAP_PARTS else 1
-        if len(blend.tensors) > 1 and len(users) > most_users:
+        if not is_free and len(users) > (3 if is_cheap else 1):
             continue
-        rewritten = {user: _with_blend(listing[user], term, blend) for user in users}
+        rewritten = {user: _with_blend(listing[user], term, blend, is_free) for user in users}
         if not any(term in instruction.reads() for instruction in rewritten.values()):
             listing.update(rewritten)
             del listing[term]
 
 
-def _with_blend(instruction: Instruction, term: Term, inner: Blend) -> Instruction:
+def _saved_for_backward(listing: _Listing) -> set[Term]:
+    read = {term for each in listing.values() if each.phase == "backward" for term in each.reads()}
+    return {term for term in read if term in listing and listing[term].phase == "forward"}
+
+
+def _with_blend(instruction: Instruction, term: Term, inner: Blend, nests: bool) -> Instruction:
     """`instruction` working out `inner` wherever it can, in place of reading `term`."""
 
     def inlined(blend: Blend) -> Blend:
         # Sums that fed sums would be worked out again all the way down a residual network.
-        if blend.shape != term.shape or (len(inner.tensors) > 1 and not blend.is_plain):
+        if blend.shape != term.shape or not (nests or blend.is_plain):
             return blend
         return merged if _fits(merged := blend.inlining(term, inner)) else blend
 
