@@ -1,5 +1,6 @@
 """What all commands share: flags go in, and an exit status comes out."""
 
+import gc
 import io
 import sys
 import warnings
@@ -11,6 +12,7 @@ from experiments.terminal.text import as_typed, printable, with_flags
 
 USER_MISTAKE = 2
 INTERRUPTED = 130
+_OBJECTS_A_COLLECTION = 50_000
 
 Main = Callable[..., int]
 
@@ -27,6 +29,8 @@ def command(name: str, description: str | None, kind: type[Settings], work: str)
 
 def _exit_status(work: Callable[[], object]) -> int:
     """Does the work. What a user can cause ends in a message; only our own bugs in a traceback."""
+    # Imports and graphs make many lasting objects, which frequent collections would go through.
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     # Slow to import, so only once the flags are read.
     from experiments.terminal.screen import discard
     from session.errors import SessionError

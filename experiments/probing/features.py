@@ -26,10 +26,10 @@ from session.training.resident import in_bytes, is_on_gpu
 from zoo.backbones import Backbone
 from zoo.family import INPUT
 
-BATCH_SIZE = 8
+BATCH_SIZE = 4
 _KEYS_A_LOOK = 256
-_BATCHES_A_WRITE = 16
-_BATCHES_TIMED = 4
+_BATCHES_A_WRITE = 32
+_BATCHES_TIMED = 8
 
 
 @dataclass(frozen=True)
