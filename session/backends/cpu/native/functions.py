@@ -65,6 +65,17 @@ def _expm1(x: Formula) -> Formula:
     return power * rest + (power - 1)
 
 
+def _sigmoid(x: Formula) -> Formula:
+    """exp(-x) = 2 ** (n + r). Padé's ratio for 2 ** r is short, and shares the one division."""
+    ln2 = math.log(2)
+    power = f.minimum(f.maximum(x, -89), 88) * (-1 / ln2)
+    rounded = power + _ROUNDER
+    r = power + (_ROUNDER - rounded)
+    even, odd = _polynomial(r * r, (1, ln2**2 / 10)), _polynomial(r * r, (ln2 / 2, ln2**3 / 120))
+    above, below = even + r * odd, even - r * odd
+    return below / (f.apply("low_bits_as_exponent", rounded) * above + below)
+
+
 def _log(x: Formula) -> Formula:
     """x = m * 2 ** n with m near 1, and log m = 2 artanh((m - 1) / (m + 1))."""
     m, n = f.apply("mantissa", x), f.apply("exponent", x)
@@ -86,7 +97,7 @@ _SPELLED = {
     "power": f.exp(f.log(_X) * _Y),
     "erf": _erf(_X),
     "tanh": f.expm1(_X + _X) / (f.expm1(_X + _X) + 2),
-    "sigmoid": 1 / (f.exp(-_X) + 1),
+    "sigmoid": _sigmoid(_X),
     "softplus": f.maximum(_X, 0) + f.log(f.exp(-f.absolute(_X)) + 1),
 }
 _ROUGH_EXP2 = _rough_exp2(_X)
