@@ -268,7 +268,7 @@ def test_other_backends_take_auto_as_float32_and_refuse_the_rest():
 
 
 def test_a_kernel_that_fails_its_check_is_never_used(monkeypatch):
-    monkeypatch.setattr(cpu, "_checked", set())
+    monkeypatch.setattr(cpu, "_checked", {"float32"})
     monkeypatch.setitem(self_check._TOLERANCES, "int16", 1e-9)
     session = two_layers(frozen_dtype="int16")
     for _ in range(2):

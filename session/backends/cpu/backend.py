@@ -82,21 +82,20 @@ class CpuBackend(Backend):
         return allocate(size * self.dtype.itemsize, lambda: aligned_zeros(size))
 
     def prepare(self, program: Program) -> Executable:
-        frozen = set() if self.frozen_dtype == "float32" else frozen_products(program)
-        plans = []
-        for each in program.instructions:
-            # Attention's gradient works the scores out again, in float32.
-            usual = "float32" if isinstance(each.op, Attention) else self._learning_dtype
-            dtype = self.frozen_dtype if each.output in frozen else usual
-            plans.append(self._plan(program, each, NUMBERS[dtype]))
+        frozen = frozen_products(program)
+        plans = [self._plan(program, each, each.output in frozen) for each in program.instructions]
         return _Planned(plans, self.threads, self._frozen_filters)
 
     def note_written(self, start: int, stop: int) -> None:
         self._frozen_filters.forget(start, stop)
 
-    def _plan(self, program: Program, instruction: Instruction, numbers: int) -> Plan:
+    def _plan(self, program: Program, instruction: Instruction, is_frozen: bool) -> Plan:
         """A plan with no launches leaves the instruction to the reference kernels."""
-        plan = Plan(program, instruction, self.threads)
+        plan = Plan(program, instruction, self.threads, is_frozen)
+        # Attention's gradient works the scores out again, in float32.
+        usual = "float32" if isinstance(instruction.op, Attention) else self._learning_dtype
+        is_rounded = is_frozen and self.frozen_dtype != "float32"
+        numbers = NUMBERS[self.frozen_dtype if is_rounded else usual]
         match instruction.op:
             case Convolve() | ConvolveInputGradient() | ConvolveWeightGradient():
                 plan_conv(plan, self._algorithm, numbers)
@@ -161,7 +160,7 @@ def compile_all() -> None:
     load_kernels(Kernel.defined)
 
 
-_checked: set[str] = set()
+_checked = {"float32"}
 
 
 def _check_once(frozen_dtype: str) -> None:
@@ -177,7 +176,7 @@ def _check_once(frozen_dtype: str) -> None:
 class _Planned(Executable):
     def __init__(self, plans: Sequence[Plan], threads: int, filters: FrozenFilters) -> None:
         self._plans, self._threads, self._filters = plans, threads, filters
-        self._copies = [plan.narrow_copy for plan in plans if plan.narrow_copy]
+        self._copies = [plan.filter_copy for plan in plans if plan.filter_copy]
         self.kernels = [plan.kernel or REFERENCE for plan in plans]
         self.workspace = max((plan.workspace.size for plan in plans), default=0)
         launches = [launch for plan in plans for launch in plan.launches]

@@ -1,4 +1,4 @@
-"""The narrow copies of a replica's filters, which all of its programs share."""
+"""A replica's filters as rounded or transformed ahead, which all of its programs share."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from session.compiler.layout import Array
 
 
 @dataclass(frozen=True)
-class NarrowCopy:
+class FilterCopy:
     """`launch` fills the buffer called `name` from the parameters that start at `offset`."""
 
     name: str
@@ -24,14 +24,14 @@ class FrozenFilters:
         self._buffers: dict[str, Array] = {}
         self._fresh: dict[str, int] = {}
 
-    def addresses(self, copies: Iterable[NarrowCopy]) -> dict[str, int]:
+    def addresses(self, copies: Iterable[FilterCopy]) -> dict[str, int]:
         for copy in copies:
             if copy.name not in self._buffers:
                 self._buffers[copy.name] = _zeros(copy.size)
         return {name: buffer.ctypes.data for name, buffer in self._buffers.items()}
 
     def refresh(
-        self, copies: Iterable[NarrowCopy], buffers: Mapping[str, int], threads: int
+        self, copies: Iterable[FilterCopy], buffers: Mapping[str, int], threads: int
     ) -> None:
         if stale := [copy for copy in copies if copy.name not in self._fresh]:
             Batch([copy.launch for copy in stale], buffers).run(threads)

@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 from typing import Literal
 
-from session.backends.cpu.frozen_filters import NarrowCopy
+from session.backends.cpu.frozen_filters import FilterCopy
 from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels import filters as filter_kernels
 from session.backends.cpu.kernels import narrow_conv
@@ -39,8 +39,12 @@ Algorithm = Literal["auto", "direct", "winograd"]
 #: The cycles that it takes to write a vector of filters or of their gradient, and read it back.
 _FILTER_COST = 16
 _CACHED_FILTERS = 64 * 1024
+#: A tile that asked for more floats at once would only wait for them.
+_MOST_FETCHED = 4096
 _USUAL_BATCH = 8
 _JOINED_FILTERS = 64 * 1024
+#: Transformed filters take four times the memory.
+_KEPT_PLANES = 1024 * 1024
 _NO_RESULTS, _NO_GATHERING = blank(Results), blank(Gathering)
 #: Pixels wait to be rounded in the first-level cache.
 _WAITING_FLOATS, _LEAST_WAITING = 3072, 4
@@ -180,13 +184,14 @@ def _tasks(geometry: Geometry, algorithm: Algorithm) -> tuple[int, list[list[int
 
 def _fetching_filters(geometry: Geometry, scheme: Scheme, side: Side) -> Product:
     """The side's product, which fetches its filters ahead if they cannot stay in the cache."""
-    if _filter_floats(geometry, scheme) <= _CACHED_FILTERS:
-        return side.product
     pitch = geometry.depth * LANES * (1 if scheme.filter_stride else geometry.taps)
+    fetched = math.ceil(pitch / side.product.tile_count)
+    if _filter_floats(geometry, scheme) <= _CACHED_FILTERS or fetched > _MOST_FETCHED:
+        return side.product
     return replace(
         side.product,
         filter_pitch=pitch,
-        fetched_floats=math.ceil(pitch / side.product.tile_count),
+        fetched_floats=fetched,
         makes_filters=side is scheme.gathering,
     )
 
@@ -270,24 +275,39 @@ def _needs_transposing(geometry: Geometry) -> bool:
 
 def _prepared_filters(plan: Plan, geometry: Geometry, scheme: Scheme, weights: Term) -> Floats:
     """Adds the launches that make the filters as the product reads them."""
-    filters, panels = plan.pointer(weights), len(geometry.panels)
+    filters = plan.pointer(weights)
     if _needs_transposing(geometry):
         stored, filters = filters, plan.temporary(replace(geometry, packing=None).filter_size)
         plan.launches.append(_transposing(geometry, stored, filters, back=False))
     if scheme.filter_stride:
-        transform = filter_kernels.WinogradFiltersJob(
-            filters=filters,
-            planes=(filters := plan.temporary(PLANES * scheme.filter_stride)),
-            stride=scheme.filter_stride,
-            size=geometry.kernel[0],
-            depth=geometry.depth,
-            is_flipped=_is_flipped(geometry, scheme),
-            pieces=(pieces := piece_count(panels, geometry.depth, plan.threads)),
-        )
-        plan.launches.append(Launch(filter_kernels.winograd_filters, transform, panels * pieces))
+        return _winograd_filters(plan, geometry, scheme, weights, filters)
     if geometry.packing:
         return _narrow_filters(plan, geometry, geometry.packing, weights, filters)
     return filters
+
+
+def _winograd_filters(
+    plan: Plan, geometry: Geometry, scheme: Scheme, weights: Term, filters: Floats
+) -> Floats:
+    """Frozen filters are transformed only when they have changed, unless they are large."""
+    offset, panels = plan.program.places[weights].offset, len(geometry.panels)
+    name, size = f"Winograd filters from {offset}", PLANES * scheme.filter_stride
+    is_kept = plan.is_frozen and size <= _KEPT_PLANES
+    job = filter_kernels.WinogradFiltersJob(
+        filters=filters,
+        planes=Floats(name) if is_kept else plan.temporary(size),
+        stride=scheme.filter_stride,
+        size=geometry.kernel[0],
+        depth=geometry.depth,
+        is_flipped=_is_flipped(geometry, scheme),
+        pieces=piece_count(panels, geometry.depth, plan.threads),
+    )
+    launch = Launch(filter_kernels.winograd_filters, job, panels * job.pieces)
+    if is_kept:
+        plan.filter_copy = FilterCopy(name, "float32", size, offset, launch)
+    else:
+        plan.launches.append(launch)
+    return job.planes
 
 
 def _narrow_filters(
@@ -308,7 +328,7 @@ def _narrow_filters(
     if geometry.is_transposed:
         plan.launches.append(launch)
     else:
-        plan.narrow_copy = NarrowCopy(name, dtype, size, offset, launch)
+        plan.filter_copy = FilterCopy(name, dtype, size, offset, launch)
     return job.narrowed
 
 

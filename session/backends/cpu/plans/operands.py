@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from session.backends.cpu.frozen_filters import NarrowCopy
+from session.backends.cpu.frozen_filters import FilterCopy
 from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels import blend as native
 from session.backends.cpu.kernels.bands import Sink, Source, TotalsJob, Window, finish_sums
@@ -61,10 +61,12 @@ class Plan:
     program: Program
     instruction: Instruction
     threads: int
+    #: Whether the program leaves the instruction's weights as they are.
+    is_frozen: bool = False
     kernel: str = ""
     launches: list[Launch] = field(default_factory=list)
     workspace: Region = field(default_factory=Region)
-    narrow_copy: NarrowCopy | None = None
+    filter_copy: FilterCopy | None = None
 
     def add(self, kernel: str, *launches: Launch) -> None:
         self.kernel = kernel
