@@ -11,6 +11,7 @@ from session.errors import ConfigError
 from session.graph.symbol import Graph
 from tests.automatic.making import IMAGENET, SIDE, write_backbone
 from zoo.backbones import backbone_of, mirrored
+from zoo.structure.blocks import parameters_by_block
 from zoo.structure.identity import family_of
 from zoo.weights.opening import open_weights
 
@@ -53,6 +54,13 @@ def test_a_mirrored_backbone_gives_the_mean_of_four_views_with_the_same_weights(
     found = Extractor(mirrored(plain)).features(pictures_of(images))
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
     assert mirrored(plain).graph.parameters.keys() == plain.graph.parameters.keys()
+
+
+def test_mirror_images_add_no_blocks_to_a_transformer(tmp_path):
+    path = write_backbone(tmp_path / "vit.params", "vit_tiny", side=64)
+    plain = backbone_of(open_weights(path), INPUT.model_copy(update={"size": (64, 64)}))
+    groups = parameters_by_block(mirrored(plain).graph, "--freeze")
+    assert groups == parameters_by_block(plain.graph, "--freeze") and len(groups) == 1 + 12
 
 
 def test_a_transformer_gives_those_of_its_standardised_tokens(tmp_path):
