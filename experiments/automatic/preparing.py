@@ -71,7 +71,7 @@ def prepare(experiment: Experiment, budget: Budget, screen: Screen) -> Start:
     first = FIRST if backbones[0] == AUTO else backbones[0]
     if len(set(backbones)) < len(backbones):
         raise ConfigError("--backbones names the same weights twice. Give each once.")
-    if strangers := [source for source in mirrored if source not in {first, *backbones} - {AUTO}]:
+    if strangers := [source for source in mirrored if source not in {first, *backbones, AUTO}]:
         raise ConfigError(f"--mirrored {strangers[0]}: name these weights in --backbones too.")
     config = Config(
         context=contexts(experiment.context), frozen_dtype=experiment.frozen_dtype or "auto"

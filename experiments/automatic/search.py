@@ -92,10 +92,10 @@ class Search:
             self._later_step(source, is_named=True)
         if AUTO in wanted:
             self._try_candidates()
-        for place, member in enumerate(self.members):
-            is_named = member.source in (self.experiment.mirrored or ())
-            if is_named or AUTO in wanted:
-                self._mirror(place, is_named=is_named)
+            sources, mirrors = self._sources(), self.experiment.mirrored or (AUTO,)
+            mirrors = tuple(source for source in mirrors if source in (*sources, AUTO))
+            self._decide(backbones=sources, mirrored=mirrors or None)
+        self._try_mirrors()
         self._decide(backbones=self._sources(), mirrored=self._mirrored() or None, minutes=None)
 
     def estimate(self, head: Head, *, apart: bool = True) -> float:
@@ -129,6 +129,14 @@ class Search:
         for source in names[after:]:
             if self._is_worth_trying(source, CANDIDATES[source]):
                 self._later_step(source, is_named=False)
+
+    def _try_mirrors(self) -> None:
+        """Those that are named and, with "auto", those after them: so a resume repeats no trial."""
+        wanted, sources = self.experiment.mirrored or (), self._sources()
+        named = [place for place, source in enumerate(sources) if source in wanted]
+        later = range(max(named, default=-1) + 1, len(sources)) if AUTO in wanted else ()
+        for place in (*named, *later):
+            self._mirror(place, is_named=place in named)
 
     def _later_step(self, source: str, *, is_named: bool) -> None:
         self.passes.stop_if_asked()
@@ -217,7 +225,7 @@ class Search:
         )
         backbones = (*self._sources(), *(later or [AUTO] * (AUTO in wanted)))
         both = {*self._mirrored(), *(self.experiment.mirrored or ())}
-        mirrors = tuple(source for source in backbones if source in both)
+        mirrors = tuple(source for source in dict.fromkeys([*backbones, AUTO]) if source in both)
         self._decide(backbones=backbones, mirrored=mirrors or None)
         self._lead(lambda: self._save([member.backbone for member in members]))
         estimate = self.estimate(head)

@@ -26,10 +26,10 @@ from session.training.resident import in_bytes, is_on_gpu
 from zoo.backbones import Backbone
 from zoo.family import INPUT
 
-BATCH_SIZE = 4
+BATCH_SIZE = 4  # as fast as more on a CPU, and it wastes less on a few added pictures
 _KEYS_A_LOOK = 256
 _BATCHES_A_WRITE = 32
-_BATCHES_TIMED = 8
+_PICTURES_TIMED = 32
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Extractor:
                     setup, seconds = (0.0, seconds + lap) if computed else (lap, 0.0)
                     timed, computed = computed, computed + self._batch_size
                     done = group[0] if group else indices[-1] + 1
-                    pace = seconds / timed if timed >= _BATCHES_TIMED * self._batch_size else None
+                    pace = seconds / timed if timed >= _PICTURES_TIMED else None
                     if not goes_on(Pass(done, len(pictures), pace, setup)):
                         return table[:done]
             finally:

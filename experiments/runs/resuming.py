@@ -57,6 +57,11 @@ def resumed(asked: Experiment, folder: RunFolder) -> Experiment:
 
 
 def _agrees(name: str, given: Any, stored: Any) -> bool:
+    if name == "mirrored":  # to which "auto" may have added, and of which the clock may have taken
+        return all(
+            AUTO in given or any(_agrees("pretrained", each, its) for each in given)
+            for its in stored or ()
+        )
     if given == stored or stored is None:
         return bool(given == stored)
     match name:
@@ -76,8 +81,6 @@ def _agrees(name: str, given: Any, stored: Any) -> bool:
             named = [source for source in given if source != AUTO]
             is_whole = AUTO in given or len(named) == len(stored)
             return is_whole and all(map(partial(_agrees, "pretrained"), named, stored))
-        case "mirrored":  # to which "auto" may have added
-            return all(any(_agrees("pretrained", each, its) for its in stored) for each in given)
         case "images":
             return len(given) == len(stored) and all(map(_same_source, given, stored))
     return name in ("data", "val", "exclude") and _same_source(given, stored)

@@ -168,7 +168,7 @@ class Experiment(ModelSettings):
     )
     mirrored: Annotated[tuple[Source, ...], OneOrMore] | None = _automatic_flag(
         "those of --backbones that also read each picture's three mirror images, at four times the "
-        "work (default: with auto, those that are worth their time)",
+        "work; auto tries those after them (default: auto, if the backbones end in it)",
         "WEIGHTS",
         nargs="+",
     )

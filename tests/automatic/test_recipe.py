@@ -9,6 +9,7 @@ import time
 import tomllib
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -57,12 +58,12 @@ def on_batch(monkeypatch):
 
 @pytest.fixture
 def slow_machine(monkeypatch, on_batch):
-    """On its clock a batch of pictures takes 2 s, and nothing else takes any time."""
+    """On its clock a batch of four pictures takes 1 s, and nothing else takes any time."""
     clock = SimpleNamespace(now=0.0)
     clock.monotonic = lambda: clock.now
     for module in ("automatic.budget", "probing.features"):
         monkeypatch.setattr(f"experiments.{module}.time", clock)
-    on_batch(lambda _: setattr(clock, "now", clock.now + 2))
+    on_batch(lambda _: setattr(clock, "now", clock.now + 1))
     return clock
 
 
@@ -353,6 +354,27 @@ def test_mirror_images_are_kept_where_they_steady_the_answers(on_hub, tmp_path):
     succeeds("finetune", "--config", "run/experiment.toml", "--out", "again")
     succeeds("finetune", *flags, "again", "--resume")
     assert model_of("again") == model_of("run")
+
+
+def test_a_run_that_has_come_to_the_mirrors_tries_no_backbone_again(on_hub, tmp_path, monkeypatch):
+    on_hub("seeing")
+    source = write_corners(tmp_path / "corners", lambda corner, stripes: f"stripes{stripes}", 12)
+    flags = "--data", source, "--val", source, "--out"
+    assert f"{SECOND}: missing" in succeeds("finetune", *flags, "straight").out
+    with monkeypatch.context() as patch:
+        patch.setattr("experiments.automatic.search.mirrored", Mock(side_effect=KeyboardInterrupt))
+        assert command("finetune", *flags, "broken").status == 130
+    assert SECOND not in succeeds("finetune", *flags, "broken", "--resume").out
+    assert model_of("broken") == model_of("straight")
+
+
+def test_a_mirror_that_had_no_time_does_not_bar_a_resume(backbones, colours, monkeypatch):
+    monkeypatch.setattr("experiments.automatic.passes.Passes.later", lambda *_: None)
+    flags = "--backbones", backbones["seeing"], "--mirrored", backbones["seeing"]
+    assert "mirrored: no time" in finetune(colours, *flags)
+    before = model_of("run")
+    finetune(colours, *flags, "--resume")
+    assert model_of("run") == before
 
 
 def test_mirror_images_are_not_kept_where_they_change_the_label(on_hub, tmp_path, monkeypatch):
