@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PACKAGES = ("session", "zoo", "experiments")
 NAMED_TUPLE = {"_asdict", "_field_defaults", "_fields", "_make", "_replace"}
-#: Other libraries' own names: `os._exit`, and those of Numba's cache.
+#: Other libraries' own names: `os._exit`, and those of Numba's compiled library.
 FOREIGN = {"_exit", "_final_module", "_ensure_finalized"}
 
 

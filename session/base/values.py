@@ -16,7 +16,7 @@ class Value(BaseModel):
     share a union carry a `kind` literal, which never counts as the first field.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     def __init__(self, /, *first: Any, **fields: Any) -> None:
         if first:

@@ -239,6 +239,29 @@ def test_narrow_filters_follow_parameters_that_are_set_or_learn():
         assert 0 < error_of(narrow.forward_only(BATCH)[0], exact.forward_only(BATCH)[0]) < 1e-3
 
 
+def test_transformed_filters_follow_parameters_that_are_set_or_learn():
+    net = layers.softmax_output(
+        layers.dense(layers.conv2d(x, 32, 3, name="conv"), 2), layers.variable("y")
+    )
+    batch = {"x": np.random.default_rng(0).normal(size=(2, 32, 18, 18)), "y": np.arange(2)}
+    fast, exact = (
+        Session(
+            net, Config(data={"x": (2, 32, 18, 18)}, labels=["y"], context="cpu", backend=backend)
+        )
+        for backend in ("auto", "reference")
+    )
+    assert "winograd 3x3 forward" in {each.kernel for each in fast.plan().kernels}
+    for change in (
+        lambda: None,
+        lambda: fast.set_params({"conv.weight": -fast.get_params()["conv.weight"]}),
+        lambda: fast.fit_and_eval(optim.SGD(lr=0.05), batch),
+    ):
+        change()
+        exact.set_params(fast.get_params())
+        found, expected = (each.forward_only(batch, ["conv"])[0] for each in (fast, exact))
+        assert error_of(found, expected) < 1e-5
+
+
 @pytest.mark.parametrize(
     ("instructions", "chosen"),
     [

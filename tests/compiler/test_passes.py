@@ -46,12 +46,12 @@ def test_the_arena_of_inference_is_a_few_activations():
     assert program.arena_size < 4 * math.prod((64, 16, 32, 32))
 
 
-def test_training_keeps_one_activation_a_convolution_and_one_a_unit():
+def test_training_keeps_one_activation_a_convolution_and_one_for_two_units():
     net = classifier("resnext164")
     fused, unfused = (compiled(net, backend) for backend in (CpuBackend(), ReferenceBackend()))
-    # A unit of C channels keeps C / 2, C / 2, C and C: three times its output.
+    # A unit of C channels keeps C / 2, C / 2 and C, and every other one its sum of C.
     outputs = 18 * 8 * (64 * 32 * 32 + 128 * 16 * 16 + 256 * 8 * 8)
-    assert 3 * outputs < fused.arena_size < 3.2 * outputs < unfused.arena_size
+    assert 2.5 * outputs < fused.arena_size < 2.7 * outputs < unfused.arena_size
 
 
 @pytest.mark.parametrize("name", ["lenet", "convnet", "resnet20", "resnet50_v2", "resnext50_32x4d"])

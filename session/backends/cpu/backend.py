@@ -52,8 +52,8 @@ class CpuBackend(Backend):
     dtype = np.dtype(np.float32)
     fuses = True
     map_layout = CHANNELS_LAST
-    # Python, NumPy, Numba and the loaded kernels.
-    overhead_bytes = 200_000_000
+    # Python, NumPy, LLVM and the loaded kernels.
+    overhead_bytes = 170_000_000
 
     def __init__(
         self,

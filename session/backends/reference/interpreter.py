@@ -20,6 +20,7 @@ def interpret(xp: ArrayModule, instruction: Instruction, memory: Memory) -> None
         stored = (memory.read(x.term).reshape(x.shape) for x in blend.inputs[len(given) :])
         return evaluate(xp, blend.formula, [*given, *stored], blend.shape)
 
+    assert instruction.weight_gradient is None, "Only a fast kernel takes both gradients at once."
     # The session reports values that are not finite, with the step at which they arose.
     with np.errstate(all="ignore"):
         op, sums = instruction.op, instruction.sums
