@@ -58,12 +58,12 @@ def on_batch(monkeypatch):
 
 @pytest.fixture
 def slow_machine(monkeypatch, on_batch):
-    """On its clock a batch of four pictures takes 1 s, and nothing else takes any time."""
+    """On its clock a batch of pictures takes 2 s, and nothing else takes any time."""
     clock = SimpleNamespace(now=0.0)
     clock.monotonic = lambda: clock.now
     for module in ("automatic.budget", "probing.features"):
         monkeypatch.setattr(f"experiments.{module}.time", clock)
-    on_batch(lambda _: setattr(clock, "now", clock.now + 1))
+    on_batch(lambda _: setattr(clock, "now", clock.now + 2))
     return clock
 
 
@@ -226,7 +226,8 @@ def test_a_large_set_keeps_to_the_minutes_and_says_what_it_gave_up(
 def test_too_few_minutes_for_any_model_are_refused_at_once(on_hub, slow_machine, tmp_path):
     on_hub("seeing")
     source = write_classes(tmp_path / "large", (100, 100))
-    message = refusal("finetune", "--data", source, "--minutes", 0.1, "--out", "run")
+    flags = "--minutes", 0.1, "--batch-size", 8, "--out", "run"
+    message = refusal("finetune", "--data", source, *flags)
     assert "Not even one pass" in message and "--minutes " in message.split("Give")[1]
     assert slow_machine.now <= 10 and not Path("run").exists()
 
