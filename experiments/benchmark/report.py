@@ -36,7 +36,7 @@ class Report:
         """What a reader needs to know of the run, by label."""
         settings = self.settings
         machine = [_processor(), counted(self.threads, "thread"), f"context {settings.context}"]
-        if settings.is_on_gpu:
+        if settings.is_on_gpu or settings.dtype != "float32":
             machine.append(f"{settings.dtype}{', captured' if settings.cuda_graph else ''}")
         if settings.is_narrow:
             machine.append(f"ours in {self._frozen_dtype()}")
