@@ -13,7 +13,7 @@ _FIT_SECONDS_A_PICTURE = 0.002
 AUDIT_SECONDS_A_PICTURE = 0.002
 _MOST_FOR_VALIDATION = 0.25
 #: How many times longer float32 takes. Validation uses it, as the saved model will.
-SLOWDOWNS = {"float32": 1.0, "int16": 1.6, "bfloat16": 2.0, "int8": 3.0}
+SLOWDOWNS = {"float32": 1.0, "int16": 1.5, "bfloat16": 2.0, "int8": 3.0}
 
 
 class Budget:

@@ -358,9 +358,25 @@ def test_a_parameter_may_be_the_picture(check, shape):
     check(layers.concat(filtered, pooled) * x, (2, 1, 1, 1))
 
 
-def test_weights_that_two_layers_share_are_left_to_the_reference(check):
-    first = layers.conv2d(x, 4, 3, padding=1, bias=False, name="tied")
-    plan = check(layer(first.op, layers.relu(first), first.inputs[1]), (2, 4, 6, 6))
+@pytest.mark.parametrize(
+    ("build", "shape"),
+    [
+        (lambda: layers.conv2d(x, 4, 3, padding=1, bias=False), (2, 4, 6, 6)),
+        (lambda: layers.conv2d(x, 40, 3, padding=1, bias=False), (2, 40, 16, 16)),
+        (lambda: layers.conv2d(x, 20, 3, padding=1, groups=20, bias=False), (2, 20, 6, 6)),
+        (lambda: layers.conv2d(x, 1, 1, bias=False), (2, 1, 6, 6)),
+        (lambda: layers.linear(x, 20, bias=False), (2, 3, 20)),
+    ],
+)
+def test_layers_that_share_their_weights_predict_on_fast_kernels(check, build, shape):
+    first = build()
+    plan = check(layer(first.op, layers.tanh(first), first.inputs[1]), shape)
+    assert not any(kernel.reference for kernel in plan.kernels if kernel.phase == "forward")
+
+
+def test_filters_that_are_also_read_as_an_array_are_left_to_the_reference(check):
+    first = layers.conv2d(x, 4, 3, padding=1, bias=False)
+    plan = check(first + layers.mean(first.inputs[1], 0, keepdims=True), (2, 4, 3, 3))
     assert any(kernel.reference and kernel.flops for kernel in plan.kernels)
 
 

@@ -176,7 +176,8 @@ def _check_once(frozen_dtype: str) -> None:
 class _Planned(Executable):
     def __init__(self, plans: Sequence[Plan], threads: int, filters: FrozenFilters) -> None:
         self._plans, self._threads, self._filters = plans, threads, filters
-        self._copies = [plan.filter_copy for plan in plans if plan.filter_copy]
+        copies = {plan.filter_copy.name: plan.filter_copy for plan in plans if plan.filter_copy}
+        self._copies = list(copies.values())  # layers may share their weights
         self.kernels = [plan.kernel or REFERENCE for plan in plans]
         self.workspace = max((plan.workspace.size for plan in plans), default=0)
         launches = [launch for plan in plans for launch in plan.launches]
