@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -26,8 +26,6 @@ from zoo.weights.opening import Pretrained
 
 #: The fixed norm between the backbones of a model and its head.
 STANDARDISED = "standardised"
-#: The steps along rows and columns of a picture itself, and of its three mirror images.
-VIEWS = ((1, 1), (1, -1), (-1, 1), (-1, -1))
 _JOINED = "backbones"
 _DEPTHS = 4
 _EPS = 1e-6
@@ -110,19 +108,6 @@ def backbone_of(weights: Pretrained, preprocessing: Preprocessing) -> Backbone:
     )
 
 
-def mirrored(backbone: Backbone) -> Backbone:
-    """Its features are the mean of those of the `VIEWS`, which share one set of weights."""
-    graph, x = backbone.graph, backbone.graph[INPUT]
-    total = graph.outputs[0]
-    for number, (down, across) in enumerate(VIEWS[1:], 2):
-        names = {node.name: f"view{number}.{node.name}" for node in graph.nodes if node.inputs}
-        view = Symbol(x[:, :, ::down, ::across].op, [x], f"view{number}")
-        total += _reading(graph, view, names).outputs[0]
-    return replace(
-        backbone, title=f"{backbone.title}, mirrored", graph=Graph.of(total / len(VIEWS))
-    )
-
-
 def side_by_side(backbones: Sequence[Backbone]) -> tuple[Symbol, dict[str, Array]]:
     """The features of all in one row, and their arrays. The first keeps its names."""
     outputs: list[Symbol] = []
@@ -185,13 +170,12 @@ def _renormalised(x: Symbol, given: Preprocessing, wanted: Preprocessing) -> Sym
         return x * layers.constant(std / own_std) + layers.constant((mean - own_mean) / own_std)
 
 
-def _reading(graph: Graph, x: Symbol, names: Mapping[str, str] = {}) -> Graph:
-    """The same network and weights, with `x` for its input and new `names` for some layers."""
-    copies = {node.name: node for node in graph.nodes if not node.inputs} | {graph.inputs[0]: x}
+def _reading(graph: Graph, x: Symbol) -> Graph:
+    """The same network, with `x` for its input."""
+    copies = {graph.inputs[0]: x}
     for node in graph.nodes:
-        if node.inputs:
-            inputs = [copies[source.name] for source in node.inputs]
-            copies[node.name] = Symbol(node.op, inputs, names.get(node.name, node.name))
+        if node.name not in copies:
+            copies[node.name] = Symbol(node.op, [copies[s.name] for s in node.inputs], node.name)
     return Graph.of(copies[graph.outputs[0].name])
 
 

@@ -11,7 +11,7 @@ from session.graph.op import Pair
 from session.graph.symbol import Graph
 from session.models.session import LoneSession, load_arrays
 from zoo.assembly import Assembly
-from zoo.structure.maps import attention_keys, directions_of, last_maps, tail_from
+from zoo.structure.maps import attention_keys, last_maps, tail_from
 
 _MOST_DETAILS_ACROSS = 7  # finer ones are mostly noise
 
@@ -42,7 +42,7 @@ class Evidence:
         network, names = self._network, tuple(self._grids)
         found = self._body.forward_only({network.input_name: images}, names)
         values = dict(zip(names, found, strict=True))
-        whole, graph = Graph.of(network.logits), tail_from(network.logits, names)
+        graph = tail_from(network.logits, names)
         config = Config(
             data={name: value.shape for name, value in values.items()},
             fixed_params=tuple(graph.parameters),
@@ -57,9 +57,7 @@ class Evidence:
         for name in sorted(self._grids.keys() - attention_keys(graph)):
             grid = self._grids[name]
             down, across = map(_spreading, grid, images.shape[2:])
-            shares = down @ _by_place(gradients[name] * values[name], grid) @ across.T
-            rows, columns = directions_of(whole, name, network.input_name, images.shape)
-            total += shares[:, ::rows, ::columns]
+            total += down @ _by_place(gradients[name] * values[name], grid) @ across.T
         return total
 
     def _loaded(self, graph: Graph, config: Config) -> LoneSession:

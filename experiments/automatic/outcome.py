@@ -38,7 +38,7 @@ def show_start(screen: Screen, start: Start) -> None:
     named = [nearby(source) for source in experiment.backbones or () if source != AUTO]
     plan = f"a head on {' and '.join(named or list(CANDIDATES)[:1])}"
     if AUTO in (experiment.backbones or ()):
-        plan += ", then further backbones and mirror images where they pay"
+        plan += ", then on further backbones where they pay"
     limit = f", in at most {duration(60 * experiment.minutes)}" if experiment.minutes else ""
     screen.say("Plan", f"{plan}{limit}; products in {experiment.frozen_dtype}")
     screen.say("Input", input_text(start.backbone.preprocessing))
@@ -131,7 +131,7 @@ def _given_up(search: Search, start: Start) -> Iterator[str]:
         for part, count, total in zip(("training", "validation"), used, start.sizes, strict=True)
         if count < total
     ]
-    parts += [s.name for s in search.steps if s.outcome in ("no time", "no room in memory")]
+    parts += [s.source for s in search.steps if s.outcome in ("no time", "no room in memory")]
     if parts:
         advice = " A new run with more --minutes finds the work so far in the cache."
         yield (
@@ -162,7 +162,7 @@ def _steps(search: Search) -> Markup:
     name = search.task.main
     rows = (
         [
-            nearby(step.name),
+            nearby(step.source),
             result_text(name, step.estimate),
             step.outcome,
             duration(step.seconds),

@@ -23,7 +23,7 @@ from session.runtime.frozen_dtype import resolve_frozen_dtype
 from zoo.backbones import Backbone
 
 _ITS_SETTINGS = {
-    *("preset", "minutes", "backbones", "mirrored", "train_limit", "val_limit", "frozen_dtype"),
+    *("preset", "minutes", "backbones", "train_limit", "val_limit", "frozen_dtype"),
     *("data", "task", "label", "images", "val", "group", "limit", "val_fraction", "split_by"),
     *("skip_bad", "exclude", "image_size", "fit", "levels", "class_weights", "batch_size"),
     *("seed", "context", "processes", *UNSTORED),
@@ -67,12 +67,12 @@ def with_defaults(experiment: Experiment) -> Experiment:
 
 def prepare(experiment: Experiment, budget: Budget, screen: Screen) -> Start:
     """Whatever can be checked comes before the download."""
-    backbones, mirrored = _exact(experiment.backbones), _exact(experiment.mirrored)
-    first = FIRST if backbones[0] == AUTO else backbones[0]
+    backbones = tuple(
+        source if source == AUTO else located(weights_named(source))
+        for source in experiment.backbones or ()
+    )
     if len(set(backbones)) < len(backbones):
         raise ConfigError("--backbones names the same weights twice. Give each once.")
-    if strangers := [source for source in mirrored if source not in {first, *backbones, AUTO}]:
-        raise ConfigError(f"--mirrored {strangers[0]}: name these weights in --backbones too.")
     config = Config(
         context=contexts(experiment.context), frozen_dtype=experiment.frozen_dtype or "auto"
     )
@@ -85,11 +85,12 @@ def prepare(experiment: Experiment, budget: Budget, screen: Screen) -> Start:
     if not np.ptp(train.labels, axis=0).any():
         raise DataError("All training pictures have the same label, so there is nothing to learn.")
 
+    first = FIRST if backbones[0] == AUTO else backbones[0]
     with budget.paused(), screen.busy(f"Fetching {first}"):
         backbone, notes = open_first_backbone(first, experiment, train)
     inputs = backbone.preprocessing.model_dump(include={"fit", "levels"})
     choices = {"backbones": backbones, "frozen_dtype": frozen_dtype, **inputs}
-    choices |= {"mirrored": mirrored or None, "image_size": backbone.preprocessing.size}
+    choices["image_size"] = backbone.preprocessing.size
     best = RunFolder(experiment.out).best if experiment.resume and experiment.out else None
     return Start(
         experiment.model_copy(update=choices),
@@ -102,7 +103,3 @@ def prepare(experiment: Experiment, budget: Budget, screen: Screen) -> Start:
         notes=(*splits.notes, *notes),
         is_decided=ranks().on_first(lambda: bool(best and best.exists()), "looking for a file"),
     )
-
-
-def _exact(sources: tuple[str, ...] | None) -> tuple[str, ...]:
-    return tuple(each if each == AUTO else located(weights_named(each)) for each in sources or ())

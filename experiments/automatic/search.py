@@ -1,4 +1,4 @@
-"""Trying one step after another, and keeping those that the training pictures vouch for."""
+"""Trying one backbone after another, and keeping those that the training pictures vouch for."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,7 +28,7 @@ from session.data.dataset import altered
 from session.errors import WeightsError
 from session.parallel import ranks
 from session.weights.stored import save_weights
-from zoo.backbones import VIEWS, Backbone, mirrored
+from zoo.backbones import Backbone
 
 _GOOD_ENOUGH, _GOOD_IF_FEW = 0.99, 0.95
 _FEW_MISTAKES = 12
@@ -47,7 +47,6 @@ class Member:
     backbone: Backbone
     ridges: tuple[Ridge, ...]
     summary: Summary
-    is_mirrored: bool = False
     outputs: list[Array] = field(default_factory=list)
 
 
@@ -55,7 +54,7 @@ class Member:
 class Step:
     """A backbone that was considered, and the model's estimated score with it."""
 
-    name: str
+    source: str
     outcome: Outcome
     estimate: float | None = None
     seconds: float = 0.0
@@ -92,11 +91,7 @@ class Search:
             self._later_step(source, is_named=True)
         if AUTO in wanted:
             self._try_candidates()
-            sources, mirrors = self._sources(), self.experiment.mirrored or (AUTO,)
-            mirrors = tuple(source for source in mirrors if source in (*sources, AUTO))
-            self._decide(backbones=sources, mirrored=mirrors or None)
-        self._try_mirrors()
-        self._decide(backbones=self._sources(), mirrored=self._mirrored() or None, minutes=None)
+        self._decide(backbones=self._sources(), minutes=None)
 
     def estimate(self, head: Head, *, apart: bool = True) -> float:
         """The task's first score, on training pictures that are left out."""
@@ -115,11 +110,11 @@ class Search:
         self._companies = companies_of(features, backbone.averages, train)
         ridges = fit_ridges(backbone, features, train, self._companies)
         member = Member(source, backbone, ridges, Summary.of(features, train))
-        self._keep(source, [member], self._fitted([member]))
+        self._keep([member], self._fitted([member]))
         self.learning_curve = self._learning_curve(backbone, features)
         self.check.see_training(features, train, member.ridges)
         del features
-        self._validate(0, audits=True)
+        self._validate(audits=True)
 
     def _try_candidates(self) -> None:
         """A run that resumes goes on after the last that it added, as it did the first time."""
@@ -127,16 +122,13 @@ class Search:
         names = [name for name in CANDIDATES if name != first]
         after = max((names.index(source) + 1 for source in added if source in names), default=0)
         for source in names[after:]:
-            if self._is_worth_trying(source, CANDIDATES[source]):
+            is_done = is_good_enough(self.estimate(self.head), len(self.train))
+            if ranks().broadcast(is_done, "comparing models"):
+                self._pass_over(source, "not needed")
+            elif not self.passes.may_fit(CANDIDATES[source], len(self.train), len(self.val)):
+                self._pass_over(source, "no time")
+            else:
                 self._later_step(source, is_named=False)
-
-    def _try_mirrors(self) -> None:
-        """Those that are named and, with "auto", those after them: so a resume repeats no trial."""
-        wanted, sources = self.experiment.mirrored or (), self._sources()
-        named = [place for place, source in enumerate(sources) if source in wanted]
-        later = range(max(named, default=-1) + 1, len(sources)) if AUTO in wanted else ()
-        for place in (*named, *later):
-            self._mirror(place, is_named=place in named)
 
     def _later_step(self, source: str, *, is_named: bool) -> None:
         self.passes.stop_if_asked()
@@ -149,88 +141,48 @@ class Search:
                 raise
             self._screen.warn(f"The model does without a backbone that might improve it. {error}")
             return self._pass_over(source, "missing")
-        if not (member := self._member(source, source, backbone, is_named=is_named)):
-            return None
-        members = [*self.members, member]
+        if is_named and self._start.is_decided:
+            features: Array | None = self.passes.training(backbone, self.train)
+        elif len(self.train) > most_pictures(backbone, self.train):
+            return self._pass_over(source, "no room in memory")
+        else:
+            features = self.passes.later(backbone, self.train, len(self.val))
+        if features is None:
+            return self._pass_over(source, "no time")
+
+        self.display.begin("Fitting the head")
+        ridges = fit_ridges(backbone, features, self.train, self._companies)
+        summary = Summary.of(features, self.train)
+        del features
+        members = [*self.members, Member(source, backbone, ridges, summary)]
         head = self._fitted(members)
         if not is_named:
             members = _with_a_say(members, head)
+            margin = _MARGIN_IF_CHEAP if CANDIDATES[source] < 1 else 1.0
             # Without a say it leaves the head as it was, and rounding alone could make that win.
-            if not self._agree(members[-1] is member and self._wins(head, CANDIDATES[source])):
+            wins = members[-1].source == source and head.beats(self.head, self.train, margin)
+            if not ranks().broadcast(wins, "comparing models"):
                 return self._pass_over(source, "no clear gain", self.estimate(head))
             head = self._fitted(members)
-        self._keep(source, members, head)
-        return self._validate(len(members) - 1)
-
-    def _mirror(self, place: int, *, is_named: bool) -> None:
-        """The mean over mirror images is steadier. Where they change the label, it loses."""
-        self.passes.stop_if_asked()
-        plain = self.members[place]
-        name, cost = f"{plain.source}, mirrored", len(VIEWS) * CANDIDATES.get(plain.source, 1)
-        if not (is_named or self._is_worth_trying(name, cost)):
-            return None
-        backbone = mirrored(plain.backbone)
-        if not (member := self._member(name, plain.source, backbone, is_named=is_named)):
-            return None
-        members = self.members.copy()
-        members[place] = replace(member, is_mirrored=True)
-        head = self._fitted(members)
-        if not (is_named or self._agree(self._wins(head, cost))):
-            return self._pass_over(name, "no clear gain", self.estimate(head))
-        self._keep(name, members, head)
-        return self._validate(place)
-
-    def _is_worth_trying(self, name: str, cost: float) -> bool:
-        is_first = len(self.history) == 1
-        if self._agree(is_good_enough(self.estimate(self.head), len(self.train), is_first)):
-            self._pass_over(name, "not needed")
-        elif not self.passes.may_fit(cost, len(self.train), len(self.val)):
-            self._pass_over(name, "no time")
-        else:
-            return True
-        return False
-
-    def _member(
-        self, name: str, source: str, backbone: Backbone, *, is_named: bool
-    ) -> Member | None:
-        """None if the step had to be passed over."""
-        has_room = len(self.train) <= most_pictures(backbone, self.train)
-        if is_named and self._start.is_decided:
-            features: Array | None = self.passes.training(backbone, self.train)
-        else:
-            features = self.passes.later(backbone, self.train, len(self.val)) if has_room else None
-        if features is None:
-            self._pass_over(name, "no time" if has_room else "no room in memory")
-            return None
-        self.display.begin("Fitting the head")
-        ridges = fit_ridges(backbone, features, self.train, self._companies)
-        return Member(source, backbone, ridges, Summary.of(features, self.train))
-
-    def _wins(self, head: Head, cost: float) -> bool:
-        return head.beats(self.head, self.train, _MARGIN_IF_CHEAP if cost < 1 else 1.0)
-
-    def _agree(self, verdict: bool) -> bool:
-        return bool(ranks().broadcast(verdict, "comparing models"))
+        self._keep(members, head)
+        return self._validate()
 
     def _fitted(self, members: Sequence[Member]) -> Head:
         balanced = self.experiment.class_weights == "balanced"
         return fit_head([member.ridges for member in members], self.train, balanced=balanced)
 
-    def _keep(self, name: str, members: list[Member], head: Head) -> None:
+    def _keep(self, members: list[Member], head: Head) -> None:
         """The settings go first, so that a resume gives this model or a later one."""
         self.members, self.head = members, head
         wanted = self.experiment.backbones or ()
         later = (
             wanted[wanted.index(members[-1].source) + 1 :] if members[-1].source in wanted else ()
         )
-        backbones = (*self._sources(), *(later or [AUTO] * (AUTO in wanted)))
-        both = {*self._mirrored(), *(self.experiment.mirrored or ())}
-        mirrors = tuple(source for source in dict.fromkeys([*backbones, AUTO]) if source in both)
-        self._decide(backbones=backbones, mirrored=mirrors or None)
+        self._decide(backbones=(*self._sources(), *(later or [AUTO] * (AUTO in wanted))))
         self._lead(lambda: self._save([member.backbone for member in members]))
         estimate = self.estimate(head)
         self.display.best = self._figure(estimate)
-        self._record(Step(name, "kept", estimate, self._lap()))
+        self._record(Step(members[-1].source, "kept", estimate, self._lap()))
 
     def _save(self, backbones: Sequence[Backbone]) -> None:
         summaries = [member.summary for member in self.members]
@@ -239,8 +191,8 @@ class Search:
         save_weights(self._folder.last, weights)
         link_file(self._folder.last, self._folder.best)
 
-    def _validate(self, place: int, *, audits: bool = False) -> None:
-        newest = self.members[place]
+    def _validate(self, *, audits: bool = False) -> None:
+        newest = self.members[-1]
         features = self.passes.validation(newest.backbone, self.val)
         if (count := len(features)) < len(self.val):
             self.val = self.val.subset(np.arange(count))
@@ -250,7 +202,7 @@ class Search:
             self.check.finish(features, self.val, self.passes.may_audit)
             self.passes.stop_if_asked()
         outputs = [ridge.outputs(features) for ridge in newest.ridges]
-        self.members[place] = replace(newest, outputs=outputs)
+        self.members[-1] = replace(newest, outputs=outputs)
         thresholds = thresholds_of(self.head, self.train)
         scored = self.check.scored(self.val)
         val = self.val.subset(scored)
@@ -280,14 +232,14 @@ class Search:
                 points.append((count, _score(head, part, apart=False)))
         return [*points, (whole, self.estimate(self.head, apart=False))] if points else []
 
-    def _pass_over(self, name: str, outcome: Outcome, estimate: float | None = None) -> None:
-        self._record(Step(name, outcome, estimate, self._lap()))
+    def _pass_over(self, source: str, outcome: Outcome, estimate: float | None = None) -> None:
+        self._record(Step(source, outcome, estimate, self._lap()))
 
     def _record(self, step: Step) -> None:
         self.steps.append(step)
-        text = f"{step.name}: {step.outcome}"
+        text = f"{step.source}: {step.outcome}"
         if step.estimate is not None:
-            text = f"{step.name}: estimated {self._figure(step.estimate)}, {step.outcome}"
+            text = f"{step.source}: estimated {self._figure(step.estimate)}, {step.outcome}"
         if step.outcome == "kept":
             text += f" and saved after {duration(self._budget.elapsed)}"
             row = {"epoch": len(self.history) + 1, f"estimated_{self.task.main}": step.estimate}
@@ -304,9 +256,6 @@ class Search:
     def _sources(self) -> tuple[str, ...]:
         return tuple(member.source for member in self.members)
 
-    def _mirrored(self) -> tuple[str, ...]:
-        return tuple(member.source for member in self.members if member.is_mirrored)
-
     def _figure(self, score: float) -> str:
         return f"{result_heading(self.task.main)} {result_text(self.task.main, score)}"
 
@@ -318,10 +267,9 @@ class Search:
         ranks().on_first(write, "writing to the run folder")
 
 
-def is_good_enough(score: float, count: int, is_first: bool) -> bool:
-    """Whether little is left to gain. A first model with few mistakes is not worth a wait."""
-    has_few_mistakes = score >= _GOOD_IF_FEW and (1 - score) * count < _FEW_MISTAKES
-    return score >= _GOOD_ENOUGH or (is_first and has_few_mistakes)
+def is_good_enough(score: float, count: int) -> bool:
+    """Whether little is left to gain, or too few mistakes to tell a gain from chance."""
+    return score >= _GOOD_ENOUGH or (score >= _GOOD_IF_FEW and (1 - score) * count < _FEW_MISTAKES)
 
 
 def _with_a_say(members: Sequence[Member], head: Head) -> list[Member]:

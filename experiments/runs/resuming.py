@@ -57,11 +57,6 @@ def resumed(asked: Experiment, folder: RunFolder) -> Experiment:
 
 
 def _agrees(name: str, given: Any, stored: Any) -> bool:
-    if name == "mirrored":  # to which "auto" may have added, and of which the clock may have taken
-        return all(
-            AUTO in given or any(_agrees("pretrained", each, its) for each in given)
-            for its in stored or ()
-        )
     if given == stored or stored is None:
         return bool(given == stored)
     match name:

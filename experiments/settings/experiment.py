@@ -166,12 +166,6 @@ class Experiment(ModelSettings):
         "WEIGHTS",
         nargs="+",
     )
-    mirrored: Annotated[tuple[Source, ...], OneOrMore] | None = _automatic_flag(
-        "those of --backbones that also read each picture's three mirror images, at four times the "
-        "work; auto tries those after them (default: auto, if the backbones end in it)",
-        "WEIGHTS",
-        nargs="+",
-    )
     train_limit: PositiveInt | None = _automatic_flag(
         "at most N training pictures (default: as many as the time allows)", "N"
     )
@@ -294,7 +288,7 @@ class Experiment(ModelSettings):
         return self
 
 
-_AUTOMATIC = ("minutes", "backbones", "mirrored", "train_limit", "val_limit")
+_AUTOMATIC = ("minutes", "backbones", "train_limit", "val_limit")
 
 
 def is_automatic(experiment: Experiment) -> bool:

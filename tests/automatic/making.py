@@ -57,18 +57,3 @@ def write_list(folder, heading, label_of, count=80):
         lines.append(f"{number}.png,{label_of(colour)}")
     (folder / "labels.csv").write_text("\n".join(lines))
     return folder / "labels.csv"
-
-
-def write_corners(folder, class_of, contrast, count=96):
-    """Grain, with stripes of one of two directions in one of the four corners."""
-    rng, half = np.random.default_rng(0), SIDE // 2
-    for number in range(count):
-        corner, stripes = number % 4, number // 4 % 2
-        pixels = rng.normal(128, 30, (SIDE, SIDE, 3))
-        pixels[:half, :half] += (
-            contrast * np.sin(np.indices((half, half))[stripes] * 1.5)[..., None]
-        )
-        pixels = pixels[:: (-1) ** (corner // 2), :: (-1) ** corner]
-        (place := folder / class_of(corner, stripes)).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(place / f"{number}.png")
-    return folder

@@ -10,8 +10,7 @@ from session.data import Preprocessing
 from session.errors import ConfigError
 from session.graph.symbol import Graph
 from tests.automatic.making import IMAGENET, SIDE, write_backbone
-from zoo.backbones import backbone_of, mirrored
-from zoo.structure.blocks import parameters_by_block
+from zoo.backbones import backbone_of
 from zoo.structure.identity import family_of
 from zoo.weights.opening import open_weights
 
@@ -45,22 +44,6 @@ def test_a_resnet_gives_the_statistics_of_each_stage_whatever_the_shared_input(b
     expected = np.concatenate([*averages, *(x.max((2, 3)) for x in maps), *centres], axis=1)
     found = Extractor(backbone_of(open_weights(backbones["other"]), INPUT))
     np.testing.assert_allclose(found.features(pictures_of(images)), expected, atol=2e-3)
-
-
-def test_a_mirrored_backbone_gives_the_mean_of_four_views_with_the_same_weights(backbones):
-    plain, images = backbone_of(open_weights(backbones["other"]), INPUT), random_images(3)
-    views = [np.flip(images, axes).copy() for axes in ((), 2, 3, (2, 3))]
-    expected = np.mean([Extractor(plain).features(pictures_of(view)) for view in views], axis=0)
-    found = Extractor(mirrored(plain)).features(pictures_of(images))
-    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
-    assert mirrored(plain).graph.parameters.keys() == plain.graph.parameters.keys()
-
-
-def test_mirror_images_add_no_blocks_to_a_transformer(tmp_path):
-    path = write_backbone(tmp_path / "vit.params", "vit_tiny", side=64)
-    plain = backbone_of(open_weights(path), INPUT.model_copy(update={"size": (64, 64)}))
-    groups = parameters_by_block(mirrored(plain).graph, "--freeze")
-    assert groups == parameters_by_block(plain.graph, "--freeze") and len(groups) == 1 + 12
 
 
 def test_a_transformer_gives_those_of_its_standardised_tokens(tmp_path):

@@ -64,7 +64,7 @@ def test_noise_is_unfamiliar_and_a_class_only_until_it_is_added(pair, colours, n
 def test_the_backbones_stay_fixed_and_their_features_come_from_the_cache(
     pair, colours, monkeypatch
 ):
-    train(colours, *pair, "--mirrored", pair[-1], out="old")
+    train(colours, *pair, out="old")
     monkeypatch.setattr("experiments.probing.features.Extractor._batches", None)
     train(colours, "-p", "old", "--epochs", 2)
     assert changed("old/best.params", "run/last.params") == {"output.weight", "output.bias"}
@@ -75,12 +75,8 @@ def test_the_backbones_stay_fixed_and_their_features_come_from_the_cache(
     assert "has 2 backbones side by side" in " ".join(error.split())
 
 
-@pytest.mark.parametrize("is_mirrored", [False, True])
-def test_once_a_backbone_is_tuned_nothing_is_called_unfamiliar(
-    backbones, colours, noise, is_mirrored
-):
-    named = ("--backbones", backbones["seeing"], "--mirrored", backbones["seeing"])
-    train(colours, *named[: 4 if is_mirrored else 2], out="old")
+def test_once_a_backbone_is_tuned_nothing_is_called_unfamiliar(backbones, colours, noise):
+    train(colours, "--backbones", backbones["seeing"], out="old")
     error = refusal("finetune", "--data", colours, "-p", "old", "--freeze", 8)
     assert "name rules" in " ".join(error.split())
     train(colours, "-p", "old", "--freeze", "features.[0-3].*", "--epochs", 1)

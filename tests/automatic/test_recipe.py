@@ -9,7 +9,6 @@ import time
 import tomllib
 from pathlib import Path
 from types import SimpleNamespace
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -20,7 +19,7 @@ from experiments.automatic.search import is_good_enough
 from experiments.probing.cache import LIMIT_VARIABLE
 from experiments.probing.opening import CANDIDATES
 from session import Session, data
-from tests.automatic.making import picture, write_classes, write_corners, write_list, write_parts
+from tests.automatic.making import picture, write_classes, write_list, write_parts
 from tests.experiments.helpers import command, metrics_of, refusal, succeeds
 
 FIRST, SECOND, THIRD = CANDIDATES
@@ -134,9 +133,7 @@ def test_the_file_gives_the_score_that_was_printed_and_so_does_its_onnx(
     backbones, tmp_path, label_of, score
 ):
     source = write_list(tmp_path / "list", "label", label_of)
-    mirrors = ("--mirrored", backbones["other"]) if label_of is tags_of else ()
-    named = "--backbones", backbones["seeing"], backbones["other"]
-    finetune(source, *named, *mirrors, "--val", source)
+    finetune(source, "--backbones", backbones["seeing"], backbones["other"], "--val", source)
     row, pictures = metrics_of(Path("run"))[-1], data.load(source)
     assert next(x for name, x in row.items() if name.startswith("estimated")) > 0.7
     succeeds("finetune", "-p", "run", "--data", source, "--epochs", 0, "--out", "scored")
@@ -318,7 +315,6 @@ def test_a_bad_picture_that_is_found_late_loses_nothing(on_hub, colours, monkeyp
         (("--minutes", 0), "--minutes is '0'"),
         (("--backbones", "auto", "a/b"), "auto only at the end"),
         (("--backbones", "a/b", "a/b"), "same weights twice"),
-        (("--mirrored", "a/b"), "name these weights in --backbones too"),
         (("--backbones", "gone.params"), "no such file"),
     ],
 )
@@ -327,65 +323,11 @@ def test_flags_that_do_not_fit_are_refused(colours, flags, words):
 
 
 @pytest.mark.parametrize(
-    "score, count, is_first, stops",
-    [
-        (0.99, 50_000, False, True),
-        (0.98, 50_000, True, False),
-        (0.96, 200, True, True),
-        (0.96, 200, False, False),
-        (0.9, 20, True, False),
-    ],
+    "score, count, stops",
+    [(0.99, 50_000, True), (0.98, 50_000, False), (0.96, 200, True), (0.9, 20, False)],
 )
-def test_it_goes_on_while_there_is_enough_to_gain(score, count, is_first, stops):
-    assert is_good_enough(score, count, is_first) == stops
-
-
-def test_mirror_images_are_kept_where_they_steady_the_answers(on_hub, tmp_path):
-    """The subject is in any corner, so that its mirror images are new pictures of its class."""
-    on_hub("seeing")
-    source = write_corners(tmp_path / "corners", lambda corner, stripes: f"stripes{stripes}", 12)
-    flags = "--data", source, "--val", source, "--out"
-    out = succeeds("finetune", *flags, "run").out
-    assert f"{FIRST}, mirrored: estimated" in out and settings_of("run")["mirrored"] == [FIRST]
-    image = np.asarray(Image.open(next(source.glob("*/*"))))
-    views = np.stack([image, image[::-1], image[:, ::-1], image[::-1, ::-1]])
-    embeddings = zoo.Predictor("run").embed(views)
-    np.testing.assert_allclose(embeddings, embeddings[[0] * 4], atol=1e-3)
-
-    succeeds("finetune", "--config", "run/experiment.toml", "--out", "again")
-    succeeds("finetune", *flags, "again", "--resume")
-    assert model_of("again") == model_of("run")
-
-
-def test_a_run_that_has_come_to_the_mirrors_tries_no_backbone_again(on_hub, tmp_path, monkeypatch):
-    on_hub("seeing")
-    source = write_corners(tmp_path / "corners", lambda corner, stripes: f"stripes{stripes}", 12)
-    flags = "--data", source, "--val", source, "--out"
-    assert f"{SECOND}: missing" in succeeds("finetune", *flags, "straight").out
-    with monkeypatch.context() as patch:
-        patch.setattr("experiments.automatic.search.mirrored", Mock(side_effect=KeyboardInterrupt))
-        assert command("finetune", *flags, "broken").status == 130
-    assert SECOND not in succeeds("finetune", *flags, "broken", "--resume").out
-    assert model_of("broken") == model_of("straight")
-
-
-def test_a_mirror_that_had_no_time_does_not_bar_a_resume(backbones, colours, monkeypatch):
-    monkeypatch.setattr("experiments.automatic.passes.Passes.later", lambda *_: None)
-    flags = "--backbones", backbones["seeing"], "--mirrored", backbones["seeing"]
-    assert "mirrored: no time" in finetune(colours, *flags)
-    before = model_of("run")
-    finetune(colours, *flags, "--resume")
-    assert model_of("run") == before
-
-
-def test_mirror_images_are_not_kept_where_they_change_the_label(on_hub, tmp_path, monkeypatch):
-    on_hub("seeing")
-    monkeypatch.setattr("experiments.automatic.search.is_good_enough", lambda *_: False)
-    source = write_corners(tmp_path / "corners", lambda corner, stripes: f"corner{corner}", 60)
-    out = finetune(source, "--val", source)
-    assert ", no clear gain" in next(line for line in out.split("\n") if ", mirrored: " in line)
-    assert "mirrored" not in settings_of("run")
-    assert metrics_of(Path("run"))[-1]["estimated_acc"] > 0.6
+def test_it_goes_on_while_there_are_mistakes_enough_to_show_a_gain(score, count, stops):
+    assert is_good_enough(score, count) == stops
 
 
 def test_a_tag_of_one_picture_does_not_lower_the_estimate(backbones, tmp_path):

@@ -28,7 +28,7 @@ TRAINING = f"""{MODEL} -p --pretrained --freeze --data --limit --val-fraction --
     --checkpoint-seconds --config --new-head --layer-decay --frozen-dtype"""
 FLAGS = {
     "cifar10": TRAINING,
-    "finetune": f"{TRAINING} --minutes --backbones --mirrored --train-limit --val-limit",
+    "finetune": f"{TRAINING} --minutes --backbones --train-limit --val-limit",
     "mnist": f"""{TRAINING} --network --data-dir --gpus --num-examples --model-prefix --num-epochs
         --load-epoch --kv-store --lr-factor --lr-factor-epoch --dataset""",
     "audit": """-h --help --data --out --backbones --task --label --images --val --group --limit

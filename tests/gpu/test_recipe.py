@@ -13,7 +13,7 @@ from tests.automatic.making import write_backbone, write_parts
 from tests.experiments.helpers import succeeds
 from tests.gpu import nets
 from tests.zoo.test_transformers import write
-from zoo.backbones import Backbone, backbone_of, mirrored, side_by_side
+from zoo.backbones import Backbone, backbone_of, side_by_side
 from zoo.family import INPUT
 from zoo.weights.opening import open_weights
 
@@ -33,8 +33,7 @@ def test_backbones_side_by_side_give_the_references_features(
         (tmp_path / name).mkdir()
         sources.append(write(tmp_path / name, name))
     preprocessing = Preprocessing((12, 16), mean=(0.5,), std=(0.25,))
-    first, *others = (backbone_of(open_weights(each), preprocessing) for each in sources)
-    net, arrays = side_by_side([mirrored(first), *others])
+    net, arrays = side_by_side([backbone_of(open_weights(each), preprocessing) for each in sources])
     batch, features = {"x": np.random.default_rng(0).normal(size=(2, 3, 12, 16))}, []
     for settings in (
         {"context": "gpu", "dtype": dtype, "tf32": False},

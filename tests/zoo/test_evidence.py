@@ -48,16 +48,6 @@ def test_the_class_activation_maps_of_two_trunks_add_up():
     assert maps == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize(("down", "across"), [(1, -1), (-1, 1), (-1, -1)])
-def test_what_is_seen_in_a_mirror_image_is_put_back_in_its_place(down, across):
-    def maps_behind(view):
-        found = layers.relu(layers.conv2d(view, 4, 1, name="conv"))
-        return maps_of(layers.dense(layers.global_avg_pool(found), 3, name="head"))[0]
-
-    x = layers.variable("x")
-    assert maps_behind(x[:, :, ::down, ::across]) == pytest.approx(maps_behind(x), abs=1e-5)
-
-
 def test_a_class_token_is_traced_to_the_patches_that_it_attends_to():
     images = IMAGES[..., :4]
     table = layers.parameter("positions", (1, 16, 3), role="embedding")

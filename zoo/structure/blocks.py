@@ -24,8 +24,7 @@ def parameters_by_block(graph: Graph, setting: str) -> list[list[str]]:
     for end in (_stem_end(graph, blocks[0]), *blocks):
         reached = (node.name for node in graph.needed_for([end.name]))
         groups.append([name for name in reached if left.pop(name, None)])
-    # Blocks that share the weights of earlier ones, as a mirror image's do, add no depth.
-    return [groups[0], *filter(None, groups[1:])]
+    return groups
 
 
 def _stem_end(graph: Graph, first_block: Symbol) -> Symbol:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection, Mapping
 
 from session.graph.op import Pair, Shape
-from session.graph.ops.indexing import Slice
 from session.graph.ops.linear import Conv
 from session.graph.ops.matrix import Attention
 from session.graph.ops.pool import Pool
@@ -24,19 +23,6 @@ def last_maps(logits: Symbol, input_name: str, shape: Shape) -> dict[str, Pair]:
     grids = _grids(graph, input_name, graph.infer_shapes({input_name: shape}))
     tail = graph.needed_for([graph.outputs[0].name], given=grids)
     return {node.name: grids[node.name] for node in tail if node.name in grids}
-
-
-def directions_of(graph: Graph, name: str, input_name: str, shape: Shape) -> Pair:
-    """Down and across: -1 where the node sees the picture's mirror image, and otherwise 1."""
-    first = next(
-        node
-        for node in graph.needed_for([name])
-        if graph[input_name] in node.inputs or node.name == name
-    )
-    if not isinstance(first.op, Slice):
-        return 1, 1
-    down, across = (1 if axis.step > 0 else -1 for axis in first.op.selection(shape)[0][2:])
-    return down, across
 
 
 def tail_from(logits: Symbol, inputs: Collection[str]) -> Graph:
