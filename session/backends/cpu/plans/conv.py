@@ -38,6 +38,8 @@ Algorithm = Literal["auto", "direct", "winograd"]
 
 #: The cycles that it takes to write a vector of filters or of their gradient, and read it back.
 _FILTER_COST = 16
+#: Each share stages the band again, and with no fetching ahead, so it mostly waits for memory.
+_RESTAGING = 16
 _CACHED_FILTERS = 64 * 1024
 #: A tile that asked for more floats at once would only wait for them.
 _MOST_FETCHED = 4096
@@ -171,7 +173,7 @@ def _tasks(geometry: Geometry, algorithm: Algorithm) -> tuple[int, list[list[int
         math.ceil(scheme.banding.count / at_once),
         len(panels),
         geometry.threads,
-        staging=at_once * scheme.staging_cost,
+        staging=at_once * scheme.staging_cost * _RESTAGING,
         panel=at_once * scheme.panel_cost,
         chunk=vectors * _FILTER_COST if geometry.gathers else 0,
     )
