@@ -92,6 +92,15 @@ def test_an_interrupt_leaves_no_worker_at_the_callers_buffers(monkeypatch):
     assert list(counters[1 :: pool.COUNTER_STRIDE]) == list(batch.table[:, 2])
 
 
+@pytest.mark.parametrize(("rows", "threads"), [(256, 1), (16384, 2)])
+def test_only_a_program_that_is_worth_it_wakes_a_thread(monkeypatch, rows, threads):
+    monkeypatch.undo()
+    trial, asked = Trial(layers.relu(layers.variable("x")), {"x": (rows, 64)}), []
+    monkeypatch.setattr(pool._pool, "run", lambda _, count: asked.append(count))
+    trial.replica(CpuBackend(2)).forward(trial.inputs, noise_key=())
+    assert asked == [threads]
+
+
 def test_numpy_keeps_its_denormals_after_a_kernel_has_flushed_its_own():
     Trial(layers.relu(layers.variable("x")), {"x": (2, 16)}).run(CpuBackend())
     assert np.float32(1e-38) / np.float32(100) > 0

@@ -95,8 +95,8 @@ def test_fusion_and_memory_reuse_change_no_result(backend):
     assert_close(trial.run(backend()), trial.expected())
 
 
-@pytest.mark.parametrize(("width", "joined"), [(32, 1), (1024, 0)])
-def test_small_filters_take_both_gradients_in_one_instruction(width, joined):
+@pytest.mark.parametrize(("width", "joined"), [(3, 0), (32, 1), (1024, 0)])
+def test_small_filters_that_fill_the_lanes_take_both_gradients_in_one_instruction(width, joined):
     net = layers.conv2d(layers.relu(layers.conv2d(x, width, 1)), width, 1)
     steps = compiled(net, CpuBackend(), shape=(2, 3, 8, 8)).instructions
     assert sum(each.weight_gradient is not None for each in steps) == joined

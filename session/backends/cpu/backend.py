@@ -28,6 +28,7 @@ from session.backends.cpu.plans.rows import plan_cross_entropy, plan_dropout, pl
 from session.backends.cpu.self_check import check_against_float32
 from session.backends.host_memory import allocate
 from session.backends.reference.interpreter import interpret
+from session.compiler.cost import elements_moved, flops
 from session.compiler.layout import CHANNELS_LAST, Array, Layout
 from session.compiler.program import PHASES, Instruction, Phase, Program
 from session.compiler.reduction import sums_innermost
@@ -45,6 +46,8 @@ from session.graph.ops.pool import MaxPoolGradient, Pool, SumPoolGradient
 
 #: The kernels' index tables are int32.
 _MOST_FLOATS = 2**31 - 1
+#: Operations that one thread does in about the time that it takes to wake and to wait for another.
+_BRIEF_WORK = 15_000_000
 
 
 class CpuBackend(Backend):
@@ -84,7 +87,8 @@ class CpuBackend(Backend):
     def prepare(self, program: Program) -> Executable:
         frozen = frozen_products(program)
         plans = [self._plan(program, each, each.output in frozen) for each in program.instructions]
-        return _Planned(plans, self.threads, self._frozen_filters)
+        work = sum(flops(each) + LANES * elements_moved(each) for each in program.instructions)
+        return _Planned(plans, 1 if work < _BRIEF_WORK else self.threads, self._frozen_filters)
 
     def note_written(self, start: int, stop: int) -> None:
         self._frozen_filters.forget(start, stop)

@@ -78,6 +78,9 @@ def joins_gradients(joined: Instruction, algorithm: Algorithm, narrowest: int) -
     layout = joined.operands[1].layout
     if not isinstance(layout, FilterPanels):
         return False
+    # Joined, both products have the input's channels as their lanes, of which RGB fills few.
+    if joined.output.shape[1] < LANES // 2 and not isinstance(layout, LanewiseFilters):
+        return False
     assert joined.weight_gradient is not None
     for apart in (joined.weight_gradient, replace(joined, weight_gradient=None)):
         geometry, chosen = _choice(apart, layout, 1, algorithm, narrowest)
