@@ -48,7 +48,7 @@ def _tiles_wanted(geometry: Geometry) -> int:
     """Few enough to stay in the cache, and enough to pay for reading the filters once a band."""
     plane = geometry.filter_size // geometry.taps
     wanted = 16 if plane <= 32 * 32 else 24 if plane <= 64 * 64 else 48
-    return 2 * wanted if geometry.gathers else wanted
+    return min(2 * wanted, 48) if geometry.gathers else wanted
 
 
 def _window(banding: Banding, tensor: Maps, rows: Span, columns: Span, scratch: Region) -> Window:
