@@ -36,13 +36,14 @@ from session.graph.ops.linear import (
 #: "winograd" is taken wherever it applies, and "auto" where it should be faster.
 Algorithm = Literal["auto", "direct", "winograd"]
 
-#: The cycles that it takes to write a vector of filters or of their gradient, and read it back.
-_FILTER_COST = 16
+#: The cycles that it takes to write a vector of the filters' gradient and read it back, and the
+#: same for Winograd's filters, which matter only where they are too large for the cache.
+_GRADIENT_COST, _PLANES_COST = 16, 40
 #: Each share stages the band again, and with no fetching ahead, so it mostly waits for memory.
 _RESTAGING = 16
 _CACHED_FILTERS = 64 * 1024
 #: A tile that asked for more floats at once would only wait for them.
-_MOST_FETCHED = 4096
+_MOST_FETCHED = 1024
 _USUAL_BATCH = 8
 _JOINED_FILTERS = 64 * 1024
 #: Transformed filters take four times the memory.
@@ -163,7 +164,7 @@ def _scheme(geometry: Geometry, algorithm: Algorithm) -> Scheme:
 
 def _cost(geometry: Geometry, scheme: Scheme) -> float:
     band = geometry.op.groups * scheme.staging_cost + len(geometry.panels) * scheme.panel_cost
-    return scheme.banding.count * band + PLANES * scheme.filter_stride / LANES * _FILTER_COST
+    return scheme.banding.count * band + PLANES * scheme.filter_stride / LANES * _PLANES_COST
 
 
 @functools.lru_cache(maxsize=1024)
@@ -178,7 +179,7 @@ def _tasks(geometry: Geometry, algorithm: Algorithm) -> tuple[int, list[list[int
         geometry.threads,
         staging=at_once * scheme.staging_cost * _RESTAGING,
         panel=at_once * scheme.panel_cost,
-        chunk=vectors * _FILTER_COST if geometry.gathers else 0,
+        chunk=vectors * _GRADIENT_COST if geometry.gathers else 0,
     )
     cuts = itertools.pairwise(len(panels) * share // shares for share in range(shares + 1))
     return chunks, [
