@@ -26,10 +26,10 @@ from experiments.training.sources import gather
 from experiments.training.steering import HeadFirst, Interruption, TensorBoard
 from session import fit
 from session.base.arrays import Batch
-from session.base.signals import catching_stops
 from session.callbacks import Callback, EarlyStopping
 from session.errors import ConfigError, DivergenceError, SessionError
 from session.parallel import ranks
+from session.parallel.launcher import catching_shared_stops
 from zoo.structure.freezing import by_preset
 
 _Data = tuple[Iterable[Batch], Iterable[Batch]]  # to train on, and to validate
@@ -103,6 +103,7 @@ def _carry_out(job: Job, folder: RunFolder, screen: Screen) -> list[dict[str, An
         keeps_thresholds=job.growth.on_features,
     )
     display = ProgressDisplay(screen, recorder, job.sample_count, len(job.val.dataset))
+    is_stopped = False
     try:
         data: _Data = (
             start_on_features(job, screen) if job.growth.on_features else (job.train, job.val)
@@ -110,10 +111,11 @@ def _carry_out(job: Job, folder: RunFolder, screen: Screen) -> list[dict[str, An
         with display.live():
             if job.starts_trained or not job.recipe.epochs:
                 display.show_row(recorder.evaluate_start(job.session, data[1]))
-            if job.recipe.epochs:
-                _train(job, data, recorder, display, screen)
-            else:
+            if not job.recipe.epochs:
                 recorder.keep_start(job.session)
+            elif is_stopped := _train(job, data, recorder, display):
+                screen.say("Stopped", f"To go on: {resuming_command(experiment, folder)}")
+                raise KeyboardInterrupt
         if not recorder.is_sound(last := recorder.history[-1]):
             raise DivergenceError(
                 f"Epoch {last['epoch']}: validation gave outputs that are not finite. Lower --lr."
@@ -121,6 +123,9 @@ def _carry_out(job: Job, folder: RunFolder, screen: Screen) -> list[dict[str, An
     except BaseException as error:
         with suppress(SessionError, OSError):  # on a full disk, say, the first fault is the news
             _report(job, recorder, is_whole=False)
+        if is_stopped or isinstance(error, DivergenceError):
+            # All ranks come here, and one that failed ahead of the rest would end the job.
+            ranks().gather(None, "waiting for the report")
         if isinstance(error, DivergenceError) and recorder.best:
             kept = f"{folder.best} holds the weights of epoch {recorder.best.epoch}."
             raise DivergenceError(f"{error} {kept}") from None
@@ -156,9 +161,8 @@ def _report(job: Job, recorder: Recorder, *, is_whole: bool) -> Report | None:
     return report
 
 
-def _train(
-    job: Job, data: _Data, recorder: Recorder, display: ProgressDisplay, screen: Screen
-) -> None:
+def _train(job: Job, data: _Data, recorder: Recorder, display: ProgressDisplay) -> bool:
+    """Whether a signal stopped it."""
     experiment, folder, interruption = job.experiment, recorder.folder, Interruption()
     callbacks: list[Callback] = [recorder, display, interruption]
     callbacks += [part for part in data if isinstance(part, Callback)]
@@ -173,7 +177,7 @@ def _train(
     with ExitStack() as stack:
         if experiment.tensorboard and ranks().rank == 0:
             callbacks.append(stack.enter_context(closing(TensorBoard(folder.path / "tensorboard"))))
-        stack.enter_context(catching_stops(interruption.ask))
+        stack.enter_context(catching_shared_stops(interruption.ask))
         recorder.history = fit(
             job.session,
             *data,
@@ -188,6 +192,4 @@ def _train(
             accumulate=experiment.accumulate,
             mended=job.provenance.is_mended,
         )
-    if any(ranks().gather(interruption.has_stopped, "ending training")):
-        screen.say("Stopped", f"To go on: {resuming_command(experiment, folder)}")
-        raise KeyboardInterrupt
+    return any(ranks().gather(interruption.has_stopped, "ending training"))

@@ -14,9 +14,9 @@ from experiments.runs.result import Result
 from experiments.runs.resuming import resuming_command
 from experiments.settings.experiment import Experiment
 from experiments.terminal.screen import Screen
-from session.base.signals import catching_stops
 from session.errors import DataError, SessionError
 from session.parallel import ranks
+from session.parallel.launcher import catching_shared_stops
 
 
 def run_automatic(experiment: Experiment, folder: RunFolder | None, screen: Screen) -> Result:
@@ -44,7 +44,7 @@ def run_automatic(experiment: Experiment, folder: RunFolder | None, screen: Scre
 def _searched(start: Start, folder: RunFolder, budget: Budget, screen: Screen) -> Search:
     search = Search(start, folder, budget, screen)
     try:
-        with search.display.live(), catching_stops(search.passes.ask_to_stop):
+        with search.display.live(), catching_shared_stops(search.passes.ask_to_stop):
             search.run()
     except KeyboardInterrupt:
         if search.history:

@@ -9,8 +9,8 @@ import sys
 import sysconfig
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,6 +24,8 @@ from session.errors import ConfigError, DeviceError
 INSTALL_MPI = 'In a checkout of fei-session, run: pip install ".[mpi]"'
 _SIGNALS = "FEI_LAUNCHER_SIGNALS"
 _POLL_SECONDS = 0.1
+_followed: list[io.FileIO] = []
+_taking_signals = threading.Lock()
 
 
 def launch(processes: int, arguments: Sequence[str], variables: Mapping[str, str] = {}) -> int:
@@ -87,11 +89,28 @@ def follow_launcher() -> None:
 def _follow(path: Path) -> None:
     with suppress(psutil.NoSuchProcess, FileNotFoundError), path.open("rb", buffering=0) as signals:
         launcher = psutil.Process(int(path.name))
+        _followed.append(signals)
         while launcher.is_running() and launcher.status() != psutil.STATUS_ZOMBIE:
-            for number in signals.read():
-                signal.raise_signal(number)
+            _take_signals()
             time.sleep(_POLL_SECONDS)
     os._exit(1)
+
+
+def _take_signals() -> None:
+    with _taking_signals:
+        for signals in _followed:
+            for number in signals.read():
+                signal.raise_signal(number)
+
+
+@contextmanager
+def catching_shared_stops(handle: Callable[[int], object]) -> Iterator[None]:
+    """`catching_stops`, for work that all ranks leave once one of them has been asked to."""
+    with catching_stops(handle):
+        try:
+            yield
+        finally:
+            _take_signals()  # a rank that saw the same signal only later would die of it
 
 
 def rank_timeout(usual: float) -> float:

@@ -73,10 +73,10 @@ def test_under_dist_sync_each_rank_has_a_batch_of_the_size_given(tmp_path):
     )
 
 
-def started(flags, folder):
+def started(flags, folder, program=("-m", "experiments.finetune")):
     """A long run on two processes, once it has a checkpoint."""
     words = [*flags, "--epochs", 100_000, "--processes", 2, "--out", folder]
-    command = [sys.executable, "-m", "experiments.finetune", *map(str, words)]
+    command = [sys.executable, *program, *map(str, words)]
     job = subprocess.Popen(
         command, cwd=jobs.ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     )
@@ -112,6 +112,14 @@ def test_a_closed_terminal_leaves_a_checkpoint(flags, tmp_path, processes):
     os.close(terminal)
     assert job.returncode == 130
     assert (tmp_path / "report.html").exists()  # which is written after the last checkpoint
+
+
+def test_a_stopped_job_waits_for_a_rank_that_is_late(flags, tmp_path):
+    launching = "import sys; from session.parallel.launcher import launch; launch(2, sys.argv[1:])"
+    with started(flags, tmp_path, ("-c", launching, "-m", "tests.parallel.rank_late")) as job:
+        job.terminate()
+        assert job.communicate(timeout=60)[1] == "Interrupted.\n"
+    assert (tmp_path / "report.html").exists()
 
 
 def test_no_rank_outlives_a_killed_command(flags, tmp_path):
