@@ -1,7 +1,9 @@
 """What the processor offers, and the environment variables that override it."""
 
+import ctypes
 import functools
 import os
+import sys
 from typing import NamedTuple
 
 from llvmlite import binding
@@ -55,6 +57,7 @@ class DotInstructions(NamedTuple):
     register: int = 0
     has_vnni: bool = False
     has_bfloat16: bool = False
+    has_amx: bool = False
 
     @property
     def fastest(self) -> str:
@@ -71,10 +74,19 @@ def dot_instructions() -> DotInstructions:
     """Those that both this processor has, and the kind that FEI_CPU_TILES names."""
     name, features = _tiles_name(), binding.get_host_cpu_features() if is_x86() else {}
     if name == "avx512" and features.get("avx512bw"):
-        return DotInstructions(512, features["avx512vnni"], features["avx512bf16"])
+        has_amx = features["amx-int8"] and features["amx-bf16"] and _is_amx_granted()
+        return DotInstructions(512, features["avx512vnni"], features["avx512bf16"], has_amx)
     if name in ("avx512", "avx2") and features.get("avx2"):
         return DotInstructions(256, features["avxvnni"])
     return DotInstructions()
+
+
+def _is_amx_granted() -> bool:
+    """Linux lets a process use the matrix registers only once it has asked."""
+    arch_prctl, request_permission, tile_data = 158, 0x1023, 18
+    return sys.platform == "linux" and not ctypes.CDLL(None).syscall(
+        *map(ctypes.c_long, (arch_prctl, request_permission, tile_data))
+    )
 
 
 def is_x86() -> bool:

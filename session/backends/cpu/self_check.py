@@ -12,7 +12,7 @@ from session.graph.ops.linear import Dense
 from session.graph.symbol import Graph, Symbol, layer
 
 #: Wide enough for int8, with tiles of both heights and an odd number of panels.
-_INPUT, _UNITS = (1, 16, 192), 208
+_INPUT, _UNITS = (1, 46, 192), 208
 #: In the L2 norm. Each is about three times the error that rounding makes.
 _TOLERANCES = {"int8": 3e-2, "int16": 5e-4, "bfloat16": 7e-3}
 

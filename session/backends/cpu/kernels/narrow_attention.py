@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable
 
 from session.backends.cpu.host import LANES
+from session.backends.cpu.kernels.amx_product import multiply_in
 from session.backends.cpu.kernels.attention import AttentionJob, head_start
 from session.backends.cpu.kernels.bands import chunk_bands
 from session.backends.cpu.kernels.matrix import pack
 from session.backends.cpu.kernels.narrowing import Packing, narrow_panel, narrow_rows
 from session.backends.cpu.kernels.prefetch import clear, fetch
-from session.backends.cpu.kernels.product import BFLOAT16, INT16, narrow_multiply
+from session.backends.cpu.kernels.product import BFLOAT16, INT16
 from session.backends.cpu.kernels.rows import store_scaled
 from session.backends.cpu.native.compilation import Kernel
 from session.backends.cpu.native.functions import rough_exp2
@@ -97,7 +98,7 @@ def _narrow_keys_and_values(job: NarrowAttentionJob, head: int, scratch: Floats)
 
 
 def _attention(numbers: int) -> Callable[[NarrowAttentionJob, int, Floats], None]:
-    multiply = narrow_multiply(numbers)
+    multiply = multiply_in(numbers)
 
     def attention(job: NarrowAttentionJob, head: int, scratch: Floats) -> None:
         heads, a = job.attention.heads, scratch + job.rows

@@ -7,6 +7,7 @@ A weight gradient sums over pixels, so its words pair each pixel of a band with 
 from collections.abc import Callable
 
 from session.backends.cpu.host import LANES
+from session.backends.cpu.kernels.amx_product import multiply_in
 from session.backends.cpu.kernels.bands import (
     Source,
     chunk_bands,
@@ -26,7 +27,6 @@ from session.backends.cpu.kernels.product import (
     PAIRS,
     SCALE,
     TRAILER,
-    narrow_multiply,
 )
 from session.backends.cpu.native.compilation import Kernel
 from session.backends.cpu.native.primitives import compiled, inlined, named
@@ -101,7 +101,7 @@ def _stage(job: NarrowConvJob, source: Source, band: int, scratch: Floats) -> Fl
 
 
 def _convolution(numbers: int) -> Callable[[NarrowConvJob, int, Floats], None]:
-    multiply = narrow_multiply(numbers)
+    multiply = multiply_in(numbers)
 
     def convolution(job: NarrowConvJob, task: int, scratch: Floats) -> None:
         conv, results, chunk = job.conv, job.conv.results, task // job.conv.share_count
@@ -157,7 +157,7 @@ def _stage_pair(
     return staged
 
 
-_multiply_pairs = narrow_multiply(PAIRS)
+_multiply_pairs = multiply_in(PAIRS)
 
 
 @Kernel

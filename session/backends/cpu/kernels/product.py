@@ -79,8 +79,11 @@ class Product(Struct):
     spread_pixels: int = 0
     spread_pitch: int = 0
     spread_scratch: int = 0
+    #: Where in scratch AMX may copy the panels of a weight gradient's b.
+    copied_panels: int = 0
 
 
+Multiply = Callable[[Product, Floats, Floats, Floats, tuple[int, int], bool, Floats], None]
 #: From one panel of a wide tile to the next, in b and in c.
 _Gaps = tuple[int, int]
 _Panel = Callable[[Product, Floats, Floats, Floats, _Gaps, bool, Longs], None]
@@ -168,7 +171,7 @@ def _panel(
                 fetch_some(wanted)
             fetch(next_filters + index * fetched, fetched)
             entry = product.tiles + index * ENTRY
-            if entry[HEIGHT] == most:
+            if entry[HEIGHT] > least:
                 tall(product, entry, a, b, c, gaps, adds)
             else:
                 short(product, entry, a, b, c, gaps, adds)
@@ -249,9 +252,7 @@ def multiply(
 
 
 @functools.cache
-def narrow_multiply(
-    numbers: int,
-) -> Callable[[Product, Floats, Floats, Floats, tuple[int, int], bool, Floats], None]:
+def narrow_multiply(numbers: int) -> Multiply:
     """`multiply` for one type of narrow numbers. They have no groups, and only pairs add to c."""
     whole_panel = _panel(numbers=numbers)
     wide_panel = _panel(WIDE, numbers=numbers) if WIDE > 1 else whole_panel

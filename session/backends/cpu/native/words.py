@@ -44,7 +44,7 @@ def _fields(builder: Builder, words: Any, bits: int, *, signed: bool = True) -> 
 
 def _integer_dot(builder: Builder, bits: int, instruction: str, *vectors: Vec) -> Any:
     a, b, sums = (builder.bitcast(x, _WORDS) for x in vectors)
-    register, has_vnni, _ = dot_instructions()
+    register, has_vnni, *_ = dot_instructions()
 
     def vnni(*operands: Any) -> Any:
         name = f"llvm.x86.avx512.{instruction}.{register}"

@@ -12,9 +12,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from session.backends.cpu.host import LANES
+from session.backends.cpu.kernels.amx_product import is_on_amx
 from session.backends.cpu.kernels.prefetch import LIST_FLOATS
-from session.backends.cpu.kernels.product import SHORT, TALL, Product
+from session.backends.cpu.kernels.product import BFLOAT16, Product
 from session.backends.cpu.kernels.winograd import Planes
+from session.backends.cpu.native.amx import MOST_STEPS
 from session.backends.cpu.plans.bands import Banding, Span, as_one_run, scratch_pitch
 from session.backends.cpu.plans.geometry import Geometry, Scheme, Side
 from session.backends.cpu.plans.narrow import word_offsets
@@ -27,6 +29,8 @@ from session.backends.cpu.plans.product import (
     grid,
     tile_heights,
 )
+from session.compiler.program import aligned
+from session.graph.op import Pair
 from session.graph.ops.linear import Convolve
 
 #: The floats in a band's source and results together, which should stay in the second-level cache.
@@ -36,6 +40,7 @@ _LEAST_PIXELS, _LEAST_PIXELS_FOR_LARGE_FILTERS, _LARGE_FILTERS = 48, 96, 64 * 10
 _SMALL_MAP = 16 * 16
 #: Scaling a narrow tile's sums takes as long as this many of its steps.
 _SCALING = 4
+_AMX_SPEEDUP = 4
 
 #: (tap, position in the staged band) pairs.
 _Links = tuple[tuple[int, int], ...]
@@ -102,10 +107,10 @@ class _Cut:
     def staged_pixels(self) -> int:
         return self.banding.images * self.down.span.extent * self.across.span.extent
 
-    def products(self, is_broad: bool) -> int:
+    def products(self, tiles: Pair) -> int:
         """The (result, tap) pairs that one band computes, counting the spare rows of tiles."""
         return sum(
-            sum(tile_heights(self.banding.images * len(rows) * len(columns), is_broad))
+            sum(tile_heights(self.banding.images * len(rows) * len(columns), tiles))
             * len(down)
             * len(across)
             for down, rows in self.down.patterns().items()
@@ -132,7 +137,7 @@ def _choose_cut(geometry: Geometry) -> _Cut:
     cuts = [_Cut.of(geometry, banding, skips_padding=False)]
     if geometry.taps > 1 and height * width <= _SMALL_MAP and not geometry.is_lanewise:
         # Pixels at one edge or corner share a tile only across images.
-        tall = SHORT if geometry.is_broad else TALL
+        tall = geometry.tiles[0]
         images = [
             count
             for count in {banding.images, tall, 2 * tall}
@@ -146,7 +151,7 @@ def _choose_cut(geometry: Geometry) -> _Cut:
         cuts = [cut for cut in cuts if all(cut.down.links) and all(cut.across.links)]
 
     def cost(cut: _Cut) -> float:
-        products = cut.products(geometry.is_broad) * cut.banding.count
+        products = cut.products(geometry.tiles) * cut.banding.count
         return products * (1.1 if cut.skips_padding else 1)
 
     return min(cuts, key=cost)
@@ -179,6 +184,9 @@ def direct_scheme(geometry: Geometry) -> Scheme:
     if spread:
         a_steps = (pitch, pitch) if spread == 1 else (spread * LANES, LANES)
     copies = scratch.take(cut.staged_pixels * spread * LANES if spread > 1 else 0)
+    terms = min(aligned(banding.images * banding.rows * columns.extent), MOST_STEPS * LANES)
+    copies_panels = geometry.is_paired and is_on_amx(geometry.numbers)
+    copied_panels = scratch.take(terms * len(geometry.panels) * LANES if copies_panels else 0)
 
     def side(build: _Build, spread_pixels: int) -> Side:
         product = replace(
@@ -187,6 +195,7 @@ def direct_scheme(geometry: Geometry) -> Scheme:
             spread_pixels=spread_pixels,
             spread_pitch=pitch,
             spread_scratch=copies,
+            copied_panels=copied_panels,
         )
         return Side(product, as_one_run(result_window), Planes(scratch=result_window.scratch))
 
@@ -196,6 +205,8 @@ def direct_scheme(geometry: Geometry) -> Scheme:
     steps = geometry.inputs / (1 + geometry.is_paired)
     if geometry.packing:
         steps = geometry.depth + _SCALING
+    if is_on_amx(geometry.numbers):
+        steps /= _AMX_SPEEDUP
     return Scheme(
         name={0: "direct", 1: "depthwise"}.get(spread, "lanewise"),
         banding=banding,
@@ -205,7 +216,7 @@ def direct_scheme(geometry: Geometry) -> Scheme:
         gathering=gathering,
         scratch=scratch.size,
         staging_cost=cut.staged_pixels * geometry.inputs * (1 if geometry.is_narrow else 0.5),
-        panel_cost=cut.products(geometry.is_broad) * steps * (geometry.emits + geometry.gathers),
+        panel_cost=cut.products(geometry.tiles) * steps * (geometry.emits + geometry.gathers),
     )
 
 
@@ -244,9 +255,10 @@ def _result_product(
         for across, columns in cut.across.patterns().items()
     ]
     panels = geometry.panel_offsets(geometry.taps * tap_pitch, gathers=False)
-    return build_product(
-        blocks, channel_step, LANES, panels, packing.words if packing else PASS_DEPTH
-    )
+    # A run with a scale of its own is a pass. AMX leaves out that of bfloat16, which is 1.
+    is_unscaled = geometry.numbers == BFLOAT16 and is_on_amx(BFLOAT16)
+    depth = packing.words if packing and not is_unscaled else PASS_DEPTH
+    return build_product(blocks, channel_step, LANES, panels, depth, geometry.numbers)
 
 
 def _weight_gradient_product(
@@ -284,6 +296,7 @@ def _weight_gradient_product(
             )
         )
     panels = geometry.panel_offsets(geometry.taps * tap_pitch, gathers=True)
-    depth = PASS_DEPTH if geometry.filter_size > _LARGE_FILTERS else SHORT_PASS_DEPTH
+    is_deep = geometry.filter_size > _LARGE_FILTERS or is_on_amx(geometry.numbers)
+    depth = PASS_DEPTH if is_deep else SHORT_PASS_DEPTH
     b_step = result_pitch * strides[1][1] if order[-1] == 2 else b_pitches[0]
-    return build_product(blocks, a_pitches[order[-1]], b_step, panels, depth)
+    return build_product(blocks, a_pitches[order[-1]], b_step, panels, depth, geometry.numbers)

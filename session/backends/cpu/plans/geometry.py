@@ -9,11 +9,11 @@ import numpy as np
 from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels.bands import Window
 from session.backends.cpu.kernels.narrowing import Packing
-from session.backends.cpu.kernels.product import Product
+from session.backends.cpu.kernels.product import FLOAT32, PAIRS, Product
 from session.backends.cpu.kernels.winograd import Planes
 from session.backends.cpu.layouts import panel_count
 from session.backends.cpu.plans.bands import Banding, Maps
-from session.backends.cpu.plans.product import Offsets, is_broad
+from session.backends.cpu.plans.product import Offsets, tiles_for
 from session.compiler.program import aligned
 from session.graph.op import Pair
 from session.graph.ops.linear import Convolve
@@ -52,8 +52,12 @@ class Geometry:
         return self.direction in ("weight gradient", "gradients")
 
     @property
+    def numbers(self) -> int:
+        return self.packing.numbers if self.packing else PAIRS if self.is_paired else FLOAT32
+
+    @property
     def is_narrow(self) -> bool:
-        return self.packing is not None or self.is_paired
+        return self.numbers != FLOAT32
 
     @property
     def taps(self) -> int:
@@ -85,8 +89,9 @@ class Geometry:
         return np.stack([*reads, first, stop], axis=1)
 
     @property
-    def is_broad(self) -> bool:
-        return not self.is_lanewise and is_broad(panel_count(self.result[1] // self.op.groups))
+    def tiles(self) -> Pair:
+        panels = 1 if self.is_lanewise else panel_count(self.result[1] // self.op.groups)
+        return tiles_for(panels, self.numbers)
 
     @property
     def filter_size(self) -> int:

@@ -49,7 +49,7 @@ def _narrow_product(rows: int, packing: Packing, columns: int, pitches: Pair) ->
     words, (a_rows, c_rows) = word_offsets(packing), (grid((range(rows), x)) for x in pitches)
     panels = [[0, at * packing.size, at, LANES] for at in range(0, columns, LANES)]
     block = Block(a_rows, c_rows, words, words * LANES)
-    return build_product([block], 1, LANES, np.array(panels), packing.words)
+    return build_product([block], 1, LANES, np.array(panels), packing.words, packing.numbers)
 
 
 def _even_block(total: int, most: int) -> int:

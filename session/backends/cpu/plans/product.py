@@ -9,15 +9,19 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from session.backends.cpu.host import LANES
+from session.backends.cpu.kernels import amx_product as amx
 from session.backends.cpu.kernels import product as table
-from session.backends.cpu.kernels.product import BROAD, FLAT, SHORT, TALL, Product
+from session.backends.cpu.kernels.product import BROAD, FLAT, FLOAT32, SHORT, TALL, Product
 from session.backends.cpu.native.structs import Ints
+from session.graph.op import Pair
 
 Offsets = NDArray[np.int64]
 
 #: A longer sum is made in passes, so that each pass's vectors of b stay in the first-level cache.
 #: A weight gradient has few tiles, and short passes also spread its prefetching evenly.
 PASS_DEPTH, SHORT_PASS_DEPTH = 256, 64
+_BROAD_TILES = SHORT, FLAT
 
 
 def grid(*axes: tuple[Iterable[int], int]) -> Offsets:
@@ -38,15 +42,17 @@ class Block:
     b_terms: Offsets
 
 
-def is_broad(panels: int) -> bool:
-    """Whether a product takes broad tiles, given how many of its panels read the same a."""
-    return 0 < BROAD <= panels
+def tiles_for(panels: int, numbers: int) -> Pair:
+    """The two heights of a product's tiles, given how many of its panels read the same a."""
+    if amx.is_on_amx(numbers):
+        return amx.ROWS, LANES
+    return _BROAD_TILES if 0 < BROAD <= panels else (TALL, SHORT)
 
 
 @functools.lru_cache(maxsize=4096)
-def tile_heights(rows: int, broad: bool) -> list[int]:
+def tile_heights(rows: int, tiles: Pair) -> list[int]:
     """Tiles that cover `rows` rows with the least to spare, and then in the fewest tiles."""
-    most, least = (SHORT, FLAT) if broad else (TALL, SHORT)
+    most, least = tiles
     options = [
         [most] * max(math.ceil((rows - short * least) / most), 0) + [least] * short
         for short in range(most)
@@ -55,17 +61,24 @@ def tile_heights(rows: int, broad: bool) -> list[int]:
 
 
 def build_product(
-    blocks: Iterable[Block], a_step: int, b_step: int, panels: Offsets, pass_depth: int = PASS_DEPTH
+    blocks: Iterable[Block],
+    a_step: int,
+    b_step: int,
+    panels: Offsets,
+    pass_depth: int = PASS_DEPTH,
+    numbers: int = FLOAT32,
 ) -> Product:
     """`panels` has a row for each panel: its offsets in a, b and c, and its real lanes."""
     tiles: list[Offsets] = []
     runs: list[Offsets] = []
-    run_count, broad = 0, is_broad(int(np.sum(panels[:, 0] == panels[0, 0])))
+    run_count, heights = 0, tiles_for(int(np.sum(panels[:, 0] == panels[0, 0])), numbers)
+    unit = LANES if amx.is_on_amx(numbers) else 1
     for block in blocks:
-        entries = _entries(block, broad)
+        entries = _entries(block, heights)
         depth = len(block.a_terms)
         passes = max(round(depth / pass_depth), 1)
-        for start, stop in itertools.pairwise(depth * cut // passes for cut in range(passes + 1)):
+        cuts = (math.ceil(depth * cut // passes / unit) * unit for cut in range(passes + 1))
+        for start, stop in itertools.pairwise(cuts):
             runs.append(_runs(block.a_terms[start:stop], block.b_terms[start:stop], a_step, b_step))
             tiles.append(entries.copy())
             tiles[-1][:, table.FIRST_RUN] = run_count
@@ -79,21 +92,19 @@ def build_product(
         a_step=a_step,
         b_step=b_step,
         panels=Ints.to(panels),
-        is_broad=broad,
+        is_broad=heights == _BROAD_TILES,
     )
 
 
-def _entries(block: Block, broad: bool) -> Offsets:
-    count = len(block.a_rows)
-    heights = np.array(tile_heights(count, broad))
+def _entries(block: Block, tiles: Pair) -> Offsets:
+    count, room = len(block.a_rows), max(TALL, *tiles)
+    heights = np.array(tile_heights(count, tiles))
     # Spare rows of a tile repeat its last real one, and so store the same sum again.
     stops = np.cumsum(heights)[:, None]
-    rows = np.minimum(stops - heights[:, None] + np.arange(TALL), np.minimum(stops, count) - 1)
-    entries = np.zeros((len(heights), table.ENTRY), np.int64)
-    entries[:, table.HEIGHT] = heights
-    entries[:, table.A_ROWS : table.C_ROWS] = block.a_rows[rows]
-    entries[:, table.C_ROWS :] = block.c_rows[rows]
-    return entries
+    rows = np.minimum(stops - heights[:, None] + np.arange(room), np.minimum(stops, count) - 1)
+    entries = np.zeros((len(heights), table.A_ROWS), np.int64)
+    entries[:, table.HEIGHT] = rows[:, -1] - rows[:, 0] + 1
+    return np.hstack([entries, block.a_rows[rows], block.c_rows[rows]])
 
 
 def _runs(a: Offsets, b: Offsets, a_step: int, b_step: int) -> Offsets:

@@ -151,5 +151,5 @@ def _scheme(
 
 
 def _panel_cost(geometry: Geometry, block: Block, tiles: int) -> int:
-    products = sum(tile_heights(len(block.a_rows), geometry.is_broad)) * len(block.a_terms)
+    products = sum(tile_heights(len(block.a_rows), geometry.tiles)) * len(block.a_terms)
     return PLANES * products + tiles * _TRANSFORM_COST
