@@ -114,6 +114,7 @@ def check(monkeypatch):
         ((11, 193, 3, 3), 200, {"kernel": 3, "padding": 1}, 3),
         ((1, 192, 20, 17), 192, {"kernel": (3, 2), "padding": 1, "stride": (2, 1)}, 2),
         ((2, 192, 2, 2), 192, {"kernel": 2, "padding": 3, "dilation": 3}, 2),
+        ((40, 192, 2, 2), 192, {"kernel": 1, "padding": 2}, 2),
     ],
 )
 def test_convolutions_match_the_reference(check, dtype, shape, filters, settings, workers):
@@ -138,23 +139,25 @@ def test_attention_matches_the_reference(check, dtype, queries, keys, depth):
 @pytest.mark.slow
 @pytest.mark.usefixtures("check")
 @pytest.mark.parametrize(
-    ("shape", "filters", "settings", "workers", "narrow"),
+    ("shape", "filters", "settings", "workers"),
     [
-        ((3, 200, 15, 7), 195, {"kernel": 1}, 1, 3),
-        ((1, 1100, 3, 2), 50, {"kernel": 1}, 8, 3),
-        ((2, 49, 9, 8), 600, {"kernel": 1, "stride": 2}, 2, 2),
-        ((11, 65, 3, 3), 70, {"kernel": 3, "padding": 1}, 3, 3),
-        ((3, 64, 30, 27), 48, {"kernel": (3, 2), "padding": 1, "stride": 2}, 2, 3),
-        ((2, 64, 9, 9), 64, {"kernel": 2, "padding": 3, "dilation": 3}, 2, 3),
-        ((2, 64, 9, 9), 64, {"kernel": 3, "stride": 2, "dilation": 2}, 2, 2),
+        ((3, 200, 15, 7), 195, {"kernel": 1}, 1),
+        ((1, 1100, 3, 2), 50, {"kernel": 1}, 8),
+        ((2, 49, 9, 8), 600, {"kernel": 1, "stride": 2}, 2),
+        ((11, 65, 3, 3), 70, {"kernel": 3, "padding": 1}, 3),
+        ((3, 64, 30, 27), 48, {"kernel": (3, 2), "padding": 1, "stride": 2}, 2),
+        ((2, 64, 9, 9), 64, {"kernel": 2, "padding": 3, "dilation": 3}, 2),
+        ((2, 64, 9, 9), 64, {"kernel": 3, "stride": 2, "dilation": 2}, 2),
+        ((2, 48, 5, 383), 48, {"kernel": 2}, 1),
+        ((33, 112, 2, 1), 80, {"kernel": 3, "padding": 1}, 2),
     ],
 )
-def test_gradients_in_bfloat16_match_the_reference(shape, filters, settings, workers, narrow):
+def test_gradients_in_bfloat16_match_the_reference(shape, filters, settings, workers):
     trial = Trial(layers.conv2d(layers.tanh(x), filters, **settings, bias=False), {"x": shape})
     backend = cpu.CpuBackend(workers, "direct", learning_dtype="bfloat16")
     threads._pool._scratch = []
     kernels = trial.replica(backend).describe({"x": shape}, training=True).kernels
-    assert sum(each.kernel.endswith(" in bfloat16") for each in kernels) == narrow
+    assert sum(each.kernel.endswith(" in bfloat16") for each in kernels) == 3
     found = trial.run(backend)
     for name, expected in trial.expected().items():
         assert error_of(found[name], expected) < ERRORS["bfloat16"], name

@@ -182,7 +182,7 @@ def _amx_multiply(numbers: int) -> Multiply:
                 amx.store_sums(sums, ROWS, LANES)
                 for side in range(width):
                     own, to = sums + side * LANES, c_at + side * c_gap
-                    if is_scaled:
+                    if is_scaled and steps:
                         run = product.runs + 3 * entry[FIRST_RUN]
                         ends = a + (run[0] + steps * LANES), b_at + (side * b_gap + run[2])
                         _scale(entry, ends[0], ends[1], own, to)

@@ -13,7 +13,7 @@ i ^ m. A group of `spread` channels is then `spread` depthwise products, and no 
 A depthwise convolution is one such product, straight from the staged band.
 
 With *narrow numbers*, each a[...] and each lane of b[...] is a word of two or four of them. A tile
-then has one run, which a trailer follows in both a and b, and adds its scaled sums to c.
+has at most one run, which a trailer follows in both a and b, and adds its scaled sums to c.
 `PAIRS` of bfloat16 have no trailers, and so use the tables of float32.
 """
 
@@ -101,10 +101,11 @@ def _tile(height: int, width: int, is_lanewise: bool, is_half: bool, numbers: in
         sums, runs, a_step, b_step = local_vectors(), product.runs, product.a_step, product.b_step
         b_gap, c_gap = gaps
         i = j = 0
+        has_run = entry[FIRST_RUN] < entry[LAST_RUN]
         if is_narrow:
             for panel in range(width):
                 start = splat(0)
-                if has_offset:
+                if has_offset and has_run:
                     trailer = runs[3 * entry[FIRST_RUN] + 2]
                     start = to_int32(load(b + panel * b_gap, trailer + OFFSET * LANES))
                 for row in range(height):
@@ -133,7 +134,7 @@ def _tile(height: int, width: int, is_lanewise: bool, is_half: bool, numbers: in
                 j += b_step
                 if j == stop:
                     break
-        if is_narrow:
+        if is_narrow and has_run:
             for panel in range(width):
                 scales = load(b + panel * b_gap, j + SCALE * LANES)
                 for row in range(height):

@@ -132,14 +132,7 @@ def _narrowed(
     is_winograd = geometry.taps > 1 and bool(_scheme(usual, algorithm).filter_stride)
     channels = min(geometry.source[1], geometry.result[1])
     numbers = numbers_for(narrowest, channels) if geometry.op.groups == 1 else FLOAT32
-    # A narrow tile must have a run, and no tap reaches some pixels of such a gradient.
-    has_gaps = geometry.is_transposed and any(
-        stride > 1 and (size < stride or dilation > 1)
-        for size, stride, dilation in zip(
-            geometry.kernel, geometry.op.stride, geometry.op.dilation, strict=True
-        )
-    )
-    if numbers != FLOAT32 and not has_gaps:
+    if numbers != FLOAT32:
         is_paired = geometry.direction == "weight gradient"
         packing = None if is_paired else packing_of(numbers, geometry.inputs)
         narrow = replace(usual, packing=packing, is_paired=is_paired)

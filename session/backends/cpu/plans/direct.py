@@ -147,8 +147,6 @@ def _choose_cut(geometry: Geometry) -> _Cut:
             Banding(geometry.result, min(max(n, banding.images), batch), height) for n in images
         ]
         cuts += [_Cut.of(geometry, each, skips_padding=True) for each in whole]
-    if geometry.packing:  # A narrow tile must have a run.
-        cuts = [cut for cut in cuts if all(cut.down.links) and all(cut.across.links)]
 
     def cost(cut: _Cut) -> float:
         products = cut.products(geometry.tiles) * cut.banding.count
