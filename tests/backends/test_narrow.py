@@ -302,10 +302,20 @@ def test_a_kernel_that_fails_its_check_is_never_used(monkeypatch):
             session.forward_only(BATCH)
 
 
-@pytest.mark.slow
-def test_the_kernels_pass_with_plain_emulations_of_the_instructions():
-    chosen = "test_convolutions_match_the_reference and int8"
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", chosen]
-    settings = {**os.environ, "FEI_CPU_TILES": "neon", "OPENBLAS_NUM_THREADS": "1"}
+def run_again(chosen, *options, **variables):
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-m", "", "-k", chosen, *options]
+    settings = {**os.environ, "OPENBLAS_NUM_THREADS": "1", **variables}
     done = subprocess.run(command, env=settings, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+@pytest.mark.slow
+def test_the_kernels_pass_with_plain_emulations_of_the_instructions():
+    run_again("test_convolutions_match_the_reference and int8", FEI_CPU_TILES="neon")
+
+
+@pytest.mark.slow
+def test_the_kernels_pass_with_a_plain_emulation_of_amx(tmp_path):
+    chosen, plugin = "match_the_reference and not int16", "tests.backends.amx_emulation"
+    assert "tdpbf16ps tdpbusd" in run_again(chosen, "-p", plugin, FEI_CACHE_DIR=str(tmp_path))

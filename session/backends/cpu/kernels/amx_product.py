@@ -96,23 +96,62 @@ def _copy_columns(product: Product, entry: Ints, a: Floats, blocks: Floats) -> i
 
 
 @compiled
-def _copy_panel(product: Product, entry: Ints, b: Floats, target: Floats) -> None:
-    """A weight gradient's terms of b, with zeros to fill their last step."""
+def _copy_panels(
+    product: Product, entry: Ints, b: Floats, panels: tuple[int, int], target: Floats
+) -> None:
+    """A weight gradient's terms of b, panel after panel, with zeros to fill their last steps."""
     (runs, count), term = _runs(product, entry), 0
-    for run in range(0, 3 * count, 3):
-        for at in range(runs[run + 1], runs[run + 2], product.b_step):
-            store(target, term * LANES, load(b, at))
+    for panel in range(panels[0], panels[1]):
+        source = b + product.panels[4 * panel + 1]
+        for run in range(0, 3 * count, 3):
+            for at in range(runs[run + 1], runs[run + 2], product.b_step):
+                store(target, term * LANES, load(source, at))
+                term += 1
+        while term % LANES:
+            store(target, term * LANES, splat(0))
             term += 1
-    for spare in range(term, term + -term % LANES):
-        store(target, spare * LANES, splat(0))
 
 
 @inlined
-def _scale(entry: Ints, a: Floats, b: Floats, sums: Floats, c: Floats) -> None:
-    """One panel of sums of int8. a and b are at their trailers."""
-    offsets, scales = load(b, OFFSET * LANES), load(b, SCALE * LANES)
+def _even_pitch(entry: Ints) -> int:
+    """The distance between the rows of c where the registers can use them in place, or else 0."""
+    rows = entry + _C_ROWS
+    pitch = rows[1] - rows[0]
+    return pitch if entry[HEIGHT] == ROWS and _is_even(rows, ROWS, pitch) else 0
+
+
+@inlined
+def _load_sums(entry: Ints, c: Floats, gap: int, pitch: int, sums: Floats) -> None:
+    if pitch:
+        amx.load_sums(c + entry[_C_ROWS], pitch, gap)
+        return
     for row in range(entry[HEIGHT]):
-        at, own = entry[_C_ROWS + row], splat_at(a, entry[A_ROWS + row] + SCALE)
+        store(sums, row * ROWS, load(c, entry[_C_ROWS + row]))
+        store(sums, row * ROWS + LANES, load(c + gap, entry[_C_ROWS + row]))
+    amx.load_sums(sums, ROWS, LANES)
+
+
+@inlined
+def _store_sums(entry: Ints, c: Floats, gap: int, pitch: int, sums: Floats) -> None:
+    if pitch:
+        amx.store_sums(c + entry[_C_ROWS], pitch, gap)
+        return
+    amx.store_sums(sums, ROWS, LANES)
+    for row in range(entry[HEIGHT]):
+        store(c, entry[_C_ROWS + row], load(sums, row * ROWS))
+        store(c + gap, entry[_C_ROWS + row], load(sums, row * ROWS + LANES))
+
+
+@inlined
+def _add_scaled(
+    product: Product, entry: Ints, a: Floats, b: Floats, c: Floats, sums: Floats
+) -> None:
+    """One panel of sums of int8, by the trailers that follow their one run."""
+    run, _ = _runs(product, entry)
+    own_scales = a + (run[0] + (run[2] - run[1]) // LANES + SCALE)
+    offsets, scales = load(b, run[2] + OFFSET * LANES), load(b, run[2] + SCALE * LANES)
+    for row in range(entry[HEIGHT]):
+        at, own = entry[_C_ROWS + row], splat_at(own_scales, entry[A_ROWS + row])
         total = (from_int32(load(sums, row * ROWS)) + offsets) * scales * own
         store(c, at, total + load(c, at) if entry[CONTINUES] else total)
 
@@ -132,63 +171,43 @@ def _amx_multiply(numbers: int) -> Multiply:
         scratch: Floats,
     ) -> None:
         sums, b_steps, (first, stop) = amx.local_blocks(), as_longs(local_vectors()), panels
-        blocks, copies, copied = sums + 4 * BLOCK, scratch + product.copied_panels, -1
+        blocks, copies, copied_pass = sums + 4 * BLOCK, scratch + product.copied_panels, -1
         amx.claim_registers()
         for index in range(product.tile_count):
             entry = product.tiles + index * _ENTRY
-            height, c_rows, continues = entry[HEIGHT], entry + _C_ROWS, adds or entry[CONTINUES] > 0
-            pitch = c_rows[1] - c_rows[0]
-            is_direct = not is_scaled and height == ROWS and _is_even(c_rows, ROWS, pitch)
+            pitch, has_both = _even_pitch(entry), entry[HEIGHT] > LANES
             if is_paired:
                 steps = _copy_columns(product, entry, a, blocks)
-                for panel in range(first, stop if copied != entry[LAST_RUN] else first):
-                    target = copies + (panel - first) * steps * BLOCK
-                    _copy_panel(product, entry, b + product.panels[4 * panel + 1], target)
-                copied = 1 * entry[LAST_RUN]
+                if copied_pass != entry[LAST_RUN]:
+                    _copy_panels(product, entry, b, panels, copies)
+                    copied_pass = 1 * entry[LAST_RUN]
             else:
                 steps = _copy_rows(product, entry, a, blocks, b_steps)
             for panel in range(first, stop, 2):
                 # The last of an odd number of panels is its own partner.
                 one, width = product.panels + 4 * panel, min(stop - panel, 2)
                 other = one + 4 * (width - 1)
-                b_at, b_gap, c_at, c_gap = (
-                    b + one[1],
-                    other[1] - one[1],
-                    c + one[2],
-                    other[2] - one[2],
-                )
+                b_at, b_gap = b + one[1], other[1] - one[1]
+                c_at, c_gap = c + one[2], other[2] - one[2]
                 if is_paired:
-                    b_at, b_gap = (
-                        copies + (panel - first) * steps * BLOCK,
-                        (width - 1) * steps * BLOCK,
-                    )
-                if is_direct and continues:
-                    amx.load_sums(c_at + c_rows[0], pitch, c_gap)
-                elif continues and not is_scaled:
-                    for row in range(height):
-                        store(sums, row * ROWS, load(c_at, c_rows[row]))
-                        store(sums, row * ROWS + LANES, load(c_at + c_gap, c_rows[row]))
-                    amx.load_sums(sums, ROWS, LANES)
+                    b_at = copies + (panel - first) * steps * BLOCK
+                    b_gap = (width - 1) * steps * BLOCK
+                if not is_scaled and (adds or entry[CONTINUES]):
+                    _load_sums(entry, c_at, c_gap, pitch, sums)
                 else:
                     amx.clear_sums()
                 for step in range(steps):
                     at = step * BLOCK if is_paired else b_steps[step]
-                    add_step(blocks + 2 * step * BLOCK, b_at + at, b_gap, height > LANES)
+                    add_step(blocks + 2 * step * BLOCK, b_at + at, b_gap, has_both)
                 for _ in range(width):
                     fetch_some(as_longs(scratch))
-                if is_direct:
-                    amx.store_sums(c_at + c_rows[0], pitch, c_gap)
-                    continue
-                amx.store_sums(sums, ROWS, LANES)
-                for side in range(width):
-                    own, to = sums + side * LANES, c_at + side * c_gap
-                    if is_scaled and steps:
-                        run = product.runs + 3 * entry[FIRST_RUN]
-                        ends = a + (run[0] + steps * LANES), b_at + (side * b_gap + run[2])
-                        _scale(entry, ends[0], ends[1], own, to)
-                    else:
-                        for row in range(height):
-                            store(to, c_rows[row], load(own, row * ROWS))
+                if is_scaled and steps:
+                    amx.store_sums(sums, ROWS, LANES)
+                    for side in range(width):
+                        own_b, own_c = b_at + side * b_gap, c_at + side * c_gap
+                        _add_scaled(product, entry, a, own_b, own_c, sums + side * LANES)
+                else:
+                    _store_sums(entry, c_at, c_gap, pitch, sums)
         amx.release_registers()
 
     return compiled(named(multiply_on_amx, numbers))

@@ -49,6 +49,7 @@ from session.backends.cpu.native.words import (
 
 TALL, SHORT, WIDE, FLAT, BROAD = tile_sizes()
 #: The columns of a tile's entry. Its rows of a, then of c, follow, with room for `TALL` of each.
+#: The height counts its real rows.
 HEIGHT, FIRST_RUN, LAST_RUN, CONTINUES, A_ROWS = range(5)
 C_ROWS = A_ROWS + TALL
 ENTRY = C_ROWS + TALL

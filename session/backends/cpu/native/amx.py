@@ -11,9 +11,12 @@ from session.backends.cpu.host import LANES
 from session.backends.cpu.native.primitives import Builder, call_llvm, on_stack, primitive
 from session.backends.cpu.native.structs import Floats
 
-#: The floats in a register, and the most steps of `LANES` words that one pass may have.
-BLOCK, MOST_STEPS = LANES * LANES, 26
+#: The floats in a register.
+BLOCK = LANES * LANES
+#: The most steps of `LANES` words that one pass may have.
+MOST_STEPS = 24
 _BYTE, _LONG = ir.IntType(8), ir.IntType(64)
+#: The first registers of a and of b. The sums come before them.
 _A, _B = 4, 6
 
 

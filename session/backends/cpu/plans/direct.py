@@ -40,6 +40,7 @@ _LEAST_PIXELS, _LEAST_PIXELS_FOR_LARGE_FILTERS, _LARGE_FILTERS = 48, 96, 64 * 10
 _SMALL_MAP = 16 * 16
 #: Scaling a narrow tile's sums takes as long as this many of its steps.
 _SCALING = 4
+#: With its copies, AMX takes about this many steps in the time of one in vector registers.
 _AMX_SPEEDUP = 4
 
 #: (tap, position in the staged band) pairs.

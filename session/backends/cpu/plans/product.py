@@ -13,6 +13,7 @@ from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels import amx_product as amx
 from session.backends.cpu.kernels import product as table
 from session.backends.cpu.kernels.product import BROAD, FLAT, FLOAT32, SHORT, TALL, Product
+from session.backends.cpu.native.amx import MOST_STEPS
 from session.backends.cpu.native.structs import Ints
 from session.graph.op import Pair
 
@@ -79,6 +80,7 @@ def build_product(
         passes = max(round(depth / pass_depth), 1)
         cuts = (math.ceil(depth * cut // passes / unit) * unit for cut in range(passes + 1))
         for start, stop in itertools.pairwise(cuts):
+            assert unit == 1 or stop - start <= MOST_STEPS * LANES, "AMX has no room for the pass"
             runs.append(_runs(block.a_terms[start:stop], block.b_terms[start:stop], a_step, b_step))
             tiles.append(entries.copy())
             tiles[-1][:, table.FIRST_RUN] = run_count
