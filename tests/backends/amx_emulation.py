@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 
 from session.backends.cpu import host
-from session.backends.cpu.native import amx
+from session.backends.cpu.native import amx, compilers
 
 LONG = ir.IntType(64)
 NAMES = []
@@ -73,8 +73,5 @@ def pytest_terminal_summary(terminalreporter):
 amx._call = call_play
 instructions = host.dot_instructions()._replace(has_amx=True)
 host.dot_instructions = lambda: instructions
-
-from session.backends.cpu.native import objects  # noqa: E402  It must see the line above.
-
-# No other process may help to compile, as it would have the real instructions.
-objects.is_writable = lambda _: False
+# No other process may help to compile, as it could have the real instructions.
+compilers._MOST = 0

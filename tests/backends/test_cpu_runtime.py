@@ -285,10 +285,19 @@ def test_other_processes_compile_kernels_that_this_one_then_loads(tmp_path, monk
     monkeypatch.setenv("FEI_NUM_THREADS", "2")
     kernels = [vectors.moving_average, vectors.norm_coefficients, bands.finish_sums]
     earlier = set(psutil.Process().children())
-    with compilers.other_compilers(tmp_path, [kernel.full_name for kernel in kernels]):
+    (folder := tmp_path / objects.folder_name()).mkdir()
+    with compilers.other_compilers(folder, [kernel.full_name for kernel in kernels]):
         (other,) = set(psutil.Process().children()) - earlier
         assert other.wait(300) == 0
-    assert all(kernel._kept(tmp_path) for kernel in kernels)
+    assert all(kernel._kept(folder) for kernel in kernels)
+
+
+def test_a_process_that_may_use_other_instructions_compiles_nothing(tmp_path, monkeypatch):
+    (folder := tmp_path / objects.folder_name()).mkdir()
+    own = host.dot_instructions()
+    monkeypatch.setattr(objects, "dot_instructions", lambda: own._replace(has_amx=not own.has_amx))
+    compilation.compile_named(str(folder), [vectors.moving_average.full_name])
+    assert not list(folder.iterdir())
 
 
 def test_a_small_container_compiles_in_one_process(tmp_path, monkeypatch):

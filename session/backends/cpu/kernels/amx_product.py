@@ -2,6 +2,7 @@
 
 Its registers load rows that lie at even distances, in steps of `LANES` words. The tables promise
 neither, so a tile's rows of a are first copied into blocks, which then serve all the panels.
+An entry has room for `ROWS` rows. The scale of bfloat16 is 1, so a pass may have any runs of it.
 """
 
 import functools

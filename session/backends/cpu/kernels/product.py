@@ -14,7 +14,8 @@ A depthwise convolution is one such product, straight from the staged band.
 
 With *narrow numbers*, each a[...] and each lane of b[...] is a word of two or four of them. A tile
 has at most one run, which a trailer follows in both a and b, and adds its scaled sums to c.
-`PAIRS` of bfloat16 have no trailers, and so use the tables of float32.
+`PAIRS` of bfloat16 have no trailers, and so use the tables of float32. `amx_product` has a tile of
+its own for tables of this kind.
 """
 
 import functools

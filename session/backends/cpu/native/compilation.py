@@ -82,8 +82,12 @@ def _compile(kernels: list[Kernel], folder: Path) -> None:
 
 
 def compile_named(folder: str, names: Iterable[str]) -> None:
-    """What each of the `other_compilers` runs."""
-    _load_unclaimed(map(pkgutil.resolve_name, names), Path(folder))
+    """What each of the `other_compilers` runs, unless its code would differ from its parent's.
+
+    Linux may grant AMX to one process and not to the other, and sources may have changed.
+    """
+    if Path(folder).name == objects.folder_name():
+        _load_unclaimed(map(pkgutil.resolve_name, names), Path(folder))
 
 
 def _load_unclaimed(kernels: Iterable[Kernel], folder: Path) -> None:

@@ -62,14 +62,18 @@ def keep(path: Path, code: bytes) -> bytes:
     return code
 
 
-@functools.cache
-def kernel_folder() -> Path:
-    """It is named by a hash of all the sources and settings that decide the machine code."""
+def folder_name() -> str:
+    """A hash of all the sources and settings that decide the machine code."""
     package = Path(__file__).parent.parent
     sources = [package / "host.py", *package.glob("kernels/*.py"), *package.glob("native/*.py")]
     settings = (tile_sizes(), dot_instructions(), _processor(), llvmlite.__version__)
     parts = [repr(settings).encode(), *(path.read_bytes() for path in sorted(sources))]
-    folder = use_cache("kernels") / hashlib.sha256(b"\0".join(parts)).hexdigest()[:24]
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:24]
+
+
+@functools.cache
+def kernel_folder() -> Path:
+    folder = use_cache("kernels") / folder_name()
     with contextlib.suppress(OSError):  # a cache that cannot be written may still be read
         folder.mkdir(parents=True, exist_ok=True)
         prune_kernels(folder)

@@ -254,7 +254,7 @@ def _result_product(
         for across, columns in cut.across.patterns().items()
     ]
     panels = geometry.panel_offsets(geometry.taps * tap_pitch, gathers=False)
-    # A run with a scale of its own is a pass. AMX leaves out that of bfloat16, which is 1.
+    # A pass ends where its sums are scaled. AMX ignores bfloat16's scale, which is 1.
     is_unscaled = geometry.numbers == BFLOAT16 and is_on_amx(BFLOAT16)
     depth = packing.words if packing and not is_unscaled else PASS_DEPTH
     return build_product(blocks, channel_step, LANES, panels, depth, geometry.numbers)

@@ -46,7 +46,7 @@ def numbers_for(frozen: int, channels: int) -> int:
 
 @functools.cache
 def packing_of(numbers: int, channels: int) -> Packing:
-    """Equal segments, each of which is one pass of the product."""
+    """Equal segments, none of which is longer than a pass of the product."""
     per_word = 4 if numbers == INT8 else 2
     vectors = math.ceil(channels / (per_word * LANES))
     segments = math.ceil(vectors * LANES / PASS_DEPTH)

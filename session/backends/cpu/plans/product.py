@@ -101,7 +101,7 @@ def build_product(
 def _entries(block: Block, tiles: Pair) -> Offsets:
     count, room = len(block.a_rows), max(TALL, *tiles)
     heights = np.array(tile_heights(count, tiles))
-    # Spare rows of a tile repeat its last real one, and so store the same sum again.
+    # Spare rows of a tile repeat its last real one, so that they may store the same sum again.
     stops = np.cumsum(heights)[:, None]
     rows = np.minimum(stops - heights[:, None] + np.arange(room), np.minimum(stops, count) - 1)
     entries = np.zeros((len(heights), table.A_ROWS), np.int64)
