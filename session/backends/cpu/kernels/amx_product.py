@@ -50,7 +50,7 @@ def _runs(product: Product, entry: Ints) -> tuple[Ints, int]:
 
 
 @compiled
-def _is_even(offsets: Ints, count: int, pitch: int) -> bool:
+def _is_evenly_spaced(offsets: Ints, count: int, pitch: int) -> bool:
     misses = 0
     for index in range(count):
         misses += offsets[index] != offsets[0] + index * pitch
@@ -72,24 +72,30 @@ def _copy_rows(product: Product, entry: Ints, a: Floats, blocks: Floats, b_steps
     return steps
 
 
+@inlined
+def _place_in_half(term: int) -> int:
+    """The blocks of the two halves alternate."""
+    return term // LANES * 2 * BLOCK + term % LANES * LANES
+
+
 @compiled
 def _copy_columns(product: Product, entry: Ints, a: Floats, blocks: Floats) -> int:
     """`_copy_rows` for a weight gradient, whose rows lie side by side unless a tap ends there."""
     (runs, count), term = _runs(product, entry), 0
     for top in range(0, entry[HEIGHT], LANES):
         rows, last, term = entry + (A_ROWS + top), min(entry[HEIGHT] - top, LANES) - 1, 0
-        half, is_vector = blocks + top * LANES, _is_even(rows, last + 1, 1)
+        half, is_vector = blocks + top * LANES, _is_evenly_spaced(rows, last + 1, 1)
         for run in range(0, 3 * count, 3):
             words = a + runs[run]
             for _ in range(runs[run + 1], runs[run + 2], product.b_step):
-                at = (term + term // LANES * LANES) * LANES
+                at = _place_in_half(term)
                 store(half, at, load(words, rows[0]))
                 for row in range(0 if is_vector else last + 1):
                     half[at + row] = words[rows[row]]
                 words = words + product.a_step
                 term += 1
         while term % LANES:
-            store(half, (term + term // LANES * LANES) * LANES, splat(0))
+            store(half, _place_in_half(term), splat(0))
             term += 1
         for at in range(0, term * ROWS, 2 * BLOCK):
             transpose_vectors(half + at, half + at)
@@ -118,7 +124,7 @@ def _even_pitch(entry: Ints) -> int:
     """The distance between the rows of c where the registers can use them in place, or else 0."""
     rows = entry + _C_ROWS
     pitch = rows[1] - rows[0]
-    return pitch if entry[HEIGHT] == ROWS and _is_even(rows, ROWS, pitch) else 0
+    return pitch if entry[HEIGHT] == ROWS and _is_evenly_spaced(rows, ROWS, pitch) else 0
 
 
 @inlined
