@@ -9,7 +9,7 @@ import functools
 
 from session.backends.cpu.host import LANES, dot_instructions
 from session.backends.cpu.kernels.filters import transpose_vectors
-from session.backends.cpu.kernels.prefetch import fetch_some
+from session.backends.cpu.kernels.prefetch import fetch_piece, next_piece
 from session.backends.cpu.kernels.product import (
     A_ROWS,
     BFLOAT16,
@@ -23,12 +23,19 @@ from session.backends.cpu.kernels.product import (
     SCALE,
     Multiply,
     Product,
-    narrow_multiply,
+    multiply_in_registers,
 )
 from session.backends.cpu.native import amx
 from session.backends.cpu.native.amx import BLOCK
 from session.backends.cpu.native.primitives import compiled, inlined, named
-from session.backends.cpu.native.simd import as_longs, load, local_vectors, splat, splat_at, store
+from session.backends.cpu.native.simd import (
+    as_longs,
+    load,
+    local_vectors,
+    splat,
+    splat_at,
+    store,
+)
 from session.backends.cpu.native.structs import Floats, Ints, Longs
 from session.backends.cpu.native.words import from_int32
 
@@ -41,7 +48,7 @@ def is_on_amx(numbers: int) -> bool:
 
 
 def multiply_in(numbers: int) -> Multiply:
-    return _amx_multiply(numbers) if is_on_amx(numbers) else narrow_multiply(numbers)
+    return _amx_multiply(numbers) if is_on_amx(numbers) else multiply_in_registers(numbers)
 
 
 @inlined
@@ -203,11 +210,12 @@ def _amx_multiply(numbers: int) -> Multiply:
                     _load_sums(entry, c_at, c_gap, pitch, sums)
                 else:
                     amx.clear_sums()
+                start, size = next_piece(scratch, width)
+                share = size // max(steps, 1)
                 for step in range(steps):
+                    fetch_piece(start + step * share, share)
                     at = step * BLOCK if is_paired else b_steps[step]
                     add_step(blocks + 2 * step * BLOCK, b_at + at, b_gap, has_both)
-                for _ in range(width):
-                    fetch_some(as_longs(scratch))
                 if is_scaled and steps:
                     amx.store_sums(sums, ROWS, LANES)
                     for side in range(width):

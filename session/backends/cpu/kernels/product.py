@@ -13,7 +13,7 @@ i ^ m. A group of `spread` channels is then `spread` depthwise products, and no 
 A depthwise convolution is one such product, straight from the staged band.
 
 With *narrow numbers*, each a[...] and each lane of b[...] is a word of two or four of them. A tile
-has at most one run, which a trailer follows in both a and b, and adds its scaled sums to c.
+has at most one run, of adjacent words. A trailer follows it in a and b, and the sums are scaled.
 `PAIRS` of bfloat16 have no trailers, and so use the tables of float32. `amx_product` has a tile of
 its own for tables of this kind.
 """
@@ -22,16 +22,19 @@ import functools
 from collections.abc import Callable
 
 from session.backends.cpu.host import LANES, tile_sizes
-from session.backends.cpu.kernels.prefetch import clear, fetch, fetch_some
+from session.backends.cpu.kernels.prefetch import Stream, clear, next_piece, stream
 from session.backends.cpu.native.compilation import Kernel
-from session.backends.cpu.native.primitives import compiled, inlined, named
+from session.backends.cpu.native.primitives import compiled, inlined, named, opaque
 from session.backends.cpu.native.simd import (
     Vec,
+    address_of,
     as_longs,
+    floats_at,
     fma,
     fma_low,
     load,
     local_vectors,
+    prefetch,
     splat,
     splat_at,
     store,
@@ -39,7 +42,7 @@ from session.backends.cpu.native.simd import (
     swap_ones,
     swap_twos,
 )
-from session.backends.cpu.native.structs import Floats, Ints, Longs, Struct
+from session.backends.cpu.native.structs import Floats, Ints, Struct
 from session.backends.cpu.native.words import (
     dot_bfloat16,
     dot_int8,
@@ -71,6 +74,8 @@ class Product(Struct):
     #: What each panel adds to the offsets in a, b and c, and how many of its lanes are real.
     panels: Ints
     is_broad: bool
+    #: The terms that a tile sums, in the mean.
+    tile_depth: int
     #: Filters too large for the cache are fetched a panel ahead: the distance between panels, the
     #: floats that each tile fetches, and whether the filters are c and not b.
     filter_pitch: int = 0
@@ -88,20 +93,33 @@ class Product(Struct):
 Multiply = Callable[[Product, Floats, Floats, Floats, tuple[int, int], bool, Floats], None]
 #: From one panel of a wide tile to the next, in b and in c.
 _Gaps = tuple[int, int]
-_Panel = Callable[[Product, Floats, Floats, Floats, _Gaps, bool, Longs], None]
-_Tile = Callable[[Product, Ints, Floats, Floats, Floats, _Gaps, bool], None]
+#: Where a, b and c start.
+_Matrices = tuple[Floats, Floats, Floats]
+#: A tile multiplies whole vectors of b by a number, their lower halves, or vectors by vectors.
+_WHOLE, _HALF, _LANEWISE = range(3)
+_Panels = Callable[[Product, _Matrices, Ints, bool, Floats, int, int], None]
+_Tile = Callable[[Product, Ints, _Matrices, _Gaps, bool, int, int, int, Stream], None]
 
 
-def _tile(height: int, width: int, is_lanewise: bool, is_half: bool, numbers: int) -> _Tile:
-    """The size is a constant of the code, so that LLVM unrolls the sums into registers."""
-    add_product = fma_low if is_half else _ADD_PRODUCT[numbers]
+def _tile(numbers: int) -> _Tile:
+    """Callers give a constant size and kind, so that LLVM unrolls the sums into registers."""
+    add_product = _ADD_PRODUCT[numbers]
     is_narrow, is_whole, has_offset = numbers > PAIRS, numbers in (INT16, INT8), numbers == INT8
 
     def tile(
-        product: Product, entry: Ints, a: Floats, b: Floats, c: Floats, gaps: _Gaps, adds: bool
+        product: Product,
+        entry: Ints,
+        matrices: _Matrices,
+        gaps: _Gaps,
+        adds: bool,
+        height: int,
+        width: int,
+        kind: int,
+        fetching: Stream,
     ) -> None:
-        sums, runs, a_step, b_step = local_vectors(), product.runs, product.a_step, product.b_step
-        b_gap, c_gap = gaps
+        (a, b, c), (b_gap, c_gap), (ahead, ahead_step) = matrices, gaps, fetching
+        sums, runs = local_vectors(), product.runs
+        a_step, b_step = (1, LANES) if is_narrow else (product.a_step, product.b_step)
         i = j = 0
         has_run = entry[FIRST_RUN] < entry[LAST_RUN]
         if is_narrow:
@@ -120,29 +138,42 @@ def _tile(height: int, width: int, is_lanewise: bool, is_half: bool, numbers: in
         else:
             for index in range(height * width):
                 store(sums, index * LANES, splat(0))
-        rows = as_longs(local_vectors())
+        # If LLVM could see through these and the indices, it would step a pointer for each row and
+        # panel. That takes a fifth more instructions, and more registers than there are.
+        starts = as_longs(local_vectors())
         for row in range(height):
-            rows[row] = entry[A_ROWS + row]
+            starts[row] = opaque(address_of(a + entry[A_ROWS + row]))
+        for panel in range(width):
+            starts[height + panel] = opaque(address_of(b + panel * b_gap))
         for run in range(1 * entry[FIRST_RUN], 1 * entry[LAST_RUN]):
             i, j, stop = 1 * runs[3 * run], 1 * runs[3 * run + 1], 1 * runs[3 * run + 2]
             # With no count to go by, LLVM does not unroll this loop, which would spill registers.
             while True:
+                i, j = opaque(i), opaque(j)
                 for row in range(height):
-                    value = load(a + rows[row], i) if is_lanewise else splat_at(a + rows[row], i)
+                    own = floats_at(starts[row])
+                    value = load(own, i) if kind == _LANEWISE else splat_at(own, i)
                     for panel in range(width):
-                        at, factor = (row * width + panel) * LANES, load(b + panel * b_gap, j)
-                        store(sums, at, add_product(value, factor, load(sums, at)))
+                        at = (row * width + panel) * LANES
+                        factor = load(floats_at(starts[height + panel]), j)
+                        if kind == _HALF:
+                            store(sums, at, fma_low(value, factor, load(sums, at)))
+                        else:
+                            store(sums, at, add_product(value, factor, load(sums, at)))
+                if width > 1:
+                    prefetch(ahead)
+                    ahead = opaque(ahead + ahead_step)
                 i += a_step
                 j += b_step
                 if j == stop:
                     break
         if is_narrow and has_run:
             for panel in range(width):
-                scales = load(b + panel * b_gap, j + SCALE * LANES)
+                scales = load(floats_at(starts[height + panel]), j + SCALE * LANES)
                 for row in range(height):
                     at = (row * width + panel) * LANES
                     total = from_int32(load(sums, at)) if is_whole else load(sums, at)
-                    store(sums, at, total * scales * splat_at(a + rows[row], i + SCALE))
+                    store(sums, at, total * scales * splat_at(floats_at(starts[row]), i + SCALE))
             if entry[CONTINUES]:
                 for row in range(height):
                     for panel in range(width):
@@ -154,41 +185,37 @@ def _tile(height: int, width: int, is_lanewise: bool, is_half: bool, numbers: in
                 total = load(sums, (row * width + panel) * LANES)
                 store(c + panel * c_gap, entry[C_ROWS + row], total)
 
-    return inlined(named(tile, height, width, is_lanewise, is_half, numbers))
+    return inlined(named(tile, numbers))
 
 
-def _panel(
-    width: int = 1, *, is_lanewise: bool = False, is_half: bool = False, numbers: int = FLOAT32
-) -> _Panel:
-    """A `FLAT` entry can go to a `SHORT` tile, as its spare rows repeat its last."""
-    most, least = (SHORT, FLAT) if width == BROAD else (TALL, SHORT)
-    tall, short = (_tile(height, width, is_lanewise, is_half, numbers) for height in (most, least))
+def _panels(numbers: int) -> _Panels:
+    """All tiles of `width` panels. A `FLAT` entry fits a `SHORT` tile: its spare rows repeat."""
+    tile = _tile(numbers)
 
-    def panel(
-        product: Product, a: Floats, b: Floats, c: Floats, gaps: _Gaps, adds: bool, wanted: Longs
+    def panels(
+        product: Product,
+        matrices: _Matrices,
+        offsets: Ints,
+        adds: bool,
+        scratch: Floats,
+        width: int,
+        kind: int,
     ) -> None:
-        next_filters = (c if product.makes_filters else b) + width * product.filter_pitch
-        fetched = width * product.fetched_floats
+        gaps = (offsets[5] - offsets[1], offsets[6] - offsets[2]) if width > 1 else (0, 0)
+        most, least = (SHORT, FLAT) if width == BROAD else (TALL, SHORT)
+        filters = matrices[2] if product.makes_filters else matrices[1]
+        ahead = address_of(filters + width * product.filter_pitch)
+        # The step of a tile that is one panel wide is too short to spare the time.
+        size, steps = 4 * width * product.fetched_floats, product.tile_depth if width > 1 else 0
         for index in range(product.tile_count):
-            for _ in range(width):
-                fetch_some(wanted)
-            fetch(next_filters + index * fetched, fetched)
+            fetching = stream(next_piece(scratch, width), (ahead + index * size, size), steps)
             entry = product.tiles + index * ENTRY
             if entry[HEIGHT] > least:
-                tall(product, entry, a, b, c, gaps, adds)
+                tile(product, entry, matrices, gaps, adds, most, width, kind, fetching)
             else:
-                short(product, entry, a, b, c, gaps, adds)
+                tile(product, entry, matrices, gaps, adds, least, width, kind, fetching)
 
-    return compiled(named(panel, width, is_lanewise, is_half, numbers))
-
-
-_whole_panel, _half_panel, _lanewise_panel = (
-    _panel(),
-    _panel(is_half=True),
-    _panel(is_lanewise=True),
-)
-_wide_panel = _panel(WIDE) if WIDE > 1 else _whole_panel
-_broad_panel = _panel(BROAD) if BROAD else _whole_panel
+    return inlined(named(panels, numbers))
 
 
 @inlined
@@ -216,50 +243,10 @@ def _spans(offsets: Ints, width: int, left: int) -> bool:
     return width <= left and offsets[4 * (width - 1)] == offsets[0]
 
 
-@inlined
-def _gaps(offsets: Ints) -> _Gaps:
-    return offsets[5] - offsets[1], offsets[6] - offsets[2]
-
-
-@compiled
-def multiply(
-    product: Product,
-    a: Floats,
-    b: Floats,
-    c: Floats,
-    panels: tuple[int, int],
-    adds: bool,
-    scratch: Floats,
-) -> None:
-    """Computes a range of panels, adding to what c holds if `adds`."""
-    wanted, (panel, stop) = as_longs(scratch), panels
-    while panel < stop:
-        offsets, width = product.panels + 4 * panel, 1
-        a_at, b_at, c_at = a + offsets[0], b + offsets[1], c + offsets[2]
-        if product.spread:
-            if product.spread > 1:
-                _spread(product, a_at, scratch + product.spread_scratch)
-                a_at = scratch + product.spread_scratch
-            _lanewise_panel(product, a_at, b_at, c_at, (0, 0), adds, wanted)
-        elif BROAD and product.is_broad and _spans(offsets, BROAD, stop - panel):
-            _broad_panel(product, a_at, b_at, c_at, _gaps(offsets), adds, wanted)
-            width = BROAD
-        elif WIDE > 1 and _spans(offsets, WIDE, stop - panel):
-            _wide_panel(product, a_at, b_at, c_at, _gaps(offsets), adds, wanted)
-            width = WIDE
-        elif offsets[3] <= LANES // 2:
-            _half_panel(product, a_at, b_at, c_at, (0, 0), adds, wanted)
-        else:
-            _whole_panel(product, a_at, b_at, c_at, (0, 0), adds, wanted)
-        panel += width
-
-
 @functools.cache
-def narrow_multiply(numbers: int) -> Multiply:
-    """`multiply` for one type of narrow numbers. They have no groups, and only pairs add to c."""
-    whole_panel = _panel(numbers=numbers)
-    wide_panel = _panel(WIDE, numbers=numbers) if WIDE > 1 else whole_panel
-    broad_panel = _panel(BROAD, numbers=numbers) if BROAD else whole_panel
+def multiply_in_registers(numbers: int) -> Multiply:
+    """Only float32 has lanewise and half panels, and only it and pairs can add to c."""
+    run_panels, is_float32 = _panels(numbers), numbers == FLOAT32
 
     def multiply(
         product: Product,
@@ -270,21 +257,32 @@ def narrow_multiply(numbers: int) -> Multiply:
         adds: bool,
         scratch: Floats,
     ) -> None:
-        wanted, (panel, stop) = as_longs(scratch), panels
+        """Computes a range of panels, adding to what c holds if `adds`."""
+        panel, stop = panels
         while panel < stop:
             offsets, width = product.panels + 4 * panel, 1
-            b_at, c_at = b + offsets[1], c + offsets[2]
-            if BROAD and product.is_broad and panel + BROAD <= stop:
-                broad_panel(product, a, b_at, c_at, _gaps(offsets), adds, wanted)
+            own = a + offsets[0], b + offsets[1], c + offsets[2]
+            if is_float32 and product.spread:
+                if product.spread > 1:
+                    _spread(product, own[0], scratch + product.spread_scratch)
+                    own = scratch + product.spread_scratch, own[1], own[2]
+                run_panels(product, own, offsets, adds, scratch, 1, _LANEWISE)
+            elif BROAD and product.is_broad and _spans(offsets, BROAD, stop - panel):
+                run_panels(product, own, offsets, adds, scratch, BROAD, _WHOLE)
                 width = BROAD
-            elif WIDE > 1 and panel + WIDE <= stop:
-                wide_panel(product, a, b_at, c_at, _gaps(offsets), adds, wanted)
+            elif WIDE > 1 and _spans(offsets, WIDE, stop - panel):
+                run_panels(product, own, offsets, adds, scratch, WIDE, _WHOLE)
                 width = WIDE
+            elif is_float32 and offsets[3] <= LANES // 2:
+                run_panels(product, own, offsets, adds, scratch, 1, _HALF)
             else:
-                whole_panel(product, a, b_at, c_at, (0, 0), adds, wanted)
+                run_panels(product, own, offsets, adds, scratch, 1, _WHOLE)
             panel += width
 
     return compiled(named(multiply, numbers))
+
+
+multiply = multiply_in_registers(FLOAT32)
 
 
 class RepeatJob(Struct):

@@ -13,7 +13,8 @@ from session.backends.host_memory import memory_limit
 #: Each takes seconds to start and 300 MB, and a program has only a few kernels that take long.
 _KERNELS_EACH, _MOST, _MEMORY_EACH = 3, 4, 2 << 30
 _PROGRAM = (
-    "import sys; from session.backends.cpu.native.compilation import compile_named; "
+    "import gc, sys; gc.set_threshold(50_000); "  # Numba makes many objects that last
+    "from session.backends.cpu.native.compilation import compile_named; "
     "compile_named(sys.argv[1], sys.argv[2:])"
 )
 

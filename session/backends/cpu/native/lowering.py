@@ -93,6 +93,10 @@ class _LinkedOnly(JITCodeLibrary):  # type: ignore[misc]
         super()._optimize_final_module()
         return self._final_module
 
+    def _optimize_functions(self, module: Any) -> None:
+        """Left to `optimized`, which knows the constants that inlined functions are given."""
+        module.data_layout = self._codegen._data_layout
+
     def _optimize_final_module(self) -> None:
         """Left to `optimized`."""
 

@@ -45,6 +45,13 @@ def on_stack(builder: Builder, kind: Any) -> Any:
         return builder.alloca(kind)
 
 
+@primitive
+def opaque(builder: Builder, value: int) -> int:
+    """The same number, of whose origin LLVM knows nothing. It takes no instruction."""
+    kind = ir.FunctionType(ir.IntType(64), [ir.IntType(64)])
+    return typing.cast(int, builder.asm(kind, "", "=r,0", [value], side_effect=False))
+
+
 def compiled(function: _Function) -> _Function:
     """A function that kernels call."""
     callees.append((function, False))

@@ -74,9 +74,11 @@ def build_product(
     runs: list[Offsets] = []
     run_count, heights = 0, tiles_for(int(np.sum(panels[:, 0] == panels[0, 0])), numbers)
     unit = LANES if amx.is_on_amx(numbers) else 1
+    terms = 0
     for block in blocks:
         entries = _entries(block, heights)
         depth = len(block.a_terms)
+        terms += depth * len(entries)
         passes = max(round(depth / pass_depth), 1)
         cuts = (math.ceil(depth * cut // passes / unit) * unit for cut in range(passes + 1))
         for start, stop in itertools.pairwise(cuts):
@@ -91,6 +93,7 @@ def build_product(
         tiles=Ints.to(np.concatenate(tiles)),
         tile_count=sum(map(len, tiles)),
         runs=Ints.to(np.concatenate(runs)),
+        tile_depth=max(terms // sum(map(len, tiles)), 1),
         a_step=a_step,
         b_step=b_step,
         panels=Ints.to(panels),
