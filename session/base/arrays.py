@@ -33,8 +33,10 @@ def as_array(value: Any, what: str, error: type[SessionError] = DataError) -> Ar
 
 def as_floats(array: Array, dtype: str) -> Array:
     """`array` in the session's type. What overflows becomes infinite, for the caller to find."""
+    if array.dtype == dtype:
+        return array
     with np.errstate(over="ignore"):
-        return array.astype(dtype, copy=False)
+        return array.astype(dtype)
 
 
 def first_not_finite(arrays: Mapping[str, Array]) -> str | None:

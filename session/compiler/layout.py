@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from session.graph.op import Shape, Term
@@ -59,12 +60,15 @@ class Permuted(Layout):
         return self.order
 
     def read(self, flat: Array, shape: Shape) -> Array:
-        stored = flat.reshape(tuple(shape[axis] for axis in self.order))
-        return stored.transpose(*map(self.order.index, range(len(shape))))
+        return flat.reshape([shape[axis] for axis in self.order]).transpose(self._inverse)
+
+    @cached_property
+    def _inverse(self) -> tuple[int, ...]:
+        return tuple(map(self.order.index, range(len(self.order))))
 
     def write(self, flat: Array, shape: Shape, values: Array) -> None:
         target = self.read(flat, shape)
-        if self.order[-1] == 1 and shape[1] <= 4:
+        if self.order[-1] == 1 and 1 < shape[1] <= 4:
             # NumPy would loop innermost over the few channels, which is several times slower.
             for channel in range(shape[1]):
                 target[:, channel] = values[:, channel]

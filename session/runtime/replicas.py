@@ -128,6 +128,8 @@ class Replicas:
     def _deal(self, inputs: Arrays) -> list[tuple[Replica, Arrays]]:
         """The replicas that get samples, which are the first ones, each with its slice."""
         count = len(next(iter(inputs.values()), ()))
+        if count and len(self.local) == 1:
+            return [(self.first, inputs)]
         return [
             (replica, {name: array[rows] for name, array in inputs.items()})
             for replica, rows in zip(self.local[:count], cut(count, len(self.local)), strict=False)

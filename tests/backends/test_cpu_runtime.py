@@ -25,6 +25,7 @@ from session.backends.cpu.kernels import bands, vectors
 from session.backends.cpu.native import compilation, compilers, objects
 from session.backends.cpu.native import threads as pool
 from session.backends.cpu.native.structs import Floats, Struct
+from session.backends.cpu.native.dispatch import FINISHED, TASKS
 from session.backends.reference.backend import ReferenceBackend
 from session.errors import ConfigError
 from session.graph.ops.update import AdamRule, SgdRule
@@ -77,19 +78,42 @@ def test_an_interrupt_leaves_no_worker_at_the_callers_buffers(monkeypatch):
     trial = Trial(layers.relu(layers.variable("x")), {"x": (4096, 64)})
     replica, work, runs = trial.replica(CpuBackend(2)), pool._work, []
 
-    def interrupted_before_it_begins(batch, counters, scratch):
+    def interrupted_before_it_begins(run, *arguments):
         if threading.current_thread().name == "fei-kernels":
             return  # a worker that the system has yet to wake
-        runs.append((batch, counters))
+        runs.append(run)
         if len(runs) == 1:
             raise KeyboardInterrupt
-        work(batch, counters, scratch)
+        work(run, *arguments)
 
+    monkeypatch.setattr(pool, "_pool", pool._Pool())
     monkeypatch.setattr(pool, "_work", interrupted_before_it_begins)
     with pytest.raises(KeyboardInterrupt):
         replica.forward(trial.inputs, noise_key=())
-    batch, counters = runs[0]
-    assert list(counters[1 :: pool.COUNTER_STRIDE]) == list(batch.table[:, 2])
+    assert runs[0][0, TASKS] > 1
+    assert list(runs[0][:, FINISHED]) == list(runs[0][:, TASKS])
+
+
+@pytest.mark.parametrize("patience", [0, 30, 1000, 100_000])
+def test_workers_that_listen_or_sleep_give_the_same_sums(monkeypatch, patience):
+    monkeypatch.setattr(pool, "_pool", pool._Pool())
+    monkeypatch.setattr(pool, "_PATIENCE", patience)
+    rng = np.random.default_rng(0)
+    values = CpuBackend(1).zeros(1 << 19)
+    for number in range(1, 300):
+        size = 1 << int(rng.integers(15, 20))
+        values[:size] = number
+        found = CpuBackend(int(rng.integers(1, 5))).norm(values[:size])
+        assert found == pytest.approx(number * size**0.5, rel=1e-4)
+    assert all(len(worker.offered) <= 1 for worker in pool._pool._workers)
+
+
+def test_a_worker_that_listens_needs_no_waking(monkeypatch):
+    monkeypatch.setattr(pool, "_pool", pool._Pool())
+    monkeypatch.setattr(pool, "_PATIENCE", 200_000)
+    backend = CpuBackend(2)
+    values = backend.zeros(1 << 19)
+    assert any(backend.norm(values) == 0 and pool._pool._workers[0].offered for _ in range(10_000))
 
 
 @pytest.mark.parametrize(("rows", "threads"), [(256, 1), (16384, 2)])

@@ -33,7 +33,9 @@ LAUNCHES = []
 def run_alone(batch, _):
     """In place of `Batch.run`. Notes each launch's kernel, and the seconds of its tasks."""
     began = time.thread_time()
-    for launch, (address, job, tasks) in zip(batch._launches, batch.table.tolist(), strict=True):
+    for launch, (address, job, tasks, *_) in zip(
+        batch._launches, batch.table.tolist(), strict=False
+    ):
         kernel, room, marks = TASK(address), SCRATCH.ctypes.data, [time.thread_time()]
         for task in range(tasks):
             kernel(job, task, room)

@@ -14,9 +14,8 @@ from session.backends.cpu.kernels import update as optimizers
 from session.backends.cpu.kernels.product import FLOAT32
 from session.backends.cpu.layouts import filter_layout
 from session.backends.cpu.native.compilation import Kernel, load_kernels
-from session.backends.cpu.native.dispatch import dispatch
 from session.backends.cpu.native.structs import Doubles, Floats, Longs
-from session.backends.cpu.native.threads import Batch, Launch, aligned_zeros
+from session.backends.cpu.native.threads import POOL_KERNELS, Batch, Launch, aligned_zeros
 from session.backends.cpu.plans.conv import Algorithm, joins_gradients, plan_conv
 from session.backends.cpu.plans.copy import plan_copy
 from session.backends.cpu.plans.elementwise import plan_map, plan_vector_step
@@ -46,8 +45,8 @@ from session.graph.ops.pool import MaxPoolGradient, Pool, SumPoolGradient
 
 #: The kernels' index tables are int32.
 _MOST_FLOATS = 2**31 - 1
-#: Operations that one thread does in about the time that it takes to wake and to wait for another.
-_BRIEF_WORK = 15_000_000
+#: Operations that one thread does in about the time that it takes to share them with another.
+_BRIEF_WORK = 2_000_000
 
 
 class CpuBackend(Backend):
@@ -193,7 +192,7 @@ class _Planned(Executable):
         self._memory = memory
         launches = [launch for plan in self._plans for launch in plan.launches]
         launches += [copy.launch for copy in self._copies]
-        load_kernels([dispatch, *(launch.kernel for launch in launches)])
+        load_kernels([*POOL_KERNELS, *(launch.kernel for launch in launches)])
         for copy in self._copies:
             _check_once(copy.dtype)
         self._buffers: dict[str, int] = self._filters.addresses(self._copies)

@@ -13,6 +13,7 @@ from session.errors import ConfigError
 
 #: Floats in a vector on every processor: two AVX2 registers, four of NEON or one of AVX-512.
 LANES = 16
+MOST_THREADS = 1024
 
 
 class TileSizes(NamedTuple):
@@ -107,7 +108,9 @@ def _instruction_set() -> str:
 def thread_count() -> int:
     """FEI_NUM_THREADS, or else the cores that this process may use."""
     if setting := os.environ.get("FEI_NUM_THREADS"):
-        if not (setting.isdecimal() and 1 <= int(setting) <= 1024):
-            raise ConfigError(f"FEI_NUM_THREADS is {setting!r}; use a number from 1 to 1024.")
+        if not (setting.isdecimal() and 1 <= int(setting) <= MOST_THREADS):
+            raise ConfigError(
+                f"FEI_NUM_THREADS is {setting!r}; use a number from 1 to {MOST_THREADS}."
+            )
         return int(setting)
-    return min(usable_cores(), 1024)
+    return min(usable_cores(), MOST_THREADS)

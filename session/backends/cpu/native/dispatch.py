@@ -2,17 +2,24 @@
 
 Threads claim tasks as they come free. A task's result does not depend on which thread ran it, so a
 run repeats bit for bit, and a thread that the system has paused holds up only its own task.
+
+Waking a thread takes as long as a small network does. So after a run a worker listens at its
+mailbox for a moment, where it can be offered the next with no help from Python or the system.
 """
 
 from llvmlite import ir
 
 from session.backends.cpu.host import is_arm, is_x86
 from session.backends.cpu.native.compilation import Kernel
-from session.backends.cpu.native.primitives import Builder, call_llvm, on_stack, primitive
-from session.backends.cpu.native.structs import Floats, Longs
+from session.backends.cpu.native.primitives import Builder, call_llvm, inlined, on_stack, primitive
+from session.backends.cpu.native.structs import Longs
 
-#: Each launch's two counters get a cache line to themselves.
-COUNTER_STRIDE = 8
+#: A run has a row for each launch, and then one of zeros. A row fills a cache line.
+KERNEL, JOB, TASKS, CLAIMED, FINISHED = range(5)
+ROW = 8
+#: A mailbox is such a row too. Its state is one of these two, or the address of a run.
+STATE, SCRATCH, HAS_TAKEN = range(3)
+_AWAY, _LISTENING = range(2)
 _SPINS_BEFORE_YIELDING = 200
 _FLUSH_DENORMALS = 0x8040  # MXCSR's flush-to-zero and denormals-are-zero bits
 _I32, _I64, _VOID = ir.IntType(32), ir.IntType(64), ir.VoidType()
@@ -31,9 +38,20 @@ def _current(builder: Builder, counter: Longs) -> int:
 
 
 @primitive
-def _call_kernel(builder: Builder, address: int, job: int, task: int, scratch: Floats) -> None:
-    kind = ir.FunctionType(_VOID, [_BYTES, _I64, _I32.as_pointer()])
-    arguments = [builder.inttoptr(job, _BYTES), task, builder.bitcast(scratch, _I32.as_pointer())]
+def _swap_if(builder: Builder, word: Longs, expected: int, value: int) -> int:
+    """Stores `value` atomically if the word is as `expected`, and gives what it was."""
+    return builder.extract_value(builder.cmpxchg(word, expected, value, "acq_rel", "acquire"), 0)
+
+
+@primitive
+def _longs_at(builder: Builder, address: int) -> Longs:
+    return builder.inttoptr(address, _I64.as_pointer())
+
+
+@primitive
+def _call_kernel(builder: Builder, address: int, job: int, task: int, scratch: int) -> None:
+    kind = ir.FunctionType(_VOID, [_BYTES, _I64, _BYTES])
+    arguments = [builder.inttoptr(job, _BYTES), task, builder.inttoptr(scratch, _BYTES)]
     builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
 
 
@@ -66,25 +84,53 @@ def _set_float_mode(builder: Builder, mode: int) -> None:
         call_llvm(builder, "llvm.x86.sse.ldmxcsr", _VOID, builder.bitcast(slot, _BYTES))
 
 
-@Kernel
-def dispatch(launches: Longs, count: int, counters: Longs, scratch: Floats, give_way: int) -> None:
-    """`launches` has (kernel, job, tasks) for each, and `give_way` is the system's thread yield."""
-    mode = _float_mode()
-    _set_float_mode(mode | _FLUSH_DENORMALS)
-    for index in range(count):
-        kernel, job, tasks = launches[3 * index], launches[3 * index + 1], launches[3 * index + 2]
-        claimed = counters + index * COUNTER_STRIDE
-        finished = claimed + 1
-        task = _increment(claimed)
+@inlined
+def _wait(spins: int, give_way: int) -> int:
+    if spins < _SPINS_BEFORE_YIELDING:
+        _pause()
+    else:
+        _call(give_way)
+    return spins + 1
+
+
+@inlined
+def _work_through(launch: Longs, scratch: int, give_way: int) -> None:
+    while launch[KERNEL]:
+        kernel, job, tasks = launch[KERNEL], launch[JOB], launch[TASKS]
+        task, spins = _increment(launch + CLAIMED), 0
         while task < tasks:
             _call_kernel(kernel, job, task, scratch)
-            _increment(finished)
-            task = _increment(claimed)
+            _increment(launch + FINISHED)
+            task = _increment(launch + CLAIMED)
+        while _current(launch + FINISHED) < tasks:
+            spins = _wait(spins, give_way)
+        launch = launch + ROW
+
+
+@Kernel
+def dispatch(run: int, mailbox: Longs, patience: int, give_way: int) -> None:
+    """Works on a run, and on each that is offered within `patience` spins of the last.
+
+    `give_way` is the system's thread yield.
+    """
+    mode = _float_mode()
+    _set_float_mode(mode | _FLUSH_DENORMALS)
+    while True:
+        _work_through(_longs_at(run), mailbox[SCRATCH], give_way)
+        _swap_if(mailbox + STATE, _AWAY, _LISTENING)
         spins = 0
-        while _current(finished) < tasks:
-            spins += 1
-            if spins < _SPINS_BEFORE_YIELDING:
-                _pause()
-            else:
-                _call(give_way)
+        while spins < patience and _current(mailbox + STATE) == _LISTENING:
+            spins = _wait(spins, give_way)
+        run = _swap_if(mailbox + STATE, _LISTENING, _AWAY)
+        if run == _LISTENING:
+            break
+        mailbox[STATE] = _AWAY
     _set_float_mode(mode)
+
+
+@Kernel
+def offer(run: int, mailboxes: Longs, threads: int) -> None:
+    """Gives a run to the workers that listen, and notes which did. The caller has mailbox 0."""
+    for worker in range(1, threads):
+        mailbox = mailboxes + worker * ROW
+        mailbox[HAS_TAKEN] = _swap_if(mailbox + STATE, _LISTENING, run) == _LISTENING

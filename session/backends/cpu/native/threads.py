@@ -12,10 +12,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from session.backends.cpu.host import LANES
+from session.backends.cpu.host import LANES, MOST_THREADS
 from session.backends.cpu.native.compilation import Kernel, load_kernels
-from session.backends.cpu.native.dispatch import COUNTER_STRIDE, dispatch
+from session.backends.cpu.native.dispatch import HAS_TAKEN, ROW, SCRATCH, TASKS, dispatch, offer
 from session.backends.cpu.native.structs import Struct
+
+POOL_KERNELS = dispatch, offer
+#: The spins for which a worker listens for another run: a few tenths of a millisecond.
+_PATIENCE = 1000
+_Run = NDArray[np.int64]
 
 
 def aligned_zeros(size: int) -> NDArray[np.float32]:
@@ -39,16 +44,14 @@ class Batch:
     """Launches to run one after another, with their jobs packed for the given buffers."""
 
     def __init__(self, launches: Sequence[Launch], buffers: Mapping[str, int]) -> None:
-        load_kernels([dispatch, *(launch.kernel for launch in launches)])
+        load_kernels([*POOL_KERNELS, *(launch.kernel for launch in launches)])
         self._launches = launches  # They own the tables that the jobs point to.
         self._jobs = [np.frombuffer(bytearray(each.job.packed(buffers))) for each in launches]
-        self.table = np.array(
-            [
-                (launch.kernel.address, job.ctypes.data, launch.tasks)
-                for launch, job in zip(launches, self._jobs, strict=True)
-            ],
-            np.int64,
-        )
+        self.table = np.zeros((len(launches) + 1, ROW), np.int64)
+        self.table[:-1, : TASKS + 1] = [
+            (launch.kernel.address, job.ctypes.data, launch.tasks)
+            for launch, job in zip(launches, self._jobs, strict=True)
+        ]
         self.scratch = max(launch.scratch for launch in launches)
         self.most_tasks = max(launch.tasks for launch in launches)
 
@@ -56,11 +59,30 @@ class Batch:
         _pool.run(self, min(threads, self.most_tasks))
 
 
+class _Worker:
+    """A thread, which must be woken if it has not taken a run at its mailbox."""
+
+    def __init__(self, mailbox: NDArray[np.int64]) -> None:
+        #: The runs that it may have taken and not yet left, whose memory must last.
+        self.offered: list[_Run] = []
+        self.inbox: queue.SimpleQueue[_Run] = queue.SimpleQueue()
+        threading.Thread(
+            target=self._serve, args=[mailbox], name="fei-kernels", daemon=True
+        ).start()
+
+    def _serve(self, mailbox: NDArray[np.int64]) -> None:
+        while True:
+            run = self.inbox.get()
+            _work(run, mailbox.ctypes.data, _PATIENCE if self.inbox.empty() else 0)
+
+
 class _Pool:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._scratch: list[NDArray[np.float32]] = []
-        self._inboxes: list[queue.SimpleQueue[Callable[[], None]]] = []
+        self._workers: list[_Worker] = []
+        self._mailboxes = np.zeros((MOST_THREADS, ROW), np.int64)
+        self._own_mailbox = self._mailboxes.ctypes.data
 
     def run(self, batch: Batch, threads: int) -> None:
         """The calling thread works too, and returns once every task is done.
@@ -68,42 +90,48 @@ class _Pool:
         It does not wait for a worker that is late: that one finds every task claimed in the
         counters of its own run, and touches nothing else.
         """
-        counters = np.zeros(len(batch.table) * COUNTER_STRIDE, np.int64)
+        run = batch.table.copy()
         with self._lock:
             self._grow(threads, batch.scratch)
             try:
-                for inbox, scratch in zip(self._inboxes, self._scratch[1:threads], strict=False):
-                    inbox.put(functools.partial(_work, batch, counters, scratch))
-                _work(batch, counters, self._scratch[0])
+                if threads > 1:
+                    self._share(run, threads)
+                _work(run, self._own_mailbox, 0)
             except BaseException:
                 # Ctrl-C must not leave workers writing to buffers that the caller may then free.
-                _work(batch, counters, self._scratch[0])
+                _work(run, self._own_mailbox, 0)
                 raise
 
+    def _share(self, run: _Run, threads: int) -> None:
+        workers = self._workers[: threads - 1]
+        for worker in workers:
+            worker.offered.append(run)
+        _entry(offer, 3)(run.ctypes.data, self._own_mailbox, threads)
+        for number, worker in enumerate(workers, 1):
+            if self._mailboxes[number, HAS_TAKEN]:
+                del worker.offered[:-1]
+            else:
+                worker.inbox.put(worker.offered.pop())
+
     def _grow(self, threads: int, scratch: int) -> None:
-        while len(self._inboxes) < threads - 1:
-            inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-            threading.Thread(target=_serve, args=(inbox,), name="fei-kernels", daemon=True).start()
-            self._inboxes.append(inbox)
+        while len(self._workers) < threads - 1:
+            self._workers.append(_Worker(self._mailboxes[len(self._workers) + 1]))
         held = self._scratch[0].size if self._scratch else 0
         if len(self._scratch) < threads or held < scratch:
-            self._scratch = [aligned_zeros(max(held, scratch)) for _ in range(threads)]
+            fresh = [aligned_zeros(max(held, scratch)) for _ in range(threads)]
+            self._scratch = []  # until the mailboxes agree, in case of Ctrl-C
+            self._mailboxes[:threads, SCRATCH] = [each.ctypes.data for each in fresh]
+            self._scratch = fresh
 
 
-def _serve(inbox: queue.SimpleQueue[Callable[[], None]]) -> None:
-    while True:
-        inbox.get()()
-
-
-def _work(batch: Batch, counters: NDArray[np.int64], scratch: NDArray[np.float32]) -> None:
-    table = batch.table
-    _entry()(table.ctypes.data, len(table), counters.ctypes.data, scratch.ctypes.data, _give_way())
+def _work(run: _Run, mailbox: int, patience: int) -> None:
+    _entry(dispatch, 4)(run.ctypes.data, mailbox, patience, _give_way())
 
 
 @functools.cache
-def _entry() -> Callable[..., None]:
+def _entry(kernel: Kernel, arguments: int) -> Callable[..., None]:
     # A call through ctypes releases the interpreter's lock, and signals wait until it returns.
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(dispatch.address)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(kernel.address)
 
 
 @functools.cache
