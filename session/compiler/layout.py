@@ -60,7 +60,7 @@ class Permuted(Layout):
         return self.order
 
     def read(self, flat: Array, shape: Shape) -> Array:
-        return flat.reshape([shape[axis] for axis in self.order]).transpose(self._inverse)
+        return flat.reshape(tuple(map(shape.__getitem__, self.order))).transpose(self._inverse)
 
     @cached_property
     def _inverse(self) -> tuple[int, ...]:

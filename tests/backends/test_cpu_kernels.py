@@ -3,6 +3,7 @@
 import math
 import os
 import random
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -158,6 +159,17 @@ def test_winograd_matches(check, draw):
     net = layers.conv2d(x, draw.choice(widths), size, padding=padding, groups=groups, bias=False)
     shape = (draw.randint(1, 5), draw.choice(widths), *draw.pair(1, draw.choice([14, 30])))
     assert algorithms(check(net, shape, algorithm="winograd", **draw.machine())) == {"winograd"}
+
+
+@pytest.mark.parametrize(
+    ("shape", "size"), [((1, 70, 7, 7), 3), ((5, 48, 14, 13), 3), ((2, 33, 6, 9), 5)]
+)
+def test_shares_of_a_few_bands_read_the_same_planes(check, monkeypatch, shape, size):
+    sharing = Mock(wraps=conv_plans._sharing_planes)
+    monkeypatch.setattr(conv_plans, "_sharing_planes", sharing)
+    net = layers.conv2d(layers.relu(x), 150, size, padding=1)
+    check(net, shape, algorithm="winograd", workers=16, apart=True)
+    assert len({type(call.args[0].instruction.op) for call in sharing.call_args_list}) == 3
 
 
 @seeded(60)

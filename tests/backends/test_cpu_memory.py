@@ -42,7 +42,7 @@ def allocated():
 @pytest.mark.parametrize("thread_count", [1, 8])
 def test_the_plan_counts_every_threads_scratch(allocated, monkeypatch, thread_count):
     monkeypatch.setenv("FEI_NUM_THREADS", str(thread_count))
-    monkeypatch.setattr(threads._pool, "_scratch", [])
+    threads._pool._scratch = []
     session, batch = session_and_batch(256)
     planned = session.plan(SGD).peak_bytes - CpuBackend.overhead_bytes
     session.fit_and_eval(SGD, batch)

@@ -17,15 +17,15 @@ import pytest
 from filelock import FileLock
 
 import zoo
-from session import layers
+from session import Config, Session, layers
 from session.backends.base import Segment, Update
 from session.backends.cpu import host
 from session.backends.cpu.backend import CpuBackend
 from session.backends.cpu.kernels import bands, vectors
 from session.backends.cpu.native import compilation, compilers, objects
 from session.backends.cpu.native import threads as pool
-from session.backends.cpu.native.structs import Floats, Struct
 from session.backends.cpu.native.dispatch import FINISHED, TASKS
+from session.backends.cpu.native.structs import Floats, Struct
 from session.backends.reference.backend import ReferenceBackend
 from session.errors import ConfigError
 from session.graph.ops.update import AdamRule, SgdRule
@@ -123,6 +123,15 @@ def test_only_a_program_that_is_worth_it_wakes_a_thread(monkeypatch, rows, threa
     monkeypatch.setattr(pool._pool, "run", lambda _, count: asked.append(count))
     trial.replica(CpuBackend(2)).forward(trial.inputs, noise_key=())
     assert asked == [threads]
+
+
+@pytest.mark.parametrize("shape", [(5, 3, 161, 127), (2, 1, 400, 391), (1, 70, 1, 4500)])
+@pytest.mark.parametrize("stored", [np.asarray, np.asfortranarray, np.uint8, np.flip])
+def test_a_large_batch_of_images_arrives_whole_however_it_is_stored(shape, stored):
+    images = stored(np.random.default_rng(0).integers(256, size=shape).astype(np.float32))
+    net = layers.max_pool(layers.variable("x"), 1)
+    session = Session(net, Config(data={"x": shape}, context="cpu"))
+    np.testing.assert_array_equal(session.forward_only({"x": images})[0], images)
 
 
 def test_numpy_keeps_its_denormals_after_a_kernel_has_flushed_its_own():

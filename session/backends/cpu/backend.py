@@ -17,7 +17,7 @@ from session.backends.cpu.native.compilation import Kernel, load_kernels
 from session.backends.cpu.native.structs import Doubles, Floats, Longs
 from session.backends.cpu.native.threads import POOL_KERNELS, Batch, Launch, aligned_zeros
 from session.backends.cpu.plans.conv import Algorithm, joins_gradients, plan_conv
-from session.backends.cpu.plans.copy import plan_copy
+from session.backends.cpu.plans.copy import plan_copy, to_channels_last
 from session.backends.cpu.plans.elementwise import plan_map, plan_vector_step
 from session.backends.cpu.plans.matrix import plan_attention, plan_matmul, plan_narrow_attention
 from session.backends.cpu.plans.narrow import NUMBERS, frozen_products
@@ -31,7 +31,7 @@ from session.compiler.cost import elements_moved, flops
 from session.compiler.layout import CHANNELS_LAST, Array, Layout
 from session.compiler.program import PHASES, Instruction, Phase, Program
 from session.compiler.reduction import sums_innermost
-from session.graph.op import Shape
+from session.graph.op import Shape, Term
 from session.graph.ops.activation import Softmax
 from session.graph.ops.arithmetic import Copy
 from session.graph.ops.channel import ChannelSum, RowSums, Sums, SumTo
@@ -47,6 +47,7 @@ from session.graph.ops.pool import MaxPoolGradient, Pool, SumPoolGradient
 _MOST_FLOATS = 2**31 - 1
 #: Operations that one thread does in about the time that it takes to share them with another.
 _BRIEF_WORK = 2_000_000
+_LARGE_INPUT = 300_000
 
 
 class CpuBackend(Backend):
@@ -88,6 +89,15 @@ class CpuBackend(Backend):
         plans = [self._plan(program, each, each.output in frozen) for each in program.instructions]
         work = sum(flops(each) + LANES * elements_moved(each) for each in program.instructions)
         return _Planned(plans, 1 if work < _BRIEF_WORK else self.threads, self._frozen_filters)
+
+    def write_input(self, memory: Memory, term: Term, values: Array) -> None:
+        """All threads reorder a large batch of images, or many cores would wait for one."""
+        values, layout = np.asarray(values), memory.program.places[term].layout
+        is_plain = values.dtype == self.dtype and values.flags.carray and values.shape == term.shape
+        if not (is_plain and layout == CHANNELS_LAST and values.size >= _LARGE_INPUT):
+            return memory.write(term, values)
+        arrays = Floats(values), Floats(memory.flat(term))
+        return Batch([to_channels_last(term.shape, *arrays, self.threads)], {}).run(self.threads)
 
     def note_written(self, start: int, stop: int) -> None:
         self._frozen_filters.forget(start, stop)

@@ -16,7 +16,7 @@ from session.backends.cpu.kernels.bands import (
     stage,
     want_bands,
 )
-from session.backends.cpu.kernels.prefetch import clear
+from session.backends.cpu.kernels.prefetch import clear, want
 from session.backends.cpu.kernels.product import Product, multiply
 from session.backends.cpu.kernels.winograd import PLANES, Planes, transform_band
 from session.backends.cpu.native.compilation import Kernel
@@ -25,6 +25,7 @@ from session.backends.cpu.native.simd import as_longs
 from session.backends.cpu.native.structs import Floats, Ints, Struct
 
 _Range = tuple[int, int]
+_NOWHERE = Floats()
 
 
 class Results(Struct):
@@ -62,6 +63,10 @@ class ConvJob(Struct):
     filter_stride: int
     #: The tiles of one band in one task, over which the next band is fetched; 0 for no fetching.
     prefetch_tiles: int
+    #: Where all shares find the planes of each band's source, and how many floats those are, or 0.
+    #: A job with neither product puts them there.
+    shared_planes: Floats = _NOWHERE
+    shared_floats: int = 0
 
 
 @inlined
@@ -72,10 +77,14 @@ def share_of(job: ConvJob, task: int) -> tuple[_Range, _Range, _Range]:
 
 @compiled
 def want_next(job: ConvJob, band: int, count: int, stop: int, scratch: Floats) -> None:
-    """Lists what emitting `count` bands and staging the next will need, to be fetched."""
+    """Lists what emitting `count` bands and staging the next will need, or else shared planes."""
     source, other, sink = job.source, job.gathering.other, job.results.sink
     tiles, wanted = job.prefetch_tiles, as_longs(scratch)
     clear(wanted)
+    if job.shared_floats:
+        planes = job.shared_planes + band * job.shared_floats
+        want(wanted, planes, job.planes.stride, job.shared_floats, tiles)
+        return
     if tiles and band + count < stop:
         want_bands(source.blend, source.window, band + count, count, tiles, wanted)
         if job.gathering.product.tile_count:
@@ -91,23 +100,28 @@ def convolve(job: ConvJob, task: int, scratch: Floats) -> None:
     is_winograd, sink = job.filter_stride > 0, results.sink
     (first, stop), inputs, outputs = share_of(job, task)
     near = results.planes if emits else gathering.planes
+    own = scratch + near.scratch
     gradient = gathering.gradient + chunk * gathering.chunk_stride
     # A lanewise panel has channels of its own, which both products should find in the cache.
-    together = 1 if gathering.product.spread else stop - first
+    together = 1 if gathering.product.spread else max(stop - first, 1)
     clear_totals(sink, chunk, outputs)
     bands = chunk_bands(job.bands, job.chunks, chunk)
     for band in bands:
-        stage(job.source, band, inputs, scratch)
-        if is_winograd:
-            transform_band(job.source.window, job.planes, inputs, scratch)
+        source = scratch + job.planes.scratch
+        if job.shared_floats:
+            source = job.shared_planes + band * job.shared_floats
+        if not (job.shared_floats and (emits or gathers)):
+            stage(job.source, band, inputs, scratch)
+            if is_winograd:
+                transform_band(job.source.window, job.planes, source, inputs, scratch)
         if gathers:
             stage(gathering.other, band, outputs, scratch)
             if is_winograd:
-                transform_band(gathering.other.window, gathering.planes, outputs, scratch)
+                transform_band(gathering.other.window, gathering.planes, own, outputs, scratch)
         want_next(job, band, 1, bands.stop, scratch)
         for plane in range(PLANES if is_winograd else 1):
-            a = scratch + (job.planes.scratch + plane * job.planes.stride)
-            c, at = scratch + (near.scratch + plane * near.stride), plane * job.filter_stride
+            a, c = source + plane * job.planes.stride, own + plane * near.stride
+            at = plane * job.filter_stride
             for panel in range(first, stop, together):
                 panels, adds = (panel, panel + together), band > bands.start
                 if gathers:
@@ -116,5 +130,5 @@ def convolve(job: ConvJob, task: int, scratch: Floats) -> None:
                     multiply(results.product, a, results.filters + at, c, panels, False, scratch)
         if emits:
             if is_winograd:
-                transform_band(sink.window, results.planes, outputs, scratch)
+                transform_band(sink.window, results.planes, own, outputs, scratch)
             emit(sink, scratch + sink.window.scratch, band, chunk, outputs, scratch)

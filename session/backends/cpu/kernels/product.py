@@ -81,6 +81,8 @@ class Product(Struct):
     filter_pitch: int = 0
     fetched_floats: int = 0
     makes_filters: bool = False
+    #: With Winograd, the last of a range of panels fetches the first ones this much further on.
+    plane_stride: int = 0
     #: The width of narrow groups, or 0; the pixels of a to spread, their pitch, and where to.
     spread: int = 0
     spread_pixels: int = 0
@@ -97,7 +99,7 @@ _Gaps = tuple[int, int]
 _Matrices = tuple[Floats, Floats, Floats]
 #: A tile multiplies whole vectors of b by a number, their lower halves, or vectors by vectors.
 _WHOLE, _HALF, _LANEWISE = range(3)
-_Panels = Callable[[Product, _Matrices, Ints, bool, Floats, int, int], None]
+_Panels = Callable[[Product, _Matrices, int, tuple[int, int], bool, Floats, int, int], None]
 _Tile = Callable[[Product, Ints, _Matrices, _Gaps, bool, int, int, int, Stream], None]
 
 
@@ -192,19 +194,24 @@ def _panels(numbers: int) -> _Panels:
     """All tiles of `width` panels. A `FLAT` entry fits a `SHORT` tile: its spare rows repeat."""
     tile = _tile(numbers)
 
-    def panels(
+    def run_panels(
         product: Product,
         matrices: _Matrices,
-        offsets: Ints,
+        panel: int,
+        panels: tuple[int, int],
         adds: bool,
         scratch: Floats,
         width: int,
         kind: int,
     ) -> None:
+        offsets = product.panels + 4 * panel
         gaps = (offsets[5] - offsets[1], offsets[6] - offsets[2]) if width > 1 else (0, 0)
         most, least = (SHORT, FLAT) if width == BROAD else (TALL, SHORT)
         filters = matrices[2] if product.makes_filters else matrices[1]
-        ahead = address_of(filters + width * product.filter_pitch)
+        distance = width * product.filter_pitch
+        if product.plane_stride and panel + width == panels[1]:
+            distance = product.plane_stride + (panels[0] - panel) * product.filter_pitch
+        ahead = address_of(filters + distance)
         # The step of a tile that is one panel wide is too short to spare the time.
         size, steps = 4 * width * product.fetched_floats, product.tile_depth if width > 1 else 0
         for index in range(product.tile_count):
@@ -215,7 +222,7 @@ def _panels(numbers: int) -> _Panels:
             else:
                 tile(product, entry, matrices, gaps, adds, least, width, kind, fetching)
 
-    return inlined(named(panels, numbers))
+    return inlined(named(run_panels, numbers))
 
 
 @inlined
@@ -266,17 +273,17 @@ def multiply_in_registers(numbers: int) -> Multiply:
                 if product.spread > 1:
                     _spread(product, own[0], scratch + product.spread_scratch)
                     own = scratch + product.spread_scratch, own[1], own[2]
-                run_panels(product, own, offsets, adds, scratch, 1, _LANEWISE)
+                run_panels(product, own, panel, panels, adds, scratch, 1, _LANEWISE)
             elif BROAD and product.is_broad and _spans(offsets, BROAD, stop - panel):
-                run_panels(product, own, offsets, adds, scratch, BROAD, _WHOLE)
+                run_panels(product, own, panel, panels, adds, scratch, BROAD, _WHOLE)
                 width = BROAD
             elif WIDE > 1 and _spans(offsets, WIDE, stop - panel):
-                run_panels(product, own, offsets, adds, scratch, WIDE, _WHOLE)
+                run_panels(product, own, panel, panels, adds, scratch, WIDE, _WHOLE)
                 width = WIDE
             elif is_float32 and offsets[3] <= LANES // 2:
-                run_panels(product, own, offsets, adds, scratch, 1, _HALF)
+                run_panels(product, own, panel, panels, adds, scratch, 1, _HALF)
             else:
-                run_panels(product, own, offsets, adds, scratch, 1, _WHOLE)
+                run_panels(product, own, panel, panels, adds, scratch, 1, _WHOLE)
             panel += width
 
     return compiled(named(multiply, numbers))

@@ -148,11 +148,11 @@ def _add_patch_gradient(tile: Floats, stride: int, pixels: Floats, down: int, ac
 
 @compiled
 def transform_band(
-    window: Window, planes: Planes, channels: tuple[int, int], scratch: Floats
+    window: Window, planes: Planes, first: Floats, channels: tuple[int, int], scratch: Floats
 ) -> None:
-    """Transforms a band into its planes, or its planes into the band."""
+    """Transforms a band into its planes, which start at `first`, or its planes into the band."""
     kind, size, stride = planes.kind, planes.tile, planes.stride
-    row, down, across = scratch + planes.scratch, window.row_pitch, window.pitch
+    row, down, across = first, window.row_pitch, window.pitch
     if kind == PATCH_GRADIENTS:
         fill(scratch + planes.corner, planes.images * window.image_pitch, 0.0)
     for image in range(planes.images):

@@ -95,7 +95,6 @@ class _LinkedOnly(JITCodeLibrary):  # type: ignore[misc]
 
     def _optimize_functions(self, module: Any) -> None:
         """Left to `optimized`, which knows the constants that inlined functions are given."""
-        module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
         """Left to `optimized`."""

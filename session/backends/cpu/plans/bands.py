@@ -167,6 +167,6 @@ def split_work(
             max(total / threads + 0.5 * task * (chunks * shares % threads > 0), task) + straggling
         )
 
-    counts = sorted({1, *(max(threads * 2**power // 4, 1) for power in range(7))})
+    counts = sorted({1, *(max(threads * 2**power // 16, 1) for power in range(9))})
     splits = [(min(c, bands), min(s, panels)) for c in counts for s in counts]
     return min(splits, key=duration)

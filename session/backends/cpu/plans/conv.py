@@ -38,7 +38,7 @@ Algorithm = Literal["auto", "direct", "winograd"]
 
 #: The cycles that it takes to write a vector of the filters' gradient and read it back, and the
 #: same for Winograd's filters, which matter only where they are too large for the cache.
-_GRADIENT_COST, _PLANES_COST = 16, 40
+_GRADIENT_COST, _PLANES_COST = 64, 40
 #: Each share stages the band again, and with no fetching ahead, so it mostly waits for memory.
 _RESTAGING = 16
 _CACHED_FILTERS = 64 * 1024
@@ -192,6 +192,7 @@ def _fetching_filters(geometry: Geometry, scheme: Scheme, side: Side) -> Product
         filter_pitch=pitch,
         fetched_floats=fetched,
         makes_filters=side is scheme.gathering,
+        plane_stride=scheme.filter_stride,
     )
 
 
@@ -224,6 +225,8 @@ def _plan(plan: Plan, geometry: Geometry, weights: Term, algorithm: Algorithm) -
         prefetch_tiles=tiles * (PLANES if scheme.filter_stride else 1) * (len(shares) == 1),
     )
     tasks = chunks * len(shares)
+    if scheme.filter_stride and geometry.op.groups == 1 and job.bands < plan.threads:
+        job = _sharing_planes(plan, job, tiles, scratch.size) if len(shares) > 1 else job
     if packing := geometry.packing:
         most = max(_WAITING_FLOATS // packing.pitch, _LEAST_WAITING)
         narrow = narrow_conv.NarrowConvJob(
@@ -239,6 +242,26 @@ def _plan(plan: Plan, geometry: Geometry, weights: Term, algorithm: Algorithm) -
         plan.launches.append(Launch(convolve, job, tasks, scratch.size))
     plan.finish(results.sink, chunks, instruction.sums)
     plan.launches += collecting
+
+
+def _sharing_planes(plan: Plan, job: ConvJob, tiles: int, scratch: int) -> ConvJob:
+    """Adds a launch that transforms the source, which each share would otherwise do again."""
+    floats, channels = PLANES * job.planes.stride, job.source.window.channels
+    planes, own_tiles = plan.temporary(job.bands * floats), PLANES * tiles // job.share_count
+    job = replace(job, shared_planes=planes, shared_floats=floats, prefetch_tiles=own_tiles)
+    vectors = panel_count(channels)
+    count = piece_count(job.bands, vectors, plan.threads)
+    cuts = (min(vectors * piece // count * LANES, channels) for piece in range(count + 1))
+    transforming = replace(
+        job,
+        results=_NO_RESULTS,
+        gathering=_NO_GATHERING,
+        chunks=job.bands,
+        shares=Ints.to([[0, 0, *piece, 0, 0] for piece in itertools.pairwise(cuts)]),
+        share_count=count,
+    )
+    plan.launches.append(Launch(convolve, transforming, job.bands * count, scratch))
+    return job
 
 
 def _transposing(geometry: Geometry, filters: Floats, target: Floats, *, back: bool) -> Launch:

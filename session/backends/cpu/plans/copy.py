@@ -56,8 +56,20 @@ def _launch(shape: Shape, source: _View, target: _View, threads: int) -> Launch:
             axes[-1][0] *= size
         else:
             axes.append([size, *strides])
-    runs = math.prod(shape) // axes[0][0]
-    tasks = chunk_count(min(runs, math.ceil(math.prod(shape) / _TASK_FLOATS)), threads)
-    arrays = {"source": source[0], "target": target[0]}
+    return _along(axes, source[0], target[0], threads)
+
+
+def to_channels_last(shape: Shape, source: Floats, target: Floats, threads: int) -> Launch:
+    """Goes along the rows of images, as they have few channels."""
+    batch, channels, height, width = shape
+    row, image = width * channels, height * width * channels
+    axes = [[width, 1, channels], [channels, height * width, 1], [height, width, row]]
+    return _along([*axes, [batch, image, image]], source, target, threads)
+
+
+def _along(axes: list[list[int]], source: Floats, target: Floats, threads: int) -> Launch:
+    runs = math.prod(axis[0] for axis in axes[1:])
+    tasks = chunk_count(min(runs, math.ceil(runs * axes[0][0] / _TASK_FLOATS)), threads)
+    arrays = {"source": source, "target": target}
     job = CopyJob(**arrays, axes=Longs.to(axes), axis_count=len(axes), runs=runs, tasks=tasks)
     return Launch(copy_block, job, tasks)
