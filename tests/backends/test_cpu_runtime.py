@@ -2,6 +2,8 @@
 
 import ctypes
 import errno
+import math
+import mmap
 import os
 import subprocess
 import sys
@@ -24,7 +26,7 @@ from session.backends.cpu.backend import CpuBackend
 from session.backends.cpu.kernels import bands, vectors
 from session.backends.cpu.native import compilation, compilers, objects
 from session.backends.cpu.native import threads as pool
-from session.backends.cpu.native.dispatch import FINISHED, TASKS
+from session.backends.cpu.native.dispatch import FINISHED, HAS_TAKEN, ROW, TASKS
 from session.backends.cpu.native.structs import Floats, Struct
 from session.backends.reference.backend import ReferenceBackend
 from session.errors import ConfigError
@@ -108,6 +110,20 @@ def test_workers_that_listen_or_sleep_give_the_same_sums(monkeypatch, patience):
     assert all(len(worker.offered) <= 1 for worker in pool._pool._workers)
 
 
+def test_a_worker_does_not_listen_while_a_run_waits_for_it():
+    compilation.load_kernels(pool.POOL_KERNELS)
+    mailboxes, (earlier, waiting) = np.zeros((2, ROW), np.int64), np.zeros((2, 1, ROW), np.int64)
+    pool._offering()(waiting.ctypes.data, mailboxes.ctypes.data, 2)
+    assert not mailboxes[1, HAS_TAKEN]
+
+    def work():
+        pool._work(earlier, mailboxes[1].ctypes.data, 10**9)
+
+    (late := threading.Thread(target=work, daemon=True)).start()
+    late.join(20)
+    assert not late.is_alive()
+
+
 def test_a_worker_that_listens_needs_no_waking(monkeypatch):
     monkeypatch.setattr(pool, "_pool", pool._Pool())
     monkeypatch.setattr(pool, "_PATIENCE", 200_000)
@@ -125,13 +141,27 @@ def test_only_a_program_that_is_worth_it_wakes_a_thread(monkeypatch, rows, threa
     assert asked == [threads]
 
 
-@pytest.mark.parametrize("shape", [(5, 3, 161, 127), (2, 1, 400, 391), (1, 70, 1, 4500)])
+@pytest.mark.parametrize("shape", [(5, 3, 161, 127), (2, 2, 400, 391), (1, 70, 1, 4500)])
 @pytest.mark.parametrize("stored", [np.asarray, np.asfortranarray, np.uint8, np.flip])
 def test_a_large_batch_of_images_arrives_whole_however_it_is_stored(shape, stored):
     images = stored(np.random.default_rng(0).integers(256, size=shape).astype(np.float32))
     net = layers.max_pool(layers.variable("x"), 1)
     session = Session(net, Config(data={"x": shape}, context="cpu"))
     np.testing.assert_array_equal(session.forward_only({"x": images})[0], images)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("channels", [1, 3])
+def test_nothing_past_the_end_of_an_input_is_read(channels):
+    shape = (1024, channels, 28, 28)
+    pages = np.frombuffer(mmap.mmap(-1, 4 * math.prod(shape) + mmap.PAGESIZE), np.float32)
+    images = pages[: math.prod(shape)].reshape(shape)
+    images[:] = 7
+    after = ctypes.c_void_p(images.ctypes.data + images.nbytes)
+    assert ctypes.CDLL(None).mprotect(after, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    net = layers.max_pool(layers.variable("x"), 2)
+    session = Session(net, Config(data={"x": shape}, context="cpu"))
+    assert (session.forward_only({"x": images})[0] == 7).all()
 
 
 def test_numpy_keeps_its_denormals_after_a_kernel_has_flushed_its_own():

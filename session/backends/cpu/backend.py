@@ -47,6 +47,7 @@ from session.graph.ops.pool import MaxPoolGradient, Pool, SumPoolGradient
 _MOST_FLOATS = 2**31 - 1
 #: Operations that one thread does in about the time that it takes to share them with another.
 _BRIEF_WORK = 2_000_000
+#: The floats from which an input is worth a launch of its own.
 _LARGE_INPUT = 300_000
 
 
@@ -94,7 +95,9 @@ class CpuBackend(Backend):
         """All threads reorder a large batch of images, or many cores would wait for one."""
         values, layout = np.asarray(values), memory.program.places[term].layout
         is_plain = values.dtype == self.dtype and values.flags.carray and values.shape == term.shape
-        if not (is_plain and layout == CHANNELS_LAST and values.size >= _LARGE_INPUT):
+        # One channel needs no reordering, and its whole vectors would be read past the array's end.
+        is_in_colour = layout == CHANNELS_LAST and 1 < term.shape[1] <= 4
+        if not (is_plain and is_in_colour and values.size >= _LARGE_INPUT):
             return memory.write(term, values)
         arrays = Floats(values), Floats(memory.flat(term))
         return Batch([to_channels_last(term.shape, *arrays, self.threads)], {}).run(self.threads)

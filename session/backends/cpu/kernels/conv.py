@@ -61,7 +61,8 @@ class ConvJob(Struct):
     share_count: int
     #: With Winograd, the distance between the 36 planes of the filters or their gradient.
     filter_stride: int
-    #: The tiles of one band in one task, over which the next band is fetched; 0 for no fetching.
+    #: The tiles of one band in one task, over which it fetches the next band, or none if 0.
+    #: With shared planes it fetches those, and this is never 0.
     prefetch_tiles: int
     #: Where all shares find the planes of each band's source, and how many floats those are, or 0.
     #: A job with neither product puts them there.

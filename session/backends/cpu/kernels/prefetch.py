@@ -12,7 +12,7 @@ from session.backends.cpu.native.structs import Floats, Longs
 #: The floats that the list takes at the start of scratch memory.
 LIST_FLOATS = 64
 _LINE = 64
-#: In eighths. A tile stops at the end of a segment, and the others make up for that.
+#: The eighths of its share that a tile asks for, to make up for those that meet a segment's end.
 _HASTE = 9
 #: The list's fields. (start, stop) byte addresses of the segments not yet begun follow them.
 _NEXT, _STOP, _BYTES_A_TILE, _WAITING, _SEGMENTS = range(5)

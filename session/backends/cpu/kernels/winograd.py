@@ -119,7 +119,7 @@ PATCHES, RESULT_GRADIENTS, RESULTS, PATCH_GRADIENTS = range(4)
 
 
 class Planes(Struct):
-    """A band's transformed tiles in scratch: 36 matrices, `stride` apart, with a row a tile.
+    """A band's transformed tiles: 36 matrices, `stride` apart, with a row a tile.
 
     For the direct algorithm there is one, which is the band itself.
     """

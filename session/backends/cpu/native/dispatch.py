@@ -14,11 +14,12 @@ from session.backends.cpu.native.compilation import Kernel
 from session.backends.cpu.native.primitives import Builder, call_llvm, inlined, on_stack, primitive
 from session.backends.cpu.native.structs import Longs
 
-#: A run has a row for each launch, and then one of zeros. A row fills a cache line.
+#: A run has a row for each launch, and then one of zeros. A row is as long as a cache line.
 KERNEL, JOB, TASKS, CLAIMED, FINISHED = range(5)
 ROW = 8
 #: A mailbox is such a row too. Its state is one of these two, or the address of a run.
-STATE, SCRATCH, HAS_TAKEN = range(3)
+#: It also notes whether the last offer was taken, and the last run that was refused.
+STATE, SCRATCH, HAS_TAKEN, _REFUSED = range(4)
 _AWAY, _LISTENING = range(2)
 _SPINS_BEFORE_YIELDING = 200
 _FLUSH_DENORMALS = 0x8040  # MXCSR's flush-to-zero and denormals-are-zero bits
@@ -111,16 +112,17 @@ def _work_through(launch: Longs, scratch: int, give_way: int) -> None:
 def dispatch(run: int, mailbox: Longs, patience: int, give_way: int) -> None:
     """Works on a run, and on each that is offered within `patience` spins of the last.
 
-    `give_way` is the system's thread yield.
+    A run that it has refused waits in Python, so then it returns. `give_way` is the system's
+    thread yield.
     """
-    mode = _float_mode()
+    mode, first = _float_mode(), run
     _set_float_mode(mode | _FLUSH_DENORMALS)
     while True:
         _work_through(_longs_at(run), mailbox[SCRATCH], give_way)
         _swap_if(mailbox + STATE, _AWAY, _LISTENING)
         spins = 0
         while spins < patience and _current(mailbox + STATE) == _LISTENING:
-            spins = _wait(spins, give_way)
+            spins = _wait(spins, give_way) if _current(mailbox + _REFUSED) == first else patience
         run = _swap_if(mailbox + STATE, _LISTENING, _AWAY)
         if run == _LISTENING:
             break
@@ -134,3 +136,5 @@ def offer(run: int, mailboxes: Longs, threads: int) -> None:
     for worker in range(1, threads):
         mailbox = mailboxes + worker * ROW
         mailbox[HAS_TAKEN] = _swap_if(mailbox + STATE, _LISTENING, run) == _LISTENING
+        if not mailbox[HAS_TAKEN]:
+            mailbox[_REFUSED] = run

@@ -72,8 +72,9 @@ class _Worker:
 
     def _serve(self, mailbox: NDArray[np.int64]) -> None:
         while True:
+            # While this holds the run, no later one can have its address.
             run = self.inbox.get()
-            _work(run, mailbox.ctypes.data, _PATIENCE if self.inbox.empty() else 0)
+            _work(run, mailbox.ctypes.data, _PATIENCE)
 
 
 class _Pool:
@@ -106,7 +107,7 @@ class _Pool:
         workers = self._workers[: threads - 1]
         for worker in workers:
             worker.offered.append(run)
-        _entry(offer, 3)(run.ctypes.data, self._own_mailbox, threads)
+        _offering()(run.ctypes.data, self._own_mailbox, threads)
         for number, worker in enumerate(workers, 1):
             if self._mailboxes[number, HAS_TAKEN]:
                 del worker.offered[:-1]
@@ -125,13 +126,19 @@ class _Pool:
 
 
 def _work(run: _Run, mailbox: int, patience: int) -> None:
-    _entry(dispatch, 4)(run.ctypes.data, mailbox, patience, _give_way())
+    _dispatching()(run.ctypes.data, mailbox, patience, _give_way())
 
 
 @functools.cache
-def _entry(kernel: Kernel, arguments: int) -> Callable[..., None]:
+def _dispatching() -> Callable[..., None]:
     # A call through ctypes releases the interpreter's lock, and signals wait until it returns.
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(kernel.address)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(dispatch.address)
+
+
+@functools.cache
+def _offering() -> Callable[..., None]:
+    # This kind keeps the lock, or another thread could hold up the waking of the workers.
+    return ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 3)(offer.address)
 
 
 @functools.cache
