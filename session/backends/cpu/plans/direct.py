@@ -36,7 +36,7 @@ from session.graph.ops.linear import Convolve
 #: The floats in a band's source and results together, which should stay in the second-level cache.
 _BAND_FLOATS = 24 * 1024
 #: Filters are read once a band, so a band needs enough pixels to pay for that.
-_LEAST_PIXELS, _LEAST_PIXELS_FOR_LARGE_FILTERS, _LARGE_FILTERS = 48, 96, 64 * 1024
+_LEAST_PIXELS, _LEAST_PIXELS_FOR_LARGE_FILTERS = 48, 96
 _SMALL_MAP = 16 * 16
 #: Scaling a narrow tile's sums takes as long as this many of its steps.
 _SCALING = 4
@@ -127,12 +127,12 @@ def _choose_cut(geometry: Geometry) -> _Cut:
     density = geometry.source[2] * geometry.source[3] / (height * width)
     staged = geometry.packing.size if geometry.packing else geometry.source[1]
     footprint = staged * min(density, geometry.taps) + channels
-    is_large = geometry.filter_size > _LARGE_FILTERS
-    least = _LEAST_PIXELS_FOR_LARGE_FILTERS if is_large else _LEAST_PIXELS
+    least = _LEAST_PIXELS_FOR_LARGE_FILTERS if geometry.has_large_filters else _LEAST_PIXELS
     # A band stages the rows around it too, so a thin one would read its source several times.
     pixels = max(
         _BAND_FLOATS / footprint, least, width * 2 * (geometry.kernel[0] - 1) / density**0.5
     )
+    pixels = geometry.shared_out(pixels, least / 2)
     row_multiple = geometry.op.stride[0] if geometry.is_transposed else 1
     banding = Banding.of(geometry.result, pixels, row_multiple, geometry.threads)
     cuts = [_Cut.of(geometry, banding, skips_padding=False)]
@@ -295,7 +295,7 @@ def _weight_gradient_product(
             )
         )
     panels = geometry.panel_offsets(geometry.taps * tap_pitch, gathers=True)
-    is_deep = geometry.filter_size > _LARGE_FILTERS or is_on_amx(geometry.numbers)
+    is_deep = geometry.has_large_filters or is_on_amx(geometry.numbers)
     depth = PASS_DEPTH if is_deep else SHORT_PASS_DEPTH
     b_step = result_pitch * strides[1][1] if order[-1] == 2 else b_pitches[0]
     return build_product(blocks, a_pitches[order[-1]], b_step, panels, depth, geometry.numbers)

@@ -20,6 +20,8 @@ from session.graph.ops.linear import Convolve
 
 Direction = Literal["forward", "input gradient", "weight gradient", "gradients"]
 
+_LARGE_FILTERS = 64 * 1024
+
 
 @dataclass(frozen=True)
 class Geometry:
@@ -96,6 +98,21 @@ class Geometry:
     @property
     def filter_size(self) -> int:
         return len(self.panels) * self.taps * self.depth * LANES
+
+    @property
+    def has_large_filters(self) -> bool:
+        return self.filter_size > _LARGE_FILTERS
+
+    def shared_out(self, pixels: float, least: float) -> float:
+        """A band's `pixels`, or down to `least` where each thread then has a band of its own.
+
+        Otherwise threads share out the channels, and each stages the same band. That pays only
+        for large filters, or for lanewise ones, which stage just their own channels.
+        """
+        if self.has_large_filters or self.is_lanewise:
+            return pixels
+        each = math.prod(self.result) / self.result[1] / self.threads
+        return min(pixels, max(each, least))
 
     def panel_offsets(self, filter_pitch: int, *, gathers: bool) -> Offsets:
         """Where each panel starts in the product's a, b and c, and its number of real lanes."""

@@ -15,6 +15,7 @@ from session.backends.cpu.plans.product import Block, build_product, grid, tile_
 
 #: The cycles that it takes to transform one vector of channels of one tile.
 _TRANSFORM_COST = 150
+_LEAST_TILES = 6
 #: The transform into planes that goes with each transform out of them.
 _ADJOINTS = {native.RESULTS: native.RESULT_GRADIENTS, native.PATCH_GRADIENTS: native.PATCHES}
 
@@ -74,7 +75,8 @@ def _tiling_result(geometry: Geometry, tile: int) -> Scheme:
     """Each tile of the result goes with a patch of the source."""
     down, across = _tile_counts(geometry.result, tile)
     pixels_per_tile = math.prod(geometry.result[2:]) / (down * across)
-    pixels = _tiles_wanted(geometry) * pixels_per_tile
+    wanted, least = _tiles_wanted(geometry) * pixels_per_tile, _LEAST_TILES * pixels_per_tile
+    pixels = geometry.shared_out(wanted, least)
     banding = Banding.of(geometry.result, pixels, tile, geometry.threads)
     down, halo, scratch = math.ceil(banding.rows / tile), PATCH - tile, Region(LIST_FLOATS)
 
