@@ -128,7 +128,7 @@ class Replicas:
     def _deal(self, inputs: Arrays) -> list[tuple[Replica, Arrays]]:
         """The replicas that get samples, which are the first ones, each with its slice."""
         count = len(next(iter(inputs.values()), ()))
-        if count and len(self.local) == 1:
+        if count and len(self.local) == 1:  # slicing would show in a small network's latency
             return [(self.first, inputs)]
         return [
             (replica, {name: array[rows] for name, array in inputs.items()})

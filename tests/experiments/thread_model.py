@@ -33,9 +33,8 @@ LAUNCHES = []
 def run_alone(batch, _):
     """In place of `Batch.run`. Notes each launch's kernel, and the seconds of its tasks."""
     began = time.thread_time()
-    for launch, (address, job, tasks, *_) in zip(
-        batch._launches, batch.table.tolist(), strict=False
-    ):
+    rows = batch.table[:-1].tolist()
+    for launch, (address, job, tasks, *_) in zip(batch._launches, rows, strict=True):
         kernel, room, marks = TASK(address), SCRATCH.ctypes.data, [time.thread_time()]
         for task in range(tasks):
             kernel(job, task, room)

@@ -98,7 +98,7 @@ class CpuBackend(Backend):
         # One channel needs no reordering, and its whole vectors would be read past the array's end.
         is_in_colour = layout == CHANNELS_LAST and 1 < term.shape[1] <= 4
         if not (is_plain and is_in_colour and values.size >= _LARGE_INPUT):
-            return memory.write(term, values)
+            return super().write_input(memory, term, values)
         arrays = Floats(values), Floats(memory.flat(term))
         return Batch([to_channels_last(term.shape, *arrays, self.threads)], {}).run(self.threads)
 

@@ -28,14 +28,7 @@ from session.backends.cpu.kernels.product import (
 from session.backends.cpu.native import amx
 from session.backends.cpu.native.amx import BLOCK
 from session.backends.cpu.native.primitives import compiled, inlined, named
-from session.backends.cpu.native.simd import (
-    as_longs,
-    load,
-    local_vectors,
-    splat,
-    splat_at,
-    store,
-)
+from session.backends.cpu.native.simd import as_longs, load, local_vectors, splat, splat_at, store
 from session.backends.cpu.native.structs import Floats, Ints, Longs
 from session.backends.cpu.native.words import from_int32
 

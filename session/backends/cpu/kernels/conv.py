@@ -64,10 +64,10 @@ class ConvJob(Struct):
     #: The tiles of one band in one task, over which it fetches the next band, or none if 0.
     #: With shared planes it fetches those, and this is never 0.
     prefetch_tiles: int
-    #: Where all shares find the planes of each band's source, and how many floats those are, or 0.
+    #: Whether all shares read the same planes of the source, and where those lie, band after band.
     #: A job with neither product puts them there.
+    shares_planes: bool = False
     shared_planes: Floats = _NOWHERE
-    shared_floats: int = 0
 
 
 @inlined
@@ -76,15 +76,22 @@ def share_of(job: ConvJob, task: int) -> tuple[_Range, _Range, _Range]:
     return (1 * at[0], 1 * at[1]), (1 * at[2], 1 * at[3]), (1 * at[4], 1 * at[5])
 
 
+@inlined
+def _source_planes(job: ConvJob, band: int, scratch: Floats) -> Floats:
+    if job.shares_planes:
+        return job.shared_planes + band * PLANES * job.planes.stride
+    return scratch + job.planes.scratch
+
+
 @compiled
 def want_next(job: ConvJob, band: int, count: int, stop: int, scratch: Floats) -> None:
     """Lists what emitting `count` bands and staging the next will need, or else shared planes."""
     source, other, sink = job.source, job.gathering.other, job.results.sink
     tiles, wanted = job.prefetch_tiles, as_longs(scratch)
     clear(wanted)
-    if job.shared_floats:
-        planes = job.shared_planes + band * job.shared_floats
-        want(wanted, planes, job.planes.stride, job.shared_floats, tiles)
+    if job.shares_planes:
+        stride = job.planes.stride
+        want(wanted, _source_planes(job, band, scratch), stride, PLANES * stride, tiles)
         return
     if tiles and band + count < stop:
         want_bands(source.blend, source.window, band + count, count, tiles, wanted)
@@ -108,10 +115,8 @@ def convolve(job: ConvJob, task: int, scratch: Floats) -> None:
     clear_totals(sink, chunk, outputs)
     bands = chunk_bands(job.bands, job.chunks, chunk)
     for band in bands:
-        source = scratch + job.planes.scratch
-        if job.shared_floats:
-            source = job.shared_planes + band * job.shared_floats
-        if not (job.shared_floats and (emits or gathers)):
+        source = _source_planes(job, band, scratch)
+        if not (job.shares_planes and (emits or gathers)):
             stage(job.source, band, inputs, scratch)
             if is_winograd:
                 transform_band(job.source.window, job.planes, source, inputs, scratch)

@@ -12,6 +12,7 @@ from llvmlite import ir
 from session.backends.cpu.host import is_arm, is_x86
 from session.backends.cpu.native.compilation import Kernel
 from session.backends.cpu.native.primitives import Builder, call_llvm, inlined, on_stack, primitive
+from session.backends.cpu.native.simd import as_longs, floats_at
 from session.backends.cpu.native.structs import Longs
 
 #: A run has a row for each launch, and then one of zeros. A row is as long as a cache line.
@@ -42,11 +43,6 @@ def _current(builder: Builder, counter: Longs) -> int:
 def _swap_if(builder: Builder, word: Longs, expected: int, value: int) -> int:
     """Stores `value` atomically if the word is as `expected`, and gives what it was."""
     return builder.extract_value(builder.cmpxchg(word, expected, value, "acq_rel", "acquire"), 0)
-
-
-@primitive
-def _longs_at(builder: Builder, address: int) -> Longs:
-    return builder.inttoptr(address, _I64.as_pointer())
 
 
 @primitive
@@ -118,7 +114,7 @@ def dispatch(run: int, mailbox: Longs, patience: int, give_way: int) -> None:
     mode, first = _float_mode(), run
     _set_float_mode(mode | _FLUSH_DENORMALS)
     while True:
-        _work_through(_longs_at(run), mailbox[SCRATCH], give_way)
+        _work_through(as_longs(floats_at(run)), mailbox[SCRATCH], give_way)
         _swap_if(mailbox + STATE, _AWAY, _LISTENING)
         spins = 0
         while spins < patience and _current(mailbox + STATE) == _LISTENING:

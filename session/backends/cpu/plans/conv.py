@@ -225,8 +225,9 @@ def _plan(plan: Plan, geometry: Geometry, weights: Term, algorithm: Algorithm) -
         prefetch_tiles=tiles * (PLANES if scheme.filter_stride else 1) * (len(shares) == 1),
     )
     tasks = chunks * len(shares)
-    if scheme.filter_stride and geometry.op.groups == 1 and job.bands < plan.threads:
-        job = _sharing_planes(plan, job, tiles, scratch.size) if len(shares) > 1 else job
+    transforms_again = scheme.filter_stride and geometry.op.groups == 1 and len(shares) > 1
+    if transforms_again and job.bands < plan.threads:  # all bands' planes must have room at once
+        job = _sharing_planes(plan, job, tiles, scratch.size)
     if packing := geometry.packing:
         most = max(_WAITING_FLOATS // packing.pitch, _LEAST_WAITING)
         narrow = narrow_conv.NarrowConvJob(
@@ -248,7 +249,7 @@ def _sharing_planes(plan: Plan, job: ConvJob, tiles: int, scratch: int) -> ConvJ
     """Adds a launch that transforms the source, which each share would otherwise do again."""
     floats, channels = PLANES * job.planes.stride, job.source.window.channels
     planes, own_tiles = plan.temporary(job.bands * floats), PLANES * tiles // job.share_count
-    job = replace(job, shared_planes=planes, shared_floats=floats, prefetch_tiles=own_tiles)
+    job = replace(job, shares_planes=True, shared_planes=planes, prefetch_tiles=own_tiles)
     vectors = panel_count(channels)
     count = piece_count(job.bands, vectors, plan.threads)
     cuts = (min(vectors * piece // count * LANES, channels) for piece in range(count + 1))

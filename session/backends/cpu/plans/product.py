@@ -89,11 +89,12 @@ def build_product(
             run_count += len(runs[-1])
             tiles[-1][:, table.LAST_RUN] = run_count
             tiles[-1][:, table.CONTINUES] = start > 0
+    tile_count = sum(map(len, tiles))
     return Product(
         tiles=Ints.to(np.concatenate(tiles)),
-        tile_count=sum(map(len, tiles)),
+        tile_count=tile_count,
         runs=Ints.to(np.concatenate(runs)),
-        tile_depth=max(terms // sum(map(len, tiles)), 1),
+        tile_depth=max(terms // tile_count, 1),
         a_step=a_step,
         b_step=b_step,
         panels=Ints.to(panels),
