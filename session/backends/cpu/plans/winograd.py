@@ -15,6 +15,8 @@ from session.backends.cpu.plans.product import Block, build_product, grid, tile_
 
 #: The cycles that it takes to transform one vector of channels of one tile.
 _TRANSFORM_COST = 150
+#: The planes of many groups overflow the cache, and each group's product is too brief to hide that.
+_GROUPED_TRANSFORM_COST = 600
 _LEAST_TILES = 6
 #: The transform into planes that goes with each transform out of them.
 _ADJOINTS = {native.RESULTS: native.RESULT_GRADIENTS, native.PATCH_GRADIENTS: native.PATCHES}
@@ -146,7 +148,7 @@ def _scheme(
         results=results,
         gathering=gathering,
         scratch=scratch.size,
-        staging_cost=tiles * math.ceil(geometry.inputs / LANES) * 1.5 * _TRANSFORM_COST,
+        staging_cost=tiles * math.ceil(geometry.inputs / LANES) * 1.5 * _transform_cost(geometry),
         panel_cost=panel_cost,
         filter_stride=scratch_pitch(geometry.filter_size // geometry.taps),
     )
@@ -154,4 +156,8 @@ def _scheme(
 
 def _panel_cost(geometry: Geometry, block: Block, tiles: int) -> int:
     products = sum(tile_heights(len(block.a_rows), geometry.tiles)) * len(block.a_terms)
-    return PLANES * products + tiles * _TRANSFORM_COST
+    return PLANES * products + tiles * _transform_cost(geometry)
+
+
+def _transform_cost(geometry: Geometry) -> int:
+    return _TRANSFORM_COST if geometry.op.groups == 1 else _GROUPED_TRANSFORM_COST
