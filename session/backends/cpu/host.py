@@ -20,6 +20,7 @@ class TileSizes(NamedTuple):
     """A register tile's two heights in rows, and its greatest width in vectors.
 
     Where there are channels enough, *broad* tiles are `short` or `flat` rows of `broad` vectors.
+    A tall tile may take `unroll` terms in each turn of its loop.
     """
 
     tall: int
@@ -27,12 +28,13 @@ class TileSizes(NamedTuple):
     wide: int
     flat: int = 0
     broad: int = 0
+    unroll: int = 1
 
 
 #: The largest tile's sums fill most of the vector registers. With AVX-512, a tile one vector wide
 #: needs a load for every multiplication, and the processor would wait for the loads.
 _TILE_SIZES = {
-    "avx2": TileSizes(6, 4, 1),
+    "avx2": TileSizes(6, 4, 1, unroll=4),
     "avx512": TileSizes(10, 6, 2, 4, 4),
     "neon": TileSizes(5, 3, 1),
     "sse": TileSizes(3, 2, 1),

@@ -21,7 +21,7 @@ its own for tables of this kind.
 import functools
 from collections.abc import Callable
 
-from session.backends.cpu.host import LANES, tile_sizes
+from session.backends.cpu.host import LANES, dot_instructions, tile_sizes
 from session.backends.cpu.kernels.prefetch import Stream, clear, next_piece, stream
 from session.backends.cpu.native.compilation import Kernel
 from session.backends.cpu.native.primitives import compiled, inlined, named, opaque
@@ -42,7 +42,7 @@ from session.backends.cpu.native.simd import (
     swap_ones,
     swap_twos,
 )
-from session.backends.cpu.native.structs import Floats, Ints, Struct
+from session.backends.cpu.native.structs import Floats, Ints, Longs, Struct
 from session.backends.cpu.native.words import (
     dot_bfloat16,
     dot_int8,
@@ -51,7 +51,7 @@ from session.backends.cpu.native.words import (
     to_int32,
 )
 
-TALL, SHORT, WIDE, FLAT, BROAD = tile_sizes()
+TALL, SHORT, WIDE, FLAT, BROAD, UNROLL = tile_sizes()
 #: The columns of a tile's entry. Its rows of a, then of c, follow, with room for `TALL` of each.
 #: The height counts its real rows.
 HEIGHT, FIRST_RUN, LAST_RUN, CONTINUES, A_ROWS = range(5)
@@ -60,6 +60,8 @@ ENTRY = C_ROWS + TALL
 
 FLOAT32, PAIRS, BFLOAT16, INT16, INT8 = range(5)
 _ADD_PRODUCT = (fma, dot_bfloat16, dot_bfloat16, dot_int16, dot_int8)
+#: Only this one is unrolled. There LLVM would split VNNI's instruction for int16 in two.
+_USUAL_NARROW = INT8 if dot_instructions().has_vnni else INT16
 #: The words of a trailer: what sums of int8 start from, and the scale of the run's numbers.
 OFFSET, SCALE, TRAILER = range(3)
 
@@ -99,14 +101,59 @@ _Gaps = tuple[int, int]
 _Matrices = tuple[Floats, Floats, Floats]
 #: A tile multiplies whole vectors of b by a number, their lower halves, or vectors by vectors.
 _WHOLE, _HALF, _LANEWISE = range(3)
+#: The first a_k and b_k, and the b_k after the last.
+_Run = tuple[int, int, int]
 _Panels = Callable[[Product, _Matrices, int, tuple[int, int], bool, Floats, int, int], None]
 _Tile = Callable[[Product, Ints, _Matrices, _Gaps, bool, int, int, int, Stream], None]
+
+
+@inlined
+def _unrolls(numbers: int, b_step: int, kind: int) -> bool:
+    """A constant step becomes part of each address, which saves a tenth of the instructions."""
+    is_usual = numbers in (FLOAT32, _USUAL_NARROW) and kind == _WHOLE
+    return UNROLL > 1 and is_usual and b_step == LANES
 
 
 def _tile(numbers: int) -> _Tile:
     """Callers give a constant size and kind, so that LLVM unrolls the sums into registers."""
     add_product = _ADD_PRODUCT[numbers]
     is_narrow, is_whole, has_offset = numbers > PAIRS, numbers in (INT16, INT8), numbers == INT8
+
+    def step(
+        sums: Floats, starts: Longs, i: int, j: int, height: int, width: int, kind: int
+    ) -> None:
+        """Adds a[a_row + i] * b[j] to the sums of every row."""
+        factors = local_vectors()
+        for panel in range(width):
+            store(factors, panel * LANES, load(floats_at(starts[height + panel]), j))
+        for row in range(height):
+            own = floats_at(starts[row])
+            value = load(own, i) if kind == _LANEWISE else splat_at(own, i)
+            for panel in range(width):
+                at, factor = (row * width + panel) * LANES, load(factors, panel * LANES)
+                if kind == _HALF:
+                    store(sums, at, fma_low(value, factor, load(sums, at)))
+                else:
+                    store(sums, at, add_product(value, factor, load(sums, at)))
+
+    add_term = inlined(named(step, numbers))
+
+    def unrolled(
+        sums: Floats, starts: Longs, run: _Run, a_step: int, fetching: Stream
+    ) -> tuple[int, int, int]:
+        """All but the last few terms of a run. Gives where it has got to in a, b and the stream."""
+        (i, j, stop), (ahead, ahead_step) = run, fetching
+        while j <= stop - UNROLL * LANES:
+            i, j = opaque(i), opaque(j)
+            for term in range(UNROLL):
+                add_term(sums, starts, i, j + term * LANES, TALL, 1, _WHOLE)
+                i = i + 1 if a_step == 1 else opaque(i + a_step)
+            prefetch(ahead)
+            ahead = opaque(ahead + ahead_step)
+            j += UNROLL * LANES
+        return i, j, ahead
+
+    add_terms = inlined(named(unrolled, numbers))
 
     def tile(
         product: Product,
@@ -149,19 +196,17 @@ def _tile(numbers: int) -> _Tile:
             starts[height + panel] = opaque(address_of(b + panel * b_gap))
         for run in range(1 * entry[FIRST_RUN], 1 * entry[LAST_RUN]):
             i, j, stop = 1 * runs[3 * run], 1 * runs[3 * run + 1], 1 * runs[3 * run + 2]
+            if height == TALL and _unrolls(numbers, b_step, kind):
+                if a_step == 1:  # as a constant, for a loop of its own
+                    i, j, ahead = add_terms(sums, starts, (i, j, stop), 1, (ahead, ahead_step))
+                else:
+                    i, j, ahead = add_terms(sums, starts, (i, j, stop), a_step, (ahead, ahead_step))
+                if j == stop:
+                    continue
             # With no count to go by, LLVM does not unroll this loop, which would spill registers.
             while True:
                 i, j = opaque(i), opaque(j)
-                for row in range(height):
-                    own = floats_at(starts[row])
-                    value = load(own, i) if kind == _LANEWISE else splat_at(own, i)
-                    for panel in range(width):
-                        at = (row * width + panel) * LANES
-                        factor = load(floats_at(starts[height + panel]), j)
-                        if kind == _HALF:
-                            store(sums, at, fma_low(value, factor, load(sums, at)))
-                        else:
-                            store(sums, at, add_product(value, factor, load(sums, at)))
+                add_term(sums, starts, i, j, height, width, kind)
                 if width > 1:
                     prefetch(ahead)
                     ahead = opaque(ahead + ahead_step)
@@ -212,12 +257,16 @@ def _panels(numbers: int) -> _Panels:
         if product.plane_stride and panel + width == panels[1]:
             distance = product.plane_stride + (panels[0] - panel) * product.filter_pitch
         ahead = address_of(filters + distance)
-        # The step of a tile that is one panel wide is too short to spare the time.
+        # One term of a tile that is one panel wide is too short to spare the time.
         size, steps = 4 * width * product.fetched_floats, product.tile_depth if width > 1 else 0
+        if _unrolls(numbers, product.b_step, kind):
+            steps = product.tile_depth // UNROLL
         for index in range(product.tile_count):
-            fetching = stream(next_piece(scratch, width), (ahead + index * size, size), steps)
             entry = product.tiles + index * ENTRY
-            if entry[HEIGHT] > least:
+            is_tall, piece = entry[HEIGHT] > least, next_piece(scratch, width)
+            own_steps = steps if is_tall or width > 1 else 0
+            fetching = stream(piece, (ahead + index * size, size), own_steps)
+            if is_tall:
                 tile(product, entry, matrices, gaps, adds, most, width, kind, fetching)
             else:
                 tile(product, entry, matrices, gaps, adds, least, width, kind, fetching)

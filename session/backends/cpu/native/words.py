@@ -50,15 +50,17 @@ def _integer_dot(builder: Builder, bits: int, instruction: str, *vectors: Vec) -
         name = f"llvm.x86.avx512.{instruction}.{register}"
         return call_llvm(builder, name, operands[0].type, *operands)
 
-    def pairs(*operands: Any) -> Any:
+    def pairs(total: Any, *factors: Any) -> Any:
         name = "llvm.x86.avx2.pmadd.wd" if register == 256 else "llvm.x86.avx512.pmaddw.d.512"
-        halves = (builder.bitcast(x, ir.VectorType(_I16, register // 16)) for x in operands)
-        return call_llvm(builder, name, operands[0].type, *halves)
+        halves = (builder.bitcast(x, ir.VectorType(_I16, register // 16)) for x in factors)
+        total = builder.add(total, call_llvm(builder, name, total.type, *halves))
+        # Or LLVM would regroup the additions of an unrolled loop, and run out of registers.
+        return builder.asm(ir.FunctionType(total.type, [total.type]), "", "=v,0", [total], True)
 
     if has_vnni:
         sums = _by_register(builder, register, vnni, sums, a, b)
     elif register and bits == 16:
-        sums = builder.add(sums, _by_register(builder, register, pairs, a, b))
+        sums = _by_register(builder, register, pairs, sums, a, b)
     else:
         left, right = _fields(builder, a, bits, signed=bits == 16), _fields(builder, b, bits)
         for x, y in zip(left, right, strict=True):
