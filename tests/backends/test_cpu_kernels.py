@@ -172,6 +172,14 @@ def test_shares_of_a_few_bands_read_the_same_planes(check, monkeypatch, shape, s
     assert len({type(call.args[0].instruction.op) for call in sharing.call_args_list}) == 3
 
 
+@pytest.mark.parametrize(("groups", "algorithm"), [(32, "direct"), (2, "winograd")])
+def test_groups_take_winograd_only_where_they_are_wide(groups, algorithm):
+    shapes = {"x": (8, 512, 14, 14)}  # ResNeXt-50's third stage
+    net = layers.conv2d(x, 512, 3, padding=1, groups=groups, bias=False)
+    replica = Trial(net, shapes).replica(cpu.CpuBackend(2))
+    assert algorithms(replica.describe(shapes, training=True)) == {algorithm}
+
+
 @seeded(60)
 def test_narrow_groups_match(check, draw):
     groups = draw.choice([2, 3, 5, 16, 32])

@@ -51,6 +51,8 @@ class Window(Struct):
     pitch: int
     row_pitch: int
     image_pitch: int
+    #: The vectors from one panel of a pixel to the next. Only a source can have more than 1.
+    stretch: int = 1
 
 
 class Source(Struct):
@@ -106,9 +108,10 @@ def stage(source: Source, band: int, channels: tuple[int, int], scratch: Floats)
             target = staged + (image * window.image_pitch + row * window.row_pitch)
             first, count = real_run(window, band, image, row)
             after = window.margin + count
-            if count < window.columns:
-                fill(target, window.margin * pitch, source.padding)
-                fill(target + after * pitch, (window.columns - after) * pitch, source.padding)
+            for channel in range(0, window.channels if count < window.columns else 0, pitch):
+                own = target + channel * window.stretch
+                fill(own, window.margin * pitch, source.padding)
+                fill(own + after * pitch, (window.columns - after) * pitch, source.padding)
             run, inside = (first, window.column_step, count), target + window.margin * pitch
             blend_run(source.blend, run, channels, unused, (inside, pitch), unused)
     return staged

@@ -16,6 +16,8 @@ class Blend(Struct):
     channels: int
     #: A run is walked in blocks of this many pixels.
     block: int
+    #: That of the window which it fills, if it fills one.
+    stretch: int = 1
 
 
 #: An array with its pitch, which is the distance from one pixel or row to the next.
@@ -41,7 +43,7 @@ def blend_run(
     while done < count:
         part = min(count - done, period - pixel)
         arrays = (given[0] + done * given[1], target[0] + done * target[1], tally[0])
-        place = (sample, period, pixel, step, part, blend.block, blend.channels)
+        place = (sample, period, pixel, step, part, blend.block, blend.channels, blend.stretch)
         call_loop(
             blend.loop, blend.inputs, *arrays, given[1], target[1], tally[1], *place, *channels
         )

@@ -25,7 +25,7 @@ NO_SUMS, PLAIN_SUMS, MOMENTS, CENTRED_SUMS = range(4)
 FIRST_SUM, SECOND_SUM, CENTRE = range(3)
 
 _LONG, _FLOATS = ir.IntType(64), ir.FloatType().as_pointer()
-_SIGNATURE = ir.FunctionType(ir.VoidType(), [_LONG.as_pointer(), *[_FLOATS] * 3, *[_LONG] * 12])
+_SIGNATURE = ir.FunctionType(ir.VoidType(), [_LONG.as_pointer(), *[_FLOATS] * 3, *[_LONG] * 13])
 (_FIRST,) = variables(1)
 # Seen from here, a primitive is the function that emits its instructions.
 _simd: Any = simd
@@ -66,16 +66,19 @@ def call_loop(
     count: int,
     block: int,
     width: int,
+    stretch: int,
     start: int,
     stop: int,
 ) -> None:
     """Channels `start` to `stop` of `count` pixels, which lie `step` apart from `pixel` on.
 
     They are all in one sample, of `period` pixels of `width` channels. A pitch is the distance from
-    one pixel or row to the next. Neither range may be empty.
+    one pixel or row to the next. In the target, a pixel's vectors lie `stretch` vectors apart.
+    Neither range may be empty.
     """
     pitches, place = (given_pitch, target_pitch, tally_pitch), (sample, period, pixel, step)
-    arguments = [table, given, target, tally, *pitches, *place, count, block, width, start, stop]
+    sizes = (count, block, width, stretch, start, stop)
+    arguments = [table, given, target, tally, *pitches, *place, *sizes]
     builder.call(builder.bitcast(loop, _SIGNATURE.as_pointer()), arguments)
 
 
@@ -104,7 +107,7 @@ def _compiled(formula: Formula, accesses: tuple[Access, ...], is_given: bool, su
     function = ir.Function(ir.Module(), _SIGNATURE, "blend")
     builder, zero = ir.IRBuilder(function.append_basic_block()), _LONG(0)
     table, given, target, tally, given_pitch, target_pitch, tally_pitch, *rest = function.args
-    sample, period, pixel, step, count, block, width, start, stop = rest
+    sample, period, pixel, step, count, block, width, stretch, start, stop = rest
     add, times = builder.add, builder.mul
 
     def place_of(position: int, access: Access) -> tuple[Any, Any]:
@@ -149,8 +152,8 @@ def _compiled(formula: Formula, accesses: tuple[Access, ...], is_given: bool, su
                 carried[0] = add(carried[0], _LONG(LANES))
                 values = [held.get(n) or value_of(n, row) for n in range(len(accesses))]
                 value = emit_formula(builder, formula, *values)
-                lanes = builder.sub(stop, channel)
-                _simd.store_first(builder, target, at(target_pitch, row), value, lanes)
+                index = add(times(row, target_pitch), times(channel, stretch))
+                _simd.store_first(builder, target, index, value, builder.sub(stop, channel))
                 if sums:
                     factor = builder.fsub(values[-1] if sums == CENTRED_SUMS else value, centre)
                     value = value if sums == CENTRED_SUMS else factor

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels.bands import Window
+from session.backends.cpu.layouts import panel_count
 from session.backends.cpu.plans.operands import Region
 from session.compiler.program import aligned
 
@@ -58,8 +59,15 @@ class Banding:
     def window(
         self, tensor: Maps, rows: Span, columns: Span, pitch: int, scratch: Region
     ) -> Window:
-        """The part of any tensor that goes with each of these bands, and room for it in scratch."""
+        """The part of any tensor that goes with each of these bands, and room for it in scratch.
+
+        With a `pitch` of one vector, it lies there panel after panel.
+        """
         batch, channels, height, width = tensor
+        pixels = self.images * rows.extent * columns.extent
+        panels = panel_count(channels) if pitch == LANES else 1
+        # An odd distance spreads a pixel's panels over the cache's sets.
+        stretch = pixels | 1 if panels > 1 else 1
         positions = range(
             columns.first, columns.first + columns.extent * columns.step, columns.step
         )
@@ -80,10 +88,11 @@ class Banding:
             real_columns=len(real),
             left=real[0] if real else 0,
             column_step=columns.step,
-            scratch=scratch.take(self.images * rows.extent * columns.extent * pitch + LANES),
+            scratch=scratch.take(((panels - 1) * stretch + pixels) * pitch + LANES),
             pitch=pitch,
             row_pitch=columns.extent * pitch,
             image_pitch=rows.extent * columns.extent * pitch,
+            stretch=stretch,
         )
 
     def inside(self, padded: Window) -> Window:

@@ -13,6 +13,7 @@ import numpy as np
 
 from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels.amx_product import is_on_amx
+from session.backends.cpu.kernels.bands import Window
 from session.backends.cpu.kernels.prefetch import LIST_FLOATS
 from session.backends.cpu.kernels.product import BFLOAT16, Product
 from session.backends.cpu.kernels.winograd import Planes
@@ -119,7 +120,9 @@ class _Cut:
         )
 
 
-_Build = Callable[[Geometry, _Cut, int, int, int], Product]
+#: Those of the source and the result.
+_Windows = tuple[Window, Window]
+_Build = Callable[[Geometry, _Cut, int, int, _Windows], Product]
 
 
 def _choose_cut(geometry: Geometry) -> _Cut:
@@ -128,6 +131,8 @@ def _choose_cut(geometry: Geometry) -> _Cut:
     staged = geometry.packing.size if geometry.packing else geometry.source[1]
     footprint = staged * min(density, geometry.taps) + channels
     least = _LEAST_PIXELS_FOR_LARGE_FILTERS if geometry.has_large_filters else _LEAST_PIXELS
+    if geometry.has_large_filters and geometry.stages_by_panel:
+        least *= 2  # their gradient is written as well as read
     # A band stages the rows around it too, so a thin one would read its source several times.
     pixels = max(
         _BAND_FLOATS / footprint, least, width * 2 * (geometry.kernel[0] - 1) / density**0.5
@@ -171,9 +176,13 @@ def direct_scheme(geometry: Geometry) -> Scheme:
     pitch = channels if is_packed else scratch_pitch(channels)
     if geometry.packing:
         pitch = scratch_pitch(geometry.packing.size)
+    if geometry.stages_by_panel and not is_packed:
+        pitch = LANES
     source_window = banding.window(geometry.source, cut.down.span, cut.across.span, pitch, scratch)
     # A group's last panel is stored whole, so it may reach past the last channel.
     result_pitch = scratch_pitch(int(geometry.panels[-1, 2]) + LANES)
+    if geometry.stages_by_panel:
+        result_pitch = LANES
     columns = Span(0, geometry.result[3])
     result_window = banding.window(
         geometry.result, banding.own_rows, columns, result_pitch, scratch
@@ -189,7 +198,7 @@ def direct_scheme(geometry: Geometry) -> Scheme:
 
     def side(build: _Build, spread_pixels: int) -> Side:
         product = replace(
-            build(geometry, cut, *a_steps, result_pitch),
+            build(geometry, cut, *a_steps, (source_window, result_window)),
             spread=spread,
             spread_pixels=spread_pixels,
             spread_pitch=pitch,
@@ -220,10 +229,10 @@ def direct_scheme(geometry: Geometry) -> Scheme:
 
 
 def _result_product(
-    geometry: Geometry, cut: _Cut, pitch: int, channel_step: int, result_pitch: int
+    geometry: Geometry, cut: _Cut, pitch: int, channel_step: int, windows: _Windows
 ) -> Product:
     """Rows are pixels of the result, and terms are taps and channels."""
-    images, width = range(cut.banding.images), geometry.result[3]
+    images, width, result_pitch = range(cut.banding.images), geometry.result[3], windows[1].pitch
     row_pitch, tap_pitch = cut.across.span.extent * pitch, geometry.depth * LANES
     packing = geometry.packing
     channels = word_offsets(packing) if packing else range(geometry.inputs)
@@ -261,10 +270,10 @@ def _result_product(
 
 
 def _weight_gradient_product(
-    geometry: Geometry, cut: _Cut, pitch: int, channel_step: int, result_pitch: int
+    geometry: Geometry, cut: _Cut, pitch: int, channel_step: int, windows: _Windows
 ) -> Product:
     """Rows are taps and channels, and terms are pixels. Taps with the same ones share a block."""
-    images, width = range(cut.banding.images), geometry.result[3]
+    images, width, result_pitch = range(cut.banding.images), geometry.result[3], windows[1].pitch
     row_pitch, tap_pitch = cut.across.span.extent * pitch, geometry.depth * LANES
     sharing = defaultdict(list)
     for tap, (i, j) in enumerate(np.ndindex(*geometry.kernel)):
@@ -283,18 +292,19 @@ def _weight_gradient_product(
     # Runs go along a row, or from image to image where that is longer.
     order = [1, 2, 0] if len(images) > width else [0, 1, 2]
     channels, blocks = range(geometry.inputs), []
+    staged = [each // LANES * LANES * windows[0].stretch + each % LANES for each in channels]
     for (down, across), taps in sharing.items():
         results = [images, down, across]
         steps = [range(len(each)) for each in results]
         blocks.append(
             Block(
-                a_rows=grid(((corner for _, corner in taps), 1), (channels, channel_step)),
+                a_rows=grid(((corner for _, corner in taps), 1), (staged, channel_step)),
                 c_rows=grid(((tap for tap, _ in taps), tap_pitch), (channels, LANES)),
                 a_terms=grid(*((steps[axis], a_pitches[axis]) for axis in order)),
                 b_terms=grid(*((results[axis], b_pitches[axis]) for axis in order)),
             )
         )
-    panels = geometry.panel_offsets(geometry.taps * tap_pitch, gathers=True)
+    panels = geometry.panel_offsets(geometry.taps * tap_pitch, windows[1].stretch, gathers=True)
     is_deep = geometry.has_large_filters or is_on_amx(geometry.numbers)
     depth = PASS_DEPTH if is_deep else SHORT_PASS_DEPTH
     b_step = result_pitch * strides[1][1] if order[-1] == 2 else b_pitches[0]

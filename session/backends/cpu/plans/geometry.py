@@ -9,7 +9,7 @@ import numpy as np
 from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels.bands import Window
 from session.backends.cpu.kernels.narrowing import Packing
-from session.backends.cpu.kernels.product import FLOAT32, PAIRS, Product
+from session.backends.cpu.kernels.product import FLOAT32, PAIRS, WIDE, Product
 from session.backends.cpu.kernels.winograd import Planes
 from session.backends.cpu.layouts import panel_count
 from session.backends.cpu.plans.bands import Banding, Maps
@@ -60,6 +60,16 @@ class Geometry:
     @property
     def is_narrow(self) -> bool:
         return self.numbers != FLOAT32
+
+    @property
+    def stages_by_panel(self) -> bool:
+        """Whether its bands lie in scratch panel after panel, and not pixel after pixel.
+
+        A weight gradient steps from pixel to pixel. A tile that is one panel wide would use a
+        single cache line of each, and often of each page.
+        """
+        is_plain = self.op.groups == 1 and not (self.is_lanewise or self.is_narrow)
+        return WIDE == 1 and is_plain and not self.emits
 
     @property
     def taps(self) -> int:
@@ -114,11 +124,11 @@ class Geometry:
         each = math.prod(self.result) / self.result[1] / self.threads
         return min(pixels, max(each, least))
 
-    def panel_offsets(self, filter_pitch: int, *, gathers: bool) -> Offsets:
+    def panel_offsets(self, filter_pitch: int, stretch: int = 1, *, gathers: bool) -> Offsets:
         """Where each panel starts in the product's a, b and c, and its number of real lanes."""
         sources, _, results, stops = self.panels.T
         filters = np.arange(len(sources)) * filter_pitch
-        b, c = (results, filters) if gathers else (filters, results)
+        b, c = (results * stretch, filters) if gathers else (filters, results)
         return np.stack([sources, b, c, stops - results], axis=1)
 
 

@@ -3,7 +3,7 @@
 import functools
 import typing
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -80,7 +80,8 @@ class Plan:
         return Floats(WORKSPACE) + self.workspace.take(floats)
 
     def source(self, blend: Blend, window: Window, padding: float = 0.0) -> Source:
-        return Source(blend=self._blend(blend), window=window, padding=padding)
+        filling = replace(self._blend(blend), stretch=window.stretch)
+        return Source(blend=filling, window=window, padding=padding)
 
     def sink(
         self, blend: Blend | None, window: Window, chunks: int, scratch: Region, sums: Term | None
