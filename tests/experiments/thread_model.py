@@ -8,6 +8,7 @@ are left out, so the figure is an upper bound.
 """
 
 import ctypes
+import functools
 import heapq
 import os
 import sys
@@ -19,15 +20,33 @@ import numpy as np
 
 from experiments.benchmark.workloads import CLASSES, select_workloads
 from session import optim
+from session.backends.cpu.kernels.vectors import moving_average
+from session.backends.cpu.native.compilation import load_kernels
 from session.backends.cpu.native.threads import Batch, aligned_zeros
 
 THREADS = (1, 16, 64)
-STEPS = 7
-BARRIER_SECONDS = 1e-6
+STEPS = 15
+BARRIER_SECONDS, CLAIM_SECONDS = 1e-6, 1e-7
 TASK = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)
 SCRATCH = aligned_zeros(1 << 24)
 OPTIMIZER = optim.SGD(1e-4, momentum=0.9)
 LAUNCHES = []
+
+
+def task_seconds(address, job, tasks):
+    kernel, room, marks = TASK(address), SCRATCH.ctypes.data, [time.thread_time()]
+    for task in range(tasks):
+        kernel(job, task, room)
+        marks.append(time.thread_time())
+    return np.diff(marks)
+
+
+@functools.cache
+def stopwatch_seconds():
+    """What a task seems to take that does nothing. It is more than many real ones take."""
+    load_kernels([moving_average])
+    no_channels = np.zeros(64, np.int64)
+    return task_seconds(moving_average.address, no_channels.ctypes.data, 10_000).min()
 
 
 def run_alone(batch, _):
@@ -35,11 +54,8 @@ def run_alone(batch, _):
     began = time.thread_time()
     rows = batch.table[:-1].tolist()
     for launch, (address, job, tasks, *_) in zip(batch._launches, rows, strict=True):
-        kernel, room, marks = TASK(address), SCRATCH.ctypes.data, [time.thread_time()]
-        for task in range(tasks):
-            kernel(job, task, room)
-            marks.append(time.thread_time())
-        LAUNCHES.append((launch.kernel.name, np.diff(marks)))
+        seconds = task_seconds(address, job, tasks) - stopwatch_seconds() + CLAIM_SECONDS
+        LAUNCHES.append((launch.kernel.name, seconds))
     LAUNCHES[0][1][0] -= time.thread_time() - began
 
 
