@@ -151,6 +151,15 @@ def test_any_pointwise_convolution_matches(check, draw):
     check(net, shape, floor=1e-5, **draw.machine())
 
 
+@seeded(8)
+def test_large_filters_match(check, draw):
+    kernel, inputs = draw.choice([(1, draw.randint(260, 400)), (3, draw.randint(86, 120))])
+    geometry = {"stride": draw.pair(1, 2), "padding": draw.pair(0, 1)}
+    net = layers.conv2d(layers.relu(x), draw.randint(260, 300) // kernel, kernel, **geometry)
+    shape = (draw.randint(1, 5), inputs, *draw.pair(3, 15))
+    check(net, shape, algorithm="direct", floor=1e-5, workers=draw.choice([1, 2, 8]))
+
+
 @seeded(120)
 def test_winograd_matches(check, draw):
     groups = draw.choice([1, 1, 2])
