@@ -50,18 +50,18 @@ def stopwatch_seconds():
 
 
 def run_alone(batch, _):
-    """In place of `Batch.run`. Notes each launch's kernel, and the seconds of its tasks."""
+    """In place of `Batch.run`. Notes each launch's kernel, its tasks' seconds and any barrier."""
     began = time.thread_time()
     rows = batch.table[:-1].tolist()
-    for launch, (address, job, tasks, *_) in zip(batch._launches, rows, strict=True):
+    for launch, (address, job, tasks, sequels, *_) in zip(batch._launches, rows, strict=True):
         seconds = task_seconds(address, job, tasks) - stopwatch_seconds() + CLAIM_SECONDS
-        LAUNCHES.append((launch.kernel.name, seconds))
+        LAUNCHES.append((launch.kernel.name, seconds, not sequels))
     LAUNCHES[0][1][0] -= time.thread_time() - began
 
 
 def timed_step(session, batch):
     outside = [-time.thread_time()]
-    LAUNCHES[:] = [("outside the kernels", outside)]
+    LAUNCHES[:] = [("outside the kernels", outside, True)]
     session.fit_and_eval(OPTIMIZER, batch, None)
     outside[0] += time.thread_time()
     return [*LAUNCHES]
@@ -71,10 +71,10 @@ def seconds_by_kernel(steps, threads):
     """A task counts with its least time, as the machine's noise only ever adds to it."""
     seconds = Counter()
     for same in zip(*steps, strict=True):
-        free_at = [0.0] * threads
-        for task in np.min([tasks for _, tasks in same], axis=0):
+        (name, _, ends_in_barrier), free_at = same[0], [0.0] * threads
+        for task in np.min([tasks for _, tasks, _ in same], axis=0):
             heapq.heapreplace(free_at, free_at[0] + task)
-        seconds[same[0][0]] += max(free_at) + BARRIER_SECONDS * (threads > 1)
+        seconds[name] += max(free_at) + BARRIER_SECONDS * (threads > 1) * ends_in_barrier
     return seconds
 
 

@@ -16,7 +16,8 @@ from session.backends.cpu.native.simd import as_longs, floats_at
 from session.backends.cpu.native.structs import Longs
 
 #: A run has a row for each launch, and then one of zeros. A row is as long as a cache line.
-KERNEL, JOB, TASKS, CLAIMED, FINISHED = range(5)
+#: Its sequels are the launches of one task that follow it. Whoever finishes it runs them too.
+KERNEL, JOB, TASKS, SEQUELS, CLAIMED, FINISHED = range(6)
 ROW = 8
 #: A mailbox is such a row too. Its state is one of these two, or the address of a run.
 #: It also notes whether the last offer was taken, and the last run that was refused.
@@ -93,15 +94,18 @@ def _wait(spins: int, give_way: int) -> int:
 @inlined
 def _work_through(launch: Longs, scratch: int, give_way: int) -> None:
     while launch[KERNEL]:
-        kernel, job, tasks = launch[KERNEL], launch[JOB], launch[TASKS]
+        kernel, job, tasks, sequels = launch[KERNEL], launch[JOB], launch[TASKS], launch[SEQUELS]
         task, spins = _increment(launch + CLAIMED), 0
         while task < tasks:
             _call_kernel(kernel, job, task, scratch)
-            _increment(launch + FINISHED)
+            if _increment(launch + FINISHED) == tasks - 1 and sequels:
+                for row in range(ROW, (1 + sequels) * ROW, ROW):
+                    _call_kernel(launch[row + KERNEL], launch[row + JOB], 0, scratch)
+                _increment(launch + FINISHED)
             task = _increment(launch + CLAIMED)
-        while _current(launch + FINISHED) < tasks:
+        while _current(launch + FINISHED) < tasks + min(sequels, 1):
             spins = _wait(spins, give_way)
-        launch = launch + ROW
+        launch = launch + (1 + sequels) * ROW
 
 
 @Kernel

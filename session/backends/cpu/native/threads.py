@@ -14,7 +14,15 @@ from numpy.typing import NDArray
 
 from session.backends.cpu.host import LANES, MOST_THREADS
 from session.backends.cpu.native.compilation import Kernel, load_kernels
-from session.backends.cpu.native.dispatch import HAS_TAKEN, ROW, SCRATCH, TASKS, dispatch, offer
+from session.backends.cpu.native.dispatch import (
+    HAS_TAKEN,
+    ROW,
+    SCRATCH,
+    SEQUELS,
+    TASKS,
+    dispatch,
+    offer,
+)
 from session.backends.cpu.native.structs import Struct
 
 POOL_KERNELS = dispatch, offer
@@ -52,6 +60,9 @@ class Batch:
             (launch.kernel.address, job.ctypes.data, launch.tasks)
             for launch, job in zip(launches, self._jobs, strict=True)
         ]
+        for row in reversed(range(1, len(launches))):
+            if launches[row].tasks == 1 and launches[row - 1].tasks:
+                self.table[row - 1, SEQUELS] = self.table[row, SEQUELS] + 1
         self.scratch = max(launch.scratch for launch in launches)
         self.most_tasks = max(launch.tasks for launch in launches)
 
