@@ -203,6 +203,7 @@ def test_optimizers_match_the_reference(rule):
 @pytest.mark.slow
 def test_the_tiles_of_other_processors_pass_the_convolution_tests():
     tests = "convolution or winograd or narrow_groups or dense_layers or transformer or matrix"
+    tests += " or large_filters"
     command = [sys.executable, "-m", "pytest", "tests/backends/test_cpu_kernels.py", "-k", tests]
 
     def run(tiles):
@@ -212,7 +213,7 @@ def test_the_tiles_of_other_processors_pass_the_convolution_tests():
     others = [n for n in ("avx2", "avx512", "neon") if host._TILE_SIZES[n] != host.tile_sizes()]
     with ThreadPoolExecutor(2) as threads:
         for finished in threads.map(run, others):
-            assert finished.returncode == 0 and "8 passed" in finished.stdout, finished.stdout
+            assert finished.returncode == 0 and "11 passed" in finished.stdout, finished.stdout
 
 
 class SevenJob(Struct):
