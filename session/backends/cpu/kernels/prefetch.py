@@ -2,7 +2,8 @@
 
 Staging and emitting a band would wait for memory, while its product leaves memory idle. So a task
 lists the segments that it will need next, and each tile of the product asks for a piece of them.
-A wide tile asks for one line at a time, between multiplications, as a burst stalls until it comes.
+A wide or unrolled tile asks for one line at a time, between multiplications, as a burst stalls
+until it comes.
 """
 
 from session.backends.cpu.native.primitives import inlined

@@ -60,7 +60,7 @@ ENTRY = C_ROWS + TALL
 
 FLOAT32, PAIRS, BFLOAT16, INT16, INT8 = range(5)
 _ADD_PRODUCT = (fma, dot_bfloat16, dot_bfloat16, dot_int16, dot_int8)
-#: Only this one is unrolled. There LLVM would split VNNI's instruction for int16 in two.
+#: The one narrow type that is unrolled. With VNNI, unrolled int16 would have its instruction split.
 _USUAL_NARROW = INT8 if dot_instructions().has_vnni else INT16
 #: The words of a trailer: what sums of int8 start from, and the scale of the run's numbers.
 OFFSET, SCALE, TRAILER = range(3)
