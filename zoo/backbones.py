@@ -21,6 +21,7 @@ from session.graph.ops.tokens import PositionedTokens
 from session.graph.symbol import Graph, Symbol, layer
 from zoo import catalog
 from zoo.family import INPUT
+from zoo.patches import with_patch_size
 from zoo.structure.identity import eps_values, family_of
 from zoo.weights.opening import Pretrained
 
@@ -68,9 +69,11 @@ class Backbone:
         return digest.digest()
 
 
-def backbone_of(weights: Pretrained, preprocessing: Preprocessing) -> Backbone:
+def backbone_of(
+    weights: Pretrained, preprocessing: Preprocessing, patch_size: int | None = None
+) -> Backbone:
     """The body of `weights`, for an input that `preprocessing` has made."""
-    graph = _with_all_tokens(weights)
+    graph, arrays, title = _with_all_tokens(weights), weights.arrays, weights.title
     if not ((family := family_of(graph)) and (own := weights.preprocessing)):
         raise WeightsError(
             f"{weights.source}: holds {weights.title}. A backbone must be of a family whose blocks "
@@ -80,7 +83,13 @@ def backbone_of(weights: Pretrained, preprocessing: Preprocessing) -> Backbone:
         raise WeightsError(
             f"{weights.source}: takes other colour channels than the first backbone."
         )
-    graph = _reading(graph, _renormalised(layers.variable(INPUT), preprocessing, own))
+    if patch_size is not None:
+        graph, arrays = with_patch_size(
+            graph, arrays, patch_size, preprocessing.size, weights.source
+        )
+        title += f" with patches of {patch_size}"
+    x = _renormalised(layers.variable(INPUT), preprocessing, own)
+    graph = graph.replaced({graph.inputs[0]: x})
     sample = {INPUT: (1, preprocessing.channels, *preprocessing.size)}
     try:
         shapes = graph.infer_shapes(sample)
@@ -101,11 +110,9 @@ def backbone_of(weights: Pretrained, preprocessing: Preprocessing) -> Backbone:
                 kinds[kind] += map(layers.flatten, parts)
                 widths[kind] += (shape[2 if grid else 1],) * len(parts)
         pooled = Graph.of(layers.concat(*kinds))
-    arrays = {name: weights.arrays[name] for name in pooled.parameters}
+    arrays = {name: arrays[name] for name in pooled.parameters}
     averages, peaks, centres = widths
-    return Backbone(
-        weights.title, pooled, arrays, preprocessing, averages, peaks, centres, len(found[0])
-    )
+    return Backbone(title, pooled, arrays, preprocessing, averages, peaks, centres, len(found[0]))
 
 
 def side_by_side(backbones: Sequence[Backbone]) -> tuple[Symbol, dict[str, Array]]:
@@ -168,15 +175,6 @@ def _renormalised(x: Symbol, given: Preprocessing, wanted: Preprocessing) -> Sym
         return x
     with layers.scope("renormalised"):
         return x * layers.constant(std / own_std) + layers.constant((mean - own_mean) / own_std)
-
-
-def _reading(graph: Graph, x: Symbol) -> Graph:
-    """The same network, with `x` for its input."""
-    copies = {graph.inputs[0]: x}
-    for node in graph.nodes:
-        if node.name not in copies:
-            copies[node.name] = Symbol(node.op, [copies[s.name] for s in node.inputs], node.name)
-    return Graph.of(copies[graph.outputs[0].name])
 
 
 def _taps(graph: Graph, blocks: Sequence[Symbol], shapes: dict[str, Shape]) -> list[Symbol]:

@@ -36,7 +36,6 @@ class Network:
         features: Takes the images, and its norms' eps or None.
         variant: Where publishers differ in details of one network, gives it with a graph's.
         pooled: Gives it with features from all parts and depths too, and the same parameters.
-    pooled: Callable[[], "Network"] | None = None
     """
 
     features: Callable[[Symbol, float | None], Symbol]

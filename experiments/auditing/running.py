@@ -16,7 +16,7 @@ from experiments.report.labels import labels_text
 from experiments.report.summary import nearby
 from experiments.runs.folder import RunFolder, check_writable
 from experiments.settings.experiment import AUTO, Experiment
-from experiments.settings.resolving import contexts, weights_named
+from experiments.settings.resolving import backbone_named, contexts
 from experiments.terminal.screen import Screen
 from experiments.terminal.shell import command_line
 from experiments.terminal.text import counted
@@ -38,7 +38,7 @@ Features = Callable[[Dataset], Array]
 def run_audit(experiment: Experiment) -> None:
     screen, folder = Screen(is_dispensable=True), _checked_folder(experiment)
     source = experiment.backbones[0] if experiment.backbones else AUTO
-    source = FIRST if source == AUTO else weights_named(source)
+    source = FIRST if source == AUTO else backbone_named(source)
     with screen.relaying_logs():
         experiment, splits, provenance = gather_data(experiment, screen)
         train, val = splits.train.subset(fair_order(splits.train)), splits.val

@@ -9,10 +9,10 @@ from experiments.probing.opening import FIRST, open_first_backbone
 from experiments.runs.folder import RunFolder
 from experiments.settings.experiment import AUTO, UNSTORED, USUAL_MINUTES, Experiment
 from experiments.settings.flags import flag_name
-from experiments.settings.resolving import contexts, weights_named
+from experiments.settings.resolving import backbone_named, contexts
 from experiments.terminal.screen import Screen
 from experiments.training.parts import Provenance
-from experiments.training.sources import gather_data, located
+from experiments.training.sources import gather_data
 from session import Config
 from session.base.arrays import Array
 from session.data import Dataset
@@ -68,7 +68,7 @@ def with_defaults(experiment: Experiment) -> Experiment:
 def prepare(experiment: Experiment, budget: Budget, screen: Screen) -> Start:
     """Whatever can be checked comes before the download."""
     backbones = tuple(
-        source if source == AUTO else located(weights_named(source))
+        source if source == AUTO else backbone_named(source)
         for source in experiment.backbones or ()
     )
     if len(set(backbones)) < len(backbones):

@@ -2,7 +2,7 @@
 
 from experiments.settings.model import ModelSettings
 from experiments.settings.pictures import with_levels
-from experiments.settings.resolving import with_overrides
+from experiments.settings.resolving import split_patch_size, with_overrides
 from experiments.training.tasks import task_of
 from session.data import Dataset, Preprocessing
 from session.errors import WeightsError
@@ -14,6 +14,7 @@ CANDIDATES = {
     "facebook/dinov2-small": 1.0,
     "timm/resnet18.a1_in1k": 0.2,
     "google/vit-base-patch16-224": 2.0,
+    "facebook/dinov2-small:patch10": 2.0,
 }
 FIRST = next(iter(CANDIDATES))
 _LARGEST_SIDE = 224
@@ -23,8 +24,9 @@ def open_first_backbone(
     source: str, settings: ModelSettings, train: Dataset
 ) -> tuple[Backbone, tuple[str, ...]]:
     """It sets the input of the whole model, which keeps all of each picture. With notes."""
+    name, patch_size = split_patch_size(source)
     try:
-        weights = open_weights(source)
+        weights = open_weights(name)
     except WeightsError as error:
         if source != FIRST:
             raise
@@ -37,8 +39,9 @@ def open_first_backbone(
     whole = {"size": size, "fit": task_of(train).fit or "stretch", "levels": None}
     preprocessing = with_overrides(own.model_copy(update=whole), settings)
     preprocessing, notes = with_levels(preprocessing, None, settings, train)
-    return backbone_of(weights, preprocessing), notes
+    return backbone_of(weights, preprocessing, patch_size), notes
 
 
 def open_backbone(source: str, preprocessing: Preprocessing) -> Backbone:
-    return backbone_of(open_weights(source), preprocessing)
+    name, patch_size = split_patch_size(source)
+    return backbone_of(open_weights(name), preprocessing, patch_size)

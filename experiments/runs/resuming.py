@@ -1,7 +1,6 @@
 """The settings of a run that goes on: its own, with at most more epochs and `skip_bad`."""
 
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from experiments.settings.experiment import (
     is_automatic,
 )
 from experiments.settings.flags import flag_name
-from experiments.settings.resolving import weights_named
+from experiments.settings.resolving import split_patch_size, weights_named
 from experiments.terminal.shell import command_line
 from experiments.terminal.text import as_typed, setting_text
 from session.errors import ConfigError, WeightsError
@@ -75,10 +74,15 @@ def _agrees(name: str, given: Any, stored: Any) -> bool:
         case "backbones":  # the run has put what it kept in the place of "auto"
             named = [source for source in given if source != AUTO]
             is_whole = AUTO in given or len(named) == len(stored)
-            return is_whole and all(map(partial(_agrees, "pretrained"), named, stored))
+            return is_whole and all(map(_same_backbone, named, stored))
         case "images":
             return len(given) == len(stored) and all(map(_same_source, given, stored))
     return name in ("data", "val", "exclude") and _same_source(given, stored)
+
+
+def _same_backbone(given: str, stored: str) -> bool:
+    (weights, patch_size), (own, own_size) = split_patch_size(given), split_patch_size(stored)
+    return patch_size == own_size and _agrees("pretrained", weights, own)
 
 
 def _same_source(given: str, stored: str) -> bool:

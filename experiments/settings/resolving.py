@@ -1,5 +1,6 @@
 """From the flags that name a model to its weights, input and device, for every command."""
 
+import re
 from pathlib import Path
 
 from experiments.settings.model import Dtype, ModelSettings
@@ -115,3 +116,23 @@ def weights_named(source: str) -> str:
     """The very file that `-p` stands for, or the name that holds on any machine."""
     found = check_source(source)
     return str(found) if isinstance(found, Path) and not is_shipped(source) else source
+
+
+def located(source: str) -> str:
+    """A path in the form that holds from any working folder; a name or an address as it is.
+
+    A link is not followed, because the files that go with it lie beside the link.
+    """
+    return str(Path(source).absolute()) if "://" not in source and Path(source).exists() else source
+
+
+def split_patch_size(source: str) -> tuple[str, int | None]:
+    """One of `--backbones` as its weights, and the N of a closing `:patchN`."""
+    found = re.fullmatch(r"(.+):patch([0-9]{1,9})", source, re.IGNORECASE)
+    return (found[1], int(found[2])) if found else (source, None)
+
+
+def backbone_named(source: str) -> str:
+    """One of `--backbones`, in the form that holds from any working folder."""
+    weights, patch_size = split_patch_size(source)
+    return located(weights_named(weights)) + ("" if patch_size is None else f":patch{patch_size}")

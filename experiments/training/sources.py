@@ -10,7 +10,13 @@ import zoo
 from experiments.runs.fingerprint import changed_error
 from experiments.settings.experiment import Experiment, given_in_python
 from experiments.settings.in_python import Data
-from experiments.settings.resolving import check_context, check_size, weights_named, with_overrides
+from experiments.settings.resolving import (
+    check_context,
+    check_size,
+    located,
+    weights_named,
+    with_overrides,
+)
 from experiments.terminal.screen import Screen
 from experiments.training.classes import match_classes
 from experiments.training.growth import Growth, known_classes, plan_growth
@@ -162,14 +168,6 @@ def _require_objects(experiment: Experiment) -> None:
             f"The run got its {' and '.join(lost)} in Python, which its folder does not hold. Give "
             "the same to Experiment again, with resume=True to go on."
         )
-
-
-def located(source: str) -> str:
-    """A path in the form that holds from any working folder; a name or an address as it is.
-
-    A link is not followed, because the files that go with it lie beside the link.
-    """
-    return str(Path(source).absolute()) if "://" not in source and Path(source).exists() else source
 
 
 def fixed_by(rules: tuple[str, ...], graph: Graph, head: Collection[str]) -> tuple[str, ...]:

@@ -251,6 +251,15 @@ class Graph:
             copies[node.name] = Symbol(node.op, inputs, names.get(node.name, node.name))
         return Graph([copies[output.name] for output in self.outputs])
 
+    def replaced(self, nodes: Mapping[str, Symbol]) -> Graph:
+        """The same network, with `nodes` in the places of those that have these names."""
+        copies = dict(nodes)
+        for node in self.nodes:
+            if node.name not in copies:
+                inputs = [copies[source.name] for source in node.inputs]
+                copies[node.name] = Symbol(node.op, inputs, node.name)
+        return Graph([copies[output.name] for output in self.outputs])
+
     def needed_for(self, outputs: Iterable[str], given: Iterable[str] = ()) -> list[Symbol]:
         """The nodes that `outputs` depend on, in order, looking no further back than `given`."""
         needed, known = {self[name].name for name in outputs}, set(given)

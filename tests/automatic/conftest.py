@@ -28,10 +28,15 @@ def backbones(tmp_path_factory):
     }
 
 
+@pytest.fixture(scope="session")
+def transformer(tmp_path_factory):
+    return write_backbone(tmp_path_factory.mktemp("backbones") / "vit.params", "vit_tiny")
+
+
 @pytest.fixture(autouse=True)
-def on_hub(monkeypatch, backbones):
+def on_hub(monkeypatch, backbones, transformer):
     """Call it with the backbone that stands for each candidate. The others cannot be fetched."""
-    served = {}
+    served, files = {}, backbones | {"transformer": transformer}
 
     def download(name):
         if name not in served:
@@ -39,7 +44,7 @@ def on_hub(monkeypatch, backbones):
         return Path(served[name])
 
     monkeypatch.setattr("zoo.weights.hub.download", download)
-    return lambda *names: served.update(zip(CANDIDATES, map(backbones.get, names), strict=False))
+    return lambda *names: served.update(zip(CANDIDATES, map(files.get, names), strict=False))
 
 
 @pytest.fixture(scope="session")

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from experiments.probing.cache import LIMIT_VARIABLE, FeatureCache
 from experiments.probing.features import Extractor
-from session import Session, data
+from session import Config, Session, data
 from session.data import Preprocessing
-from session.errors import ConfigError
+from session.errors import ConfigError, WeightsError
 from session.graph.symbol import Graph
 from tests.automatic.making import IMAGENET, SIDE, write_backbone
 from zoo.backbones import backbone_of
@@ -60,6 +61,40 @@ def test_a_transformer_gives_those_of_its_standardised_tokens(tmp_path):
             centre = x[:, 1:].reshape(3, 4, 4, -1)[:, 1:3, 1:3].mean((1, 2))
             expected = np.stack([*statistics, centre], 1)
             np.testing.assert_allclose(parts, expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("patch_size, side", [(8, 32), (10, 34), (10, 35), (24, 48)])
+def test_other_patches_give_the_features_of_a_picture_whose_patches_pillow_resized(
+    tmp_path, patch_size, side
+):
+    weights = open_weights(write_backbone(tmp_path / "vit.params", "vit_tiny"))
+    images = np.random.default_rng(0).standard_normal((2, 3, side, side), np.float32)
+    count = -(-side // patch_size)
+    before = (count * patch_size - side + 1) // 2
+    padded = np.pad(images, [(0, 0), (0, 0), *[(before, count * patch_size - side - before)] * 2])
+    patches = padded.reshape(2, 3, count, patch_size, count, patch_size).swapaxes(3, 4)
+    resized = [
+        Image.fromarray(patch).resize((16, 16), Image.Resampling.BICUBIC)
+        for patch in patches.reshape(-1, patch_size, patch_size)
+    ]
+    whole = np.reshape(resized, (2, 3, count, count, 16, 16)).swapaxes(3, 4)
+
+    def features(x, patch_size):
+        backbone = backbone_of(weights, Preprocessing(x.shape[2:], **IMAGENET), patch_size)
+        session = Session(backbone.graph.outputs, Config({"x": x.shape}))
+        session.set_params(backbone.arrays)
+        return session.forward_only({"x": x})[0]
+
+    expected = features(whole.reshape(2, 3, 16 * count, 16 * count), None)
+    np.testing.assert_allclose(features(images, patch_size), expected, atol=2e-3)
+
+
+def test_patches_that_cannot_be_are_refused(backbones, transformer):
+    with pytest.raises(WeightsError, match=r"seeing\.params: is no transformer"):
+        backbone_of(open_weights(backbones["seeing"]), INPUT, 10)
+    for patch_size in (0, 7, 33):
+        with pytest.raises(WeightsError, match=f"can become 8 to 32, not {patch_size}"):
+            backbone_of(open_weights(transformer), INPUT, patch_size)
 
 
 @pytest.mark.parametrize("frozen_dtype", ["float32", "auto"])

@@ -22,7 +22,7 @@ from session import Session, data
 from tests.automatic.making import picture, write_classes, write_list, write_parts
 from tests.experiments.helpers import command, metrics_of, refusal, succeeds
 
-FIRST, SECOND, THIRD = CANDIDATES
+FIRST, SECOND, THIRD, FINER = CANDIDATES
 ROOT = Path(__file__).parents[2]
 
 
@@ -100,6 +100,29 @@ def test_auto_tries_all_other_backbones_whichever_is_first(on_hub, colours):
     assert settings_of("run")["backbones"] == [SECOND, FIRST]
 
 
+def test_the_first_backbone_is_tried_again_with_smaller_patches(on_hub, colours, monkeypatch):
+    on_hub("transformer")
+    monkeypatch.setattr("experiments.automatic.search._GOOD_ENOUGH", 2)
+    monkeypatch.setattr("experiments.automatic.search._FEW_MISTAKES", 0)
+    monkeypatch.setattr("experiments.probing.heads.Head.beats", lambda *_: True)
+    monkeypatch.setattr("experiments.probing.heads._shares", lambda x, _: np.ones(len(x)) / len(x))
+    assert "vit_tiny + vit_tiny with patches of 10" in finetune(colours)
+    assert settings_of("run")["backbones"] == [FIRST, FINER]
+    assert_the_file_gives_the_score(colours / "val", "val_ce")
+
+
+def test_a_patch_size_stays_with_its_weights_in_the_settings(transformer, colours):
+    shutil.copy(transformer, "vit.params")
+    finetune(colours, "--backbones", "vit:PATCH12")
+    assert settings_of("run")["backbones"] == [f"{Path.cwd() / 'vit.params'}:patch12"]
+    model, again = model_of("run"), ("--resume", "--out", "run", "--backbones")
+    succeeds("finetune", *again, "vit:patch12")
+    assert model_of("run") == model
+    for other in ("vit.params", "vit.params:patch8"):
+        assert "the run has" in refusal("finetune", *again, other)
+    succeeds("audit", "--data", colours, "--backbones", "vit:patch12", "--out", "audit")
+
+
 def test_shuffling_the_validation_labels_changes_no_bit_of_the_model(on_hub, tmp_path):
     on_hub("seeing", "other", "blind")
     source = write_parts(tmp_path / "pictures", noise=250)
@@ -134,8 +157,13 @@ def test_the_file_gives_the_score_that_was_printed_and_so_does_its_onnx(
 ):
     source = write_list(tmp_path / "list", "label", label_of)
     finetune(source, "--backbones", backbones["seeing"], backbones["other"], "--val", source)
-    row, pictures = metrics_of(Path("run"))[-1], data.load(source)
+    row = metrics_of(Path("run"))[-1]
     assert next(x for name, x in row.items() if name.startswith("estimated")) > 0.7
+    assert_the_file_gives_the_score(source, score)
+
+
+def assert_the_file_gives_the_score(source, score):
+    row, pictures = metrics_of(Path("run"))[-1], data.load(source)
     succeeds("finetune", "-p", "run", "--data", source, "--epochs", 0, "--out", "scored")
     assert metrics_of(Path("scored"))[0][score] == pytest.approx(row[score], rel=5e-3)
 
