@@ -1,5 +1,6 @@
 """safetensors files as NumPy arrays."""
 
+import json
 import os
 from collections.abc import Mapping
 
@@ -8,7 +9,7 @@ import numpy as np
 from session.base.arrays import Array
 from session.errors import FormatError
 from session.formats.atomic import atomic_write
-from session.formats.binary import read_bytes, widen_bfloat16
+from session.formats.binary import open_binary, widen_bfloat16
 
 _DTYPES = {"BOOL": "?", "BF16": "<u2"} | {
     f"{kind.upper()}{8 * size}": f"<{kind}{size}"
@@ -19,19 +20,24 @@ _DTYPES = {"BOOL": "?", "BF16": "<u2"} | {
 
 def read_safetensors(path: str | os.PathLike[str]) -> dict[str, Array]:
     """The arrays, sorted by name. bfloat16 becomes float32; every other type stays."""
-    from safetensors import SafetensorError, deserialize
+    from safetensors import SafetensorError, safe_open
 
     arrays = {}
     try:
-        # The library's own NumPy loader has no bfloat16.
-        for name, tensor in sorted(dict(deserialize(read_bytes(path))).items()):
-            if tensor["dtype"] not in _DTYPES:
+        # The library checks the file. Its own loaders have no bfloat16, or hold two copies.
+        with open_binary(path) as stream, safe_open(path, "np") as file:
+            names = sorted(file.keys())
+            header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
+            content = np.fromfile(stream, np.uint8)
+        for name in names:
+            kind, shape, (start, stop) = map(header[name].get, ("dtype", "shape", "data_offsets"))
+            if kind not in _DTYPES:
                 raise FormatError(
-                    f"{path}: {name} has the type {tensor['dtype']}, which is not read. "
+                    f"{path}: {name} has the type {kind}, which is not read. "
                     "Save the weights as float32, float16 or bfloat16."
                 )
-            array = np.frombuffer(tensor["data"], _DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
-            arrays[name] = widen_bfloat16(array) if tensor["dtype"] == "BF16" else array
+            array = content[start:stop].view(_DTYPES[kind]).reshape(shape)
+            arrays[name] = widen_bfloat16(array) if kind == "BF16" else array
     except (SafetensorError, ValueError) as error:
         raise FormatError(
             f"{path}: is cut short, or is not a safetensors file ({error}). "

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from session.base.arrays import Array, Batch, first_not_finite
 from session.errors import ConfigError, DataError, DivergenceError
+from session.init import Constant
 from session.metrics.meter import Totals
 from session.metrics.predictions import Outputs
 from session.optim import Optimizer
@@ -26,6 +27,7 @@ from session.runtime.updates import Updater
 logger = logging.getLogger(__name__)
 
 Values = dict[str, Array]
+_AS_ALLOCATED = Constant(0)
 
 
 class Trainable(ABC):
@@ -208,7 +210,8 @@ class Engine(Trainable):
         self.info: Any = None
         self._adopt(binding, place(binding, ranks))
         for name in names:  # all at once would be a second copy of the model
-            self.replicas.write({name: initial_value(binding, name)})
+            if initializer_of(binding, name) != _AS_ALLOCATED:
+                self.replicas.write({name: initial_value(binding, name)})
         self.sources = {name: describe(initializer_of(binding, name)) for name in names}
 
     @property

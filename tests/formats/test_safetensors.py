@@ -27,6 +27,19 @@ def test_each_float_type_gives_its_values(tmp_path, dtype, content):
     assert read_file(path).arrays["w"].tolist() == [[1], [-2.5]]
 
 
+def test_tensors_are_found_in_any_order_and_at_odd_offsets(tmp_path):
+    entries = {
+        "__metadata__": {"format": "pt"},
+        "a": {"dtype": "F32", "shape": [], "data_offsets": [1, 5]},
+        "none": {"dtype": "F32", "shape": [0, 3], "data_offsets": [5, 5]},
+        "z": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]},
+    }
+    header, path = json.dumps(entries).encode(), tmp_path / "odd.safetensors"
+    path.write_bytes(struct.pack("<Q", len(header)) + header + bytes.fromhex("07 000020c0"))
+    arrays = read_safetensors(path)
+    assert {name: x.tolist() for name, x in arrays.items()} == {"a": -2.5, "none": [], "z": [7]}
+
+
 def test_the_library_reads_what_is_written(tmp_path):
     path = tmp_path / "model.safetensors"
     arrays = {"turned": np.arange(6, dtype=np.float32).reshape(2, 3).T, "count": np.array(7)}

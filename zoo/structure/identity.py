@@ -39,7 +39,8 @@ def networks_like(output: Symbol, networks: Mapping[str, Network]) -> dict[str, 
 
 def zoo_names(output: Symbol) -> tuple[str, ...]:
     """Every name under which the zoo has this network. Two libraries may have built the same."""
-    return tuple(networks_like(output, catalog.members()))
+    family = family_of(Graph.of(_body_of(output)))
+    return tuple(networks_like(output, family.members if family else catalog.members()))
 
 
 def pads_apart(graph: Graph) -> bool:
