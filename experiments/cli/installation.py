@@ -15,7 +15,6 @@ DEPENDENCIES = (
     "platformdirs",
     "psutil",
     "pydantic",
-    "pydantic_settings",
     "python_calamine",
     "requests",
     "rich",

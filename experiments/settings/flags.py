@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
-from pydantic_settings import BaseSettings, CliSettingsSource
 
 from experiments.terminal.text import as_typed, printable
 
@@ -70,14 +69,12 @@ def read_flags(
         allow_abbrev=False,  # or a new flag could break a script that shortens an old one
     )
     sections: dict[str, Any] = {"": parser}
-
-    def add(_: object, name: str, *, dest: str, **generated: object) -> None:
-        field = kind.model_fields[dest]
+    for dest, field in kind.model_fields.items():
         if not isinstance(field.json_schema_extra, dict):
-            return
+            continue
         argument: dict[str, Any] = {**field.json_schema_extra, "help": field.description}
         if argument.pop("command", command) != command:
-            return
+            continue
         if (section := argument.pop("section", "")) not in sections:
             sections[section] = parser.add_argument_group(section)
         if argument["metavar"] is None:
@@ -89,19 +86,12 @@ def read_flags(
             argument["help"] += f" (default: {field.default})"
         if argument.pop("positional", False):
             parser.add_argument(dest, **argument)
-            return
+            continue
+        name = flag_name(dest)
         names = [argument.pop("short"), name] if "short" in argument else [name]
         sections[section].add_argument(
             *names, dest=dest, default=argparse.SUPPRESS, required=field.is_required(), **argument
         )
-
-    CliSettingsSource(
-        type(kind.__name__, (kind, BaseSettings), {"__module__": kind.__module__}),
-        root_parser=parser,
-        add_argument_method=add,
-        cli_kebab_case=True,
-    )
-    # As typed: pydantic-settings' own decoding would split a file name at a comma.
     return vars(parser.parse_intermixed_args(argv))
 
 
