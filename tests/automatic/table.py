@@ -4,7 +4,8 @@
 
 Each SET is a folder that `finetune --data` takes. Each run is a process of its own, with the
 kernels compiled and no features in the cache. The peer gets the SET as its last argument, and runs
-in turn. "Again" is the first model of a second run, after ten altered pictures have been added.
+in turn. "Again" is the first model after ten altered pictures have been added, in the median of
+five such runs.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import json
 import os
 import shlex
 import shutil
+import statistics
 import subprocess
 import sys
 import time
@@ -27,7 +29,7 @@ from session import data
 from session.base.cache_folder import cache_folder
 
 SCORES = ("acc", "map", "r2")
-ADDED = 10
+ADDED, REPEATS = 10, 5
 
 
 def finetune(source, out, cache, *, until_first=False):
@@ -49,14 +51,14 @@ def finetune(source, out, cache, *, until_first=False):
     return first, time.monotonic() - began, peak
 
 
-def add_pictures(source):
+def add_pictures(source, degrees):
     """Turned copies of training pictures, in their folders or their list."""
     train, listed = data.load(source), source / "train.csv"
     lines = listed.read_text().splitlines() if listed.exists() else []
     for index in range(0, len(train), len(train) // ADDED)[:ADDED]:
         old = Path(train.name_of(index))
-        new = old.with_stem(f"added-{old.stem}")
-        Image.open(old).rotate(5).save(new)
+        new = old.with_stem(f"turned{degrees}-{old.stem}")
+        Image.open(old).rotate(degrees).save(new)
         lines += [line.replace(old.name, new.name) for line in lines if f"/{old.name}," in line]
     if lines:
         listed.write_text("\n".join(lines))
@@ -70,8 +72,10 @@ def measure(source, peer, scratch):
     rows = [json.loads(line) for line in (scratch / "run/metrics.jsonl").read_text().splitlines()]
     kept = tomllib.loads((scratch / "run/experiment.toml").read_text())["backbones"]
     name = next(name for name in SCORES if f"val_{name}" in rows[0])
-    add_pictures(copy)
-    again = finetune(copy, scratch / "again", cache, until_first=True)[0]
+    again = []
+    for number in range(1, REPEATS + 1):
+        add_pictures(copy, degrees=number)
+        again.append(finetune(copy, scratch / f"again{number}", cache, until_first=True)[0])
     cells = [
         f"`{source.name}`",
         *(f"{rows[-1][f'{kind}_{name}']:.3f}" for kind in ("val", "estimated")),
@@ -80,7 +84,7 @@ def measure(source, peer, scratch):
         f"{peak / 1e6:,.0f}",
         f"{rows[0][f'val_{name}']:.3f}",
         f"{first:.0f}",
-        f"{again:.1f}",
+        f"{statistics.median(again):.1f}",
     ]
     if peer:
         began = time.monotonic()
