@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from experiments.automatic.budget import Budget
-from experiments.probing.opening import FIRST, open_first_backbone
+from experiments.probing.opening import FIRST, open_backbone, open_first_backbone
 from experiments.runs.folder import RunFolder
 from experiments.settings.experiment import AUTO, UNSTORED, USUAL_MINUTES, Experiment
 from experiments.settings.flags import flag_name
-from experiments.settings.resolving import backbone_named, contexts
+from experiments.settings.resolving import backbone_named, contexts, split_patch_size
 from experiments.terminal.screen import Screen
 from experiments.training.parts import Provenance
 from experiments.training.sources import gather_data
@@ -88,6 +88,10 @@ def prepare(experiment: Experiment, budget: Budget, screen: Screen) -> Start:
     first = FIRST if backbones[0] == AUTO else backbones[0]
     with budget.paused(), screen.busy(f"Fetching {first}"):
         backbone, notes = open_first_backbone(first, experiment, train)
+    for source in backbones[1:]:
+        if split_patch_size(source)[1] is not None:  # one that cannot be must not wait its turn
+            with budget.paused(), screen.busy(f"Fetching {source}"):
+                open_backbone(source, backbone.preprocessing)
     inputs = backbone.preprocessing.model_dump(include={"fit", "levels"})
     choices = {"backbones": backbones, "frozen_dtype": frozen_dtype, **inputs}
     choices["image_size"] = backbone.preprocessing.size

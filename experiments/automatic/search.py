@@ -121,6 +121,11 @@ class Search:
         first, *added = self._sources()
         names = [name for name in CANDIDATES if name != first]
         after = max((names.index(source) + 1 for source in added if source in names), default=0)
+        if behind := [name for name in names[:after] if name not in added]:
+            self._screen.note(
+                f"The search goes on after {names[after - 1]}, and so without "
+                f"{' and '.join(behind)}. --backbones takes any that you name."
+            )
         for source in names[after:]:
             is_done = is_good_enough(self.estimate(self.head), len(self.train))
             if ranks().broadcast(is_done, "comparing models"):

@@ -19,8 +19,8 @@ class _OwnFlags(Settings):
     out: Location = flag(..., "the folder for audit.html and audit.csv", "DIR")
     backbones: Annotated[tuple[Source, ...], OneOrMore] | None = flag(
         None,
-        "the weights whose features are compared; of several, the first (default: the automatic "
-        "recipe's first)",
+        "the weights whose features are compared, in any form that finetune takes; of several, the "
+        "first (default: the automatic recipe's first)",
         "WEIGHTS",
         nargs="+",
     )

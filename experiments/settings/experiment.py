@@ -161,9 +161,9 @@ class Experiment(ModelSettings):
         f"the most that it takes, downloads and compilation aside (default: {USUAL_MINUTES:g})", "M"
     )
     backbones: _Backbones | None = _automatic_flag(
-        "the weights whose features the head reads, in any form of -p; a transformer's may end in "
-        ":patchN, for patches of N pixels. auto, alone or at the end: those that are worth their "
-        "time (default: auto)",
+        "the weights whose features the head reads, in any form of -p; a transformer's name may "
+        "end in :patchN, for patches of N pixels. auto, alone or at the end: those that are worth "
+        "their time (default: auto)",
         "WEIGHTS",
         nargs="+",
     )

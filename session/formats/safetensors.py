@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from operator import itemgetter
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from session.errors import FormatError
 from session.formats.atomic import atomic_write
 from session.formats.binary import open_binary, widen_bfloat16
 
+_DESCRIPTION = itemgetter("dtype", "shape", "data_offsets")
 _DTYPES = {"BOOL": "?", "BF16": "<u2"} | {
     f"{kind.upper()}{8 * size}": f"<{kind}{size}"
     for kind, sizes in (("f", (2, 4, 8)), ("i", (1, 2, 4, 8)), ("u", (1, 2, 4, 8)))
@@ -30,7 +32,7 @@ def read_safetensors(path: str | os.PathLike[str]) -> dict[str, Array]:
             header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
             content = np.fromfile(stream, np.uint8)
         for name in names:
-            kind, shape, (start, stop) = map(header[name].get, ("dtype", "shape", "data_offsets"))
+            kind, shape, (start, stop) = _DESCRIPTION(header[name])
             if kind not in _DTYPES:
                 raise FormatError(
                     f"{path}: {name} has the type {kind}, which is not read. "
@@ -38,7 +40,7 @@ def read_safetensors(path: str | os.PathLike[str]) -> dict[str, Array]:
                 )
             array = content[start:stop].view(_DTYPES[kind]).reshape(shape)
             arrays[name] = widen_bfloat16(array) if kind == "BF16" else array
-    except (SafetensorError, ValueError) as error:
+    except (SafetensorError, TypeError, ValueError) as error:
         raise FormatError(
             f"{path}: is cut short, or is not a safetensors file ({error}). "
             "Get a fresh copy of the file."

@@ -100,6 +100,20 @@ def test_auto_tries_all_other_backbones_whichever_is_first(on_hub, colours):
     assert settings_of("run")["backbones"] == [SECOND, FIRST]
 
 
+def test_auto_says_which_backbones_it_has_left_behind(on_hub, colours):
+    on_hub("seeing", "other", "other")
+    out = finetune(colours, "--backbones", FIRST, THIRD, "auto")
+    assert f"goes on after {THIRD}, and so without {SECOND}." in out
+
+
+def test_a_later_patch_size_that_cannot_be_is_refused_before_any_work(
+    backbones, transformer, colours
+):
+    flags = "--backbones", backbones["seeing"], f"{transformer}:patch7", "--out", "run"
+    assert "8 to 32, not 7" in refusal("finetune", "--data", colours, *flags)
+    assert not Path("run").exists()
+
+
 def test_the_first_backbone_is_tried_again_with_smaller_patches(on_hub, colours, monkeypatch):
     on_hub("transformer")
     monkeypatch.setattr("experiments.automatic.search._GOOD_ENOUGH", 2)
@@ -344,6 +358,8 @@ def test_a_bad_picture_that_is_found_late_loses_nothing(on_hub, colours, monkeyp
         (("--backbones", "auto", "a/b"), "auto only at the end"),
         (("--backbones", "a/b", "a/b"), "same weights twice"),
         (("--backbones", "gone.params"), "no such file"),
+        (("--backbones", "a/b:patch"), "as in NAME:patch10"),
+        (("-p", "a/b:patch10"), "Only the automatic recipe's backbones take a patch size"),
     ],
 )
 def test_flags_that_do_not_fit_are_refused(colours, flags, words):

@@ -58,8 +58,9 @@ def test_the_library_reads_what_is_written(tmp_path):
         (one_tensor("F32", [2**40], bytes(4)), "is cut short"),
         (struct.pack("<Q", 2**62) + b"{}", "is cut short"),
         (one_tensor("F8_E4M3", [1], bytes(1)), "w has the type F8_E4M3"),
+        (struct.pack("<Q", 22) + b'{"w":["U8",[1],[0,1]]}' + bytes(1), "is cut short, or is not"),
     ],
-    ids=["short", "shape", "header", "type"],
+    ids=["short", "shape", "header", "type", "list"],
 )
 def test_a_bad_file_is_refused_by_name(tmp_path, content, message):
     (tmp_path / "bad.safetensors").write_bytes(content)

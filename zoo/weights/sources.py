@@ -31,6 +31,8 @@ class MissingWeightsError(WeightsError):
     def __init__(self, path: Path) -> None:
         self.path = path
         hint = "" if path.suffix in _FILE_SUFFIXES else " A hub name has the form owner/model."
+        if ":patch" in path.name.lower():
+            hint = " Only the automatic recipe's backbones take a patch size, as in NAME:patch10."
         super().__init__(f"{path}: there is no such file or folder.{hint}")
 
 
