@@ -24,10 +24,17 @@ def family_of(graph: Graph) -> Family | None:
     return next((family for family in catalog.FAMILIES if family.blocks(graph)), None)
 
 
-def networks_like(output: Symbol, networks: Mapping[str, Network]) -> dict[str, dict[str, str]]:
-    """Those of `networks` that have this body, each with the body's names for its parameters."""
+def networks_like(
+    output: Symbol, networks: Mapping[str, Network] | None = None
+) -> dict[str, dict[str, str]]:
+    """Those of `networks` that have this body, each with the body's names for its parameters.
+
+    Without `networks`, it looks among the zoo's members.
+    """
     body = Graph.of(_body_of(output))
     family = family_of(body)
+    if networks is None:
+        networks = family.members if family else catalog.members()
     block_count = len(family.blocks(body)) if family else 0
     return {
         name: keys
@@ -39,8 +46,7 @@ def networks_like(output: Symbol, networks: Mapping[str, Network]) -> dict[str, 
 
 def zoo_names(output: Symbol) -> tuple[str, ...]:
     """Every name under which the zoo has this network. Two libraries may have built the same."""
-    family = family_of(Graph.of(_body_of(output)))
-    return tuple(networks_like(output, family.members if family else catalog.members()))
+    return tuple(networks_like(output))
 
 
 def pads_apart(graph: Graph) -> bool:
