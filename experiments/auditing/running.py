@@ -12,6 +12,7 @@ from experiments.auditing.page import write_audit
 from experiments.probing.features import Extractor, Pass
 from experiments.probing.heads import bytes_a_picture, companies_of, fit_ridges
 from experiments.probing.opening import FIRST, open_first_backbone
+from experiments.probing.reading import read_data
 from experiments.report.labels import labels_text
 from experiments.report.summary import nearby
 from experiments.runs.folder import RunFolder, check_writable
@@ -20,7 +21,6 @@ from experiments.settings.resolving import backbone_named, contexts
 from experiments.terminal.screen import Screen
 from experiments.terminal.shell import command_line
 from experiments.terminal.text import counted
-from experiments.training.sources import gather_data
 from experiments.training.tasks import task_of
 from session.base.arrays import Array
 from session.data import Dataset
@@ -40,7 +40,7 @@ def run_audit(experiment: Experiment) -> None:
     source = experiment.backbones[0] if experiment.backbones else AUTO
     source = FIRST if source == AUTO else backbone_named(source)
     with screen.relaying_logs():
-        experiment, splits, provenance = gather_data(experiment, screen)
+        experiment, splits, provenance = read_data(experiment, screen)
         train, val = splits.train.subset(fair_order(splits.train)), splits.val
         if not np.ptp(train.labels, axis=0).any():
             raise DataError("All training pictures have the same label, so none can be judged.")

@@ -6,13 +6,13 @@ import numpy as np
 
 from experiments.automatic.budget import Budget
 from experiments.probing.opening import FIRST, open_backbone, open_first_backbone
+from experiments.probing.reading import read_data
 from experiments.runs.folder import RunFolder
 from experiments.settings.experiment import AUTO, UNSTORED, USUAL_MINUTES, Experiment
 from experiments.settings.flags import flag_name
 from experiments.settings.resolving import backbone_named, contexts, split_patch_size
 from experiments.terminal.screen import Screen
 from experiments.training.parts import Provenance
-from experiments.training.sources import gather_data
 from session import Config
 from session.base.arrays import Array
 from session.data import Dataset
@@ -77,7 +77,7 @@ def prepare(experiment: Experiment, budget: Budget, screen: Screen) -> Start:
         context=contexts(experiment.context), frozen_dtype=experiment.frozen_dtype or "auto"
     )
     frozen_dtype = ranks().broadcast(resolve_frozen_dtype(config), "choosing a number type")
-    experiment, splits, provenance = gather_data(experiment, screen)
+    experiment, splits, provenance = read_data(experiment, screen)
     if experiment.class_weights != "none" and splits.train.task != "classes":
         raise ConfigError(f"--class-weights is for classes, not {splits.train.task}. Leave it out.")
     val_places = fair_order(splits.val)[: experiment.val_limit]

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import zoo
 from experiments.runs.fingerprint import changed_error
@@ -130,13 +131,15 @@ def gather(experiment: Experiment, checkpoint: Path | None, screen: Screen) -> S
     return Sources(experiment, splits, network, source, provenance, growth, remembers)
 
 
-def gather_data(experiment: Experiment, screen: Screen) -> tuple[Experiment, Splits, Provenance]:
-    """The same for a run that names no network."""
+def gather_data(
+    experiment: Experiment, screen: Screen, decodable: set[int]
+) -> tuple[Experiment, Splits, Provenance]:
+    """The same for a run that names no network. `decodable` is as a `Reading` has it."""
     _require_objects(experiment)
     data = experiment.data or _data_on_disk(experiment)
     assert data is not None
     division = Division(experiment, None, None)
-    splits = _read(experiment, data, division, screen)
+    splits = _read(experiment, data, division, screen, decodable=decodable)
     with screen.busy("Reading the data"):
         provenance = division.provenance(splits)
     exact = _exact_data(experiment, data, splits, division)
@@ -280,13 +283,12 @@ def _read(
     data: Data,
     division: Division,
     screen: Screen,
-    known: tuple[str, ...] = (),
+    **options: Any,
 ) -> Splits:
     with screen.busy("Reading the data"):
         splits = load_splits(
             data,
             divide=division,
-            known=known,
             skip_bad=experiment.skip_bad,
             task=experiment.task or (None if isinstance(data, str) else data.task),
             label=experiment.label,
@@ -295,6 +297,7 @@ def _read(
             group=experiment.group,
             as_released=_began_in_release(experiment),
             split=experiment.epochs != 0 or experiment.val_fraction is not None,
+            **options,
         )
     if splits.train.channels is None:
         shape = splits.train[0][0].shape

@@ -369,6 +369,7 @@ class Reading:
     """One reading of a source: its options, and what the user should be told of it.
 
     `as_released` reads classes, and finds a validation part only where version 0.1 found one.
+    `decodable` has the marks of pictures that need no check. Those that pass one are added.
     """
 
     skip_bad: bool = False
@@ -381,6 +382,7 @@ class Reading:
     notes: list[str] = field(default_factory=list)
     learnt: Learnt | None = None
     has_list: bool = False
+    decodable: set[int] = field(default_factory=set)
 
 
 def learn(train: Dataset, reading: Reading) -> Dataset:

@@ -26,7 +26,7 @@ from session.data.decoding import decode
 from session.data.folders import note_ignored, pictures_in
 from session.data.labels import Task, listed
 from session.data.levels import levels_text
-from session.data.marks import Marks
+from session.data.marks import Marks, mark_of
 from session.data.sources import existing, read_source
 from session.data.stores import ArrayStore, FileStore
 from session.data.survey import levels_of, set_levels
@@ -253,7 +253,9 @@ def _screen(dataset: Dataset, reading: Reading) -> Dataset:
         try:
             encoded = store.encoded(row)
             checked_bytes += len(encoded)
-            decode(encoded, store.name(row), least_side=1)
+            if (mark := mark_of(encoded)) not in reading.decodable:
+                decode(encoded, store.name(row), least_side=1)
+                reading.decodable.add(mark)
         except SessionError as error:
             if not reading.skip_bad:
                 raise DataError(

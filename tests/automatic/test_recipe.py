@@ -19,6 +19,7 @@ from experiments.automatic.search import is_good_enough
 from experiments.probing.cache import LIMIT_VARIABLE
 from experiments.probing.opening import CANDIDATES
 from session import Session, data
+from session.data.decoding import decode
 from tests.automatic.making import picture, write_classes, write_list, write_parts
 from tests.experiments.helpers import command, metrics_of, refusal, succeeds
 
@@ -335,6 +336,25 @@ def test_without_the_hub_it_says_what_to_fetch_or_what_it_did_without(on_hub, co
     assert FIRST in message and "--backbones FOLDER" in message and not Path("runs").exists()
     on_hub("blind")
     assert f"does without a backbone that might improve it. {SECOND}" in finetune(colours)
+
+
+def test_a_second_run_checks_only_the_pictures_that_have_changed(on_hub, colours, monkeypatch):
+    on_hub("seeing")
+    shutil.copytree(colours, "pictures")
+    finetune("pictures", "--dry-run")
+    damaged, renamed, *_ = sorted(Path("pictures/train/red").iterdir())
+    damaged.write_bytes(damaged.read_bytes()[:100].ljust(damaged.stat().st_size))
+    renamed.rename(renamed.with_stem("renamed"))
+    checked = []
+
+    def noting(encoded, name, **options):
+        checked.append(Path(name).name)
+        return decode(encoded, name, **options)
+
+    monkeypatch.setattr("session.data.splits.decode", noting)
+    for _ in range(2):
+        assert damaged.name in finetune("pictures", "--dry-run", "--skip-bad")
+    assert checked == [damaged.name] * 2
 
 
 def test_a_bad_picture_that_is_found_late_loses_nothing(on_hub, colours, monkeypatch):
