@@ -40,7 +40,8 @@ def run_dot(dot, *operands):
     builder.store(dot(builder, *loaded), function.args[2], align=1)
     builder.ret_void()
     a, b, sums = (operand.copy() for operand in operands)
-    call = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(machine_code(function))
+    address = machine_code(str(function.module), lambda: function)
+    call = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(address)
     call(a.ctypes.data, b.ctypes.data, sums.ctypes.data)
     return sums
 

@@ -112,15 +112,18 @@ def _waited_for(
         return lock.acquire()
 
 
-def machine_code(function: Any) -> int:
-    """The address of a function of `llvmlite.ir`, which needs no optimizer."""
-    text = str(function.module)
-    symbol = f"{function.name}_{hashlib.sha256(text.encode()).hexdigest()[:24]}"
+def machine_code(description: str, build: Callable[[], Any]) -> int:
+    """The address of the function of `llvmlite.ir` that `build` gives, which needs no optimizer.
+
+    With the kernels' sources, `description` must decide all of it: kept code is not built again.
+    """
+    symbol = f"loop_{hashlib.sha256(description.encode()).hexdigest()[:24]}"
     with _lock:
         if symbol not in _addresses:
             path = objects.kernel_folder() / f"{symbol}.o"
             if not (code := objects.kept(path)):
-                module = binding.parse_assembly(text)
+                function = build()
+                module = binding.parse_assembly(str(function.module))
                 module.get_function(function.name).name = symbol
                 code = objects.keep(path, objects.emitted(module))
             _addresses[symbol] = objects.loaded(code, symbol)

@@ -104,6 +104,13 @@ def _counting(
 
 @functools.cache
 def _compiled(formula: Formula, accesses: tuple[Access, ...], is_given: bool, sums: int) -> int:
+    numbers = {part: number for number, part in enumerate(formula.parts)}
+    steps = [(x.function, x.value, *map(numbers.get, x.arguments)) for x in formula.parts]
+    build = functools.partial(_function, formula, accesses, is_given, sums)
+    return machine_code(repr((steps, accesses, is_given, sums)), build)
+
+
+def _function(formula: Formula, accesses: tuple[Access, ...], is_given: bool, sums: int) -> Any:
     function = ir.Function(ir.Module(), _SIGNATURE, "blend")
     builder, zero = ir.IRBuilder(function.append_basic_block()), _LONG(0)
     table, given, target, tally, given_pitch, target_pitch, tally_pitch, *rest = function.args
@@ -165,4 +172,4 @@ def _compiled(formula: Formula, accesses: tuple[Access, ...], is_given: bool, su
                 total = builder.fadd(_simd.load(builder, tally, index), total)
                 _simd.store(builder, tally, index, total)
     builder.ret_void()
-    return machine_code(function)
+    return function

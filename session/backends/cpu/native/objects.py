@@ -15,6 +15,7 @@ from llvmlite import binding
 from session.backends.cpu.host import dot_instructions, tile_sizes
 from session.backends.host_memory import require_address_space
 from session.base.cache_upkeep import prune_kernels, use_cache
+from session.graph import formula
 
 _log = logging.getLogger("session.backends")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -66,6 +67,7 @@ def folder_name() -> str:
     """A hash of all the sources and settings that decide the machine code."""
     package = Path(__file__).parent.parent
     sources = [package / "host.py", *package.glob("kernels/*.py"), *package.glob("native/*.py")]
+    sources.append(Path(formula.__file__))  # which spells exp, log and the like
     settings = (tile_sizes(), dot_instructions(), _processor(), llvmlite.__version__)
     parts = [repr(settings).encode(), *(path.read_bytes() for path in sorted(sources))]
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:24]
