@@ -2,11 +2,13 @@
 
 The weights fix the commit, and the other files are asked for by that. `snapshot_download` would do
 the same, but it lists a repository with no timeout, and so hangs on a network that has gone silent.
+The cache is read by its documented layout: the library's lookup imports an HTTP client, which would
+delay every start by a tenth of a second.
 """
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from session.errors import SessionError, WeightsError
@@ -25,14 +27,18 @@ logger = logging.getLogger(__name__)
 def download(name: str) -> Path:
     """The weights of `owner/model` or `owner/model@revision`, with their settings beside them."""
     repository, _, revision = name.partition("@")
-    with _explained(name):
+    try:
         weights = _cached_weights(repository, revision or None)
-        if weights and not _missing_beside(weights, repository):
+        if weights and not _missing_beside(weights):
             return weights
         _require_answer(name, repository, revision or None)
         logger.info("Downloading %s from the Hugging Face Hub", name)
         if weights := _fetch(repository, revision or None):
             return weights
+    except SessionError:
+        raise
+    except Exception as error:
+        raise _explained(name, error) from error
     raise WeightsError(
         f"{name}: has no {WEIGHTS} or {TORCH_WEIGHTS}, whole or in shards. If its weights have "
         "another name, download them and give their path."
@@ -41,26 +47,23 @@ def download(name: str) -> Path:
 
 def _cached_weights(repository: str, revision: str | None) -> Path | None:
     """The cache's word that there are none is not taken: they may have been uploaded since."""
-    from huggingface_hub import try_to_load_from_cache
+    from huggingface_hub import constants
 
-    found = (try_to_load_from_cache(repository, file, revision=revision) for file in WEIGHTS_NAMES)
-    return next((Path(path) for path in found if isinstance(path, str)), None)
+    folder = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
+    commit = revision or "main"
+    if (reference := folder / "refs" / commit).is_file():
+        commit = reference.read_text()
+    files = (folder / "snapshots" / commit / name for name in WEIGHTS_NAMES)
+    return next(filter(Path.is_file, files), None)
 
 
-def _missing_beside(weights: Path, repository: str) -> list[str]:
+def _missing_beside(weights: Path) -> list[str]:
     """What an interrupted download, or another program's, has left out."""
-    from huggingface_hub import try_to_load_from_cache
-
-    commit = weights.parent.name
     # The cache also remembers that a commit has no such file, and a commit never changes.
-    return [
-        *(shard for shard in shards_of(weights) if not weights.with_name(shard).is_file()),
-        *(
-            file
-            for file in _settings_files(weights)
-            if try_to_load_from_cache(repository, file, revision=commit) is None
-        ),
-    ]
+    absent = weights.parents[2] / ".no_exist" / weights.parent.name
+    settings = (file for file in _settings_files(weights) if not (absent / file).is_file())
+    wanted = [*shards_of(weights), *settings]
+    return [file for file in wanted if not weights.with_name(file).is_file()]
 
 
 def _settings_files(weights: Path) -> Iterator[str]:
@@ -115,7 +118,7 @@ def _unavailable(name: str, cause: str) -> WeightsError:
     repository, _, revision = name.partition("@")
     lack, otherwise = f"is not in {constants.HF_HUB_CACHE}", ""
     weights = _cached_weights(repository, revision or None)
-    if weights and (missing := _missing_beside(weights, repository)):
+    if weights and (missing := _missing_beside(weights)):
         lack = f"its copy in {weights.parent} lacks {missing[0]}"
         otherwise = " If the model has no such file, give the copy's folder instead of its name."
     pinned = f" --revision {revision}" if revision else ""
@@ -128,31 +131,24 @@ def _unavailable(name: str, cause: str) -> WeightsError:
     )
 
 
-@contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _explained(name: str, error: Exception) -> WeightsError:
     from huggingface_hub import errors
 
     repository, _, revision = name.partition("@")
-    try:
-        yield
-    except SessionError:
-        raise
-    except errors.LocalEntryNotFoundError as error:
-        response = getattr(error.__cause__, "response", None)
-        answer = "stopped answering" if response is None else f"answered {response.status_code}"
-        raise _unavailable(name, f"the Hugging Face Hub {answer}") from error
-    except errors.GatedRepoError as error:
-        raise WeightsError(
-            f"{name}: is gated. Accept its terms on the Hugging Face Hub, and set HF_TOKEN."
-        ) from error
-    except errors.RevisionNotFoundError as error:
-        raise WeightsError(
-            f"{name}: {repository} has no branch, tag or commit called {revision or 'main'}."
-        ) from error
-    except errors.RepositoryNotFoundError as error:
-        raise WeightsError(
-            f"{name}: is neither a local path nor a model on the Hugging Face Hub. Check the "
-            "spelling; a private model needs HF_TOKEN."
-        ) from error
-    except Exception as error:
-        raise WeightsError(f"{name}: the download failed: {error}") from error
+    match error:
+        case errors.LocalEntryNotFoundError():
+            response = getattr(error.__cause__, "response", None)
+            answer = "stopped answering" if response is None else f"answered {response.status_code}"
+            return _unavailable(name, f"the Hugging Face Hub {answer}")
+        case errors.GatedRepoError():
+            cause = "is gated. Accept its terms on the Hugging Face Hub, and set HF_TOKEN."
+        case errors.RevisionNotFoundError():
+            cause = f"{repository} has no branch, tag or commit called {revision or 'main'}."
+        case errors.RepositoryNotFoundError():
+            cause = (
+                "is neither a local path nor a model on the Hugging Face Hub. Check the spelling; "
+                "a private model needs HF_TOKEN."
+            )
+        case _:
+            cause = f"the download failed: {error}"
+    return WeightsError(f"{name}: {cause}")
