@@ -1,6 +1,7 @@
 """One pass of a backbone over pictures, which skips those whose features are on disk."""
 
 import hashlib
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -26,7 +27,8 @@ from session.training.resident import in_bytes, is_on_gpu
 from zoo.backbones import Backbone
 from zoo.family import INPUT
 
-BATCH_SIZE = 4  # as fast as more on a CPU, and it wastes less on a few added pictures
+BATCH_SIZE = 4  # as fast as more on a CPU
+_MOST_AT_ONCE, _MOST_VALUES_AT_ONCE = 16, 16 * 3 * 224 * 224
 _KEYS_A_LOOK = 256
 _BATCHES_A_WRITE = 32
 _PICTURES_TIMED = 32
@@ -64,7 +66,7 @@ class Extractor:
         self._batch_size = batch_size or BATCH_SIZE * ranks().size
         config = Config(
             data={INPUT: (self._batch_size, *input_shape(backbone.preprocessing))},
-            default_initializer=init.Constant(0),
+            initializers={"*": init.Constant(0)},
             context=context,
             frozen_dtype=frozen_dtype,
         )
@@ -73,6 +75,8 @@ class Extractor:
         arithmetic = f"{context} {self.frozen_dtype} {self._batch_size / ranks().size}"
         self._digest = hashlib.sha256(backbone.identity + arithmetic.encode())
         self._cache = FeatureCache()
+        is_alone = isinstance(context, str) and ranks().size == 1
+        self._may_resize = is_alone and batch_size is None and self.frozen_dtype != "float32"
 
     def features(
         self,
@@ -88,14 +92,15 @@ class Extractor:
         while group := list(islice(missing, _BATCHES_A_WRITE * self._batch_size)):
             fresh: dict[bytes, bytes] = {}
             began = time.monotonic()
+            size = self._batch_size if computed else self._first_size(len(group))
             try:
-                for indices, rows in self._batches(pictures, group):
+                for indices, rows in self._batches(pictures, group, size):
                     table[indices] = rows
                     fresh |= {keys[i]: row.tobytes() for i, row in zip(indices, rows, strict=True)}
                     group = group[len(indices) :]
                     began, lap = (now := time.monotonic()), now - began
                     setup, seconds = (0.0, seconds + lap) if computed else (lap, 0.0)
-                    timed, computed = computed, computed + self._batch_size
+                    timed, computed = computed, computed + size
                     done = group[0] if group else indices[-1] + 1
                     pace = seconds / timed if timed >= _PICTURES_TIMED else None
                     if not goes_on(Pass(done, len(pictures), pace, setup)):
@@ -127,10 +132,21 @@ class Extractor:
             digest.update(store.encoded(rows[index]))
         return digest.digest()
 
+    def _first_size(self, count: int) -> int:
+        """A few added pictures are one batch, with nothing to fill up, where that changes no bit.
+
+        A CPU's narrow kernels are the same for all batches of two or more.
+        """
+        values = count * math.prod(input_shape(self._backbone.preprocessing))
+        is_few = count <= _MOST_AT_ONCE and values <= _MOST_VALUES_AT_ONCE
+        if is_few and self._may_resize and not is_on_gpu(core_of(self._session)):
+            return max(count, 2)
+        return self._batch_size
+
     def _batches(
-        self, pictures: Dataset, group: Sequence[int]
+        self, pictures: Dataset, group: Sequence[int], size: int
     ) -> Iterator[tuple[list[int], Array]]:
-        size, transforms = self._batch_size, self._backbone.preprocessing.transforms()
+        transforms = self._backbone.preprocessing.transforms()
         names = INPUT, "label"
         chosen = pictures.subset(group)
         loader = Loader(chosen, size, transforms=transforms, names=names, cache_bytes=0)

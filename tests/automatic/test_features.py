@@ -119,6 +119,33 @@ def test_only_new_pictures_are_computed_and_no_bit_depends_on_that(
     np.testing.assert_array_equal(warm, cold)
 
 
+@pytest.mark.parametrize("frozen_dtype", ["int16", "int8"])
+@pytest.mark.parametrize("kind", ["convolutional", "transformer"])
+def test_a_few_pictures_are_one_batch_with_the_bits_that_many_would_give(
+    backbones, transformer, monkeypatch, kind, frozen_dtype
+):
+    monkeypatch.setenv(LIMIT_VARIABLE, "0")
+    weights = open_weights(transformer if kind == "transformer" else backbones["seeing"])
+    extractor, images = (
+        Extractor(backbone_of(weights, INPUT), frozen_dtype=frozen_dtype),
+        random_images(17),
+    )
+
+    def features(count):
+        batches = []
+        rows = extractor.features(
+            pictures_of(images[:count]), goes_on=lambda p: not batches.append(p)
+        )
+        return rows, len(batches)
+
+    many, batches = features(17)
+    assert batches == 5
+    for count in (1, 3, 10, 16):
+        few, batches = features(count)
+        assert batches == 1
+        np.testing.assert_array_equal(few, many[:count])
+
+
 def test_other_weights_or_another_input_do_not_share_features(backbones):
     seeing, other = (open_weights(backbones[name]) for name in ("seeing", "blind"))
     padded = INPUT.model_copy(update={"fit": "pad"})
