@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from session import layers
 from session.base.arrays import Array
+from session.base.machine import usable_cores
 from session.data.preprocessing import Preprocessing
 from session.errors import GraphError, WeightsError
 from session.formats.graph import encode_graph
@@ -63,10 +65,10 @@ class Backbone:
     def identity(self) -> bytes:
         """A digest of all that decides a picture's features, whatever the weights are called."""
         settings = [encode_graph(self.graph), self.preprocessing.model_dump(mode="json")]
-        digest = hashlib.sha256(json.dumps(settings).encode())
-        for array in self.arrays.values():
-            digest.update(np.ascontiguousarray(array).data)
-        return digest.digest()
+        arrays = (np.ascontiguousarray(array).data for array in self.arrays.values())
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            digests = pool.map(hashlib.sha256, [json.dumps(settings).encode(), *arrays])
+        return hashlib.sha256(b"".join(each.digest() for each in digests)).digest()
 
 
 def backbone_of(

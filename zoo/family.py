@@ -74,7 +74,7 @@ class Naming:
 
     def table(self, graph: Graph) -> dict[str, str]:
         """Their name for each parameter of a network that the zoo built."""
-        theirs = {name: name for name in graph.outputs[0].names()}
+        theirs = {node.name: node.name for node in graph.nodes}
         theirs |= {**self.layers(graph), HEAD: self.head}
         return {
             name: self.key(theirs[use.layer.name], use.slot) if use.slot else theirs[name]

@@ -12,7 +12,7 @@ from experiments.terminal.text import as_typed, printable, with_flags
 
 USER_MISTAKE = 2
 INTERRUPTED = 130
-_OBJECTS_A_COLLECTION = 50_000
+_OBJECTS_A_COLLECTION = 250_000
 
 Main = Callable[..., int]
 

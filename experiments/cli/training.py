@@ -46,14 +46,13 @@ class TrainingFlags(Experiment):
 
         given = given | {"preset": command}
         aliases = {name: given.pop(name) for name in _ALIASES if name in given}
-        flags = validated(cls, aliases)
         for name in aliases:
             if (setting := _ALIASES[name]) in given:
                 raise ConfigError(
                     f"{flag_name(name)} and {flag_name(setting)} set the same thing. Give one."
                 )
-            given[setting] = getattr(flags, name)
-        if flags.data_dir:
+            given[setting] = getattr(validated(cls, aliases), name)
+        if aliases.get("data_dir"):
             given.setdefault("dataset", "auto")
         if (config := given.pop("config", None)) is not None:
             return read_experiment(Path(config), given)

@@ -25,7 +25,7 @@ SUFFIXES = frozenset(
     | {".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm"}
 )
 # Pillow knows more formats, but opens some of them by running another program.
-_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "BMP", "GIF", "TIFF", "PPM")
+_FORMATS = ("Jpeg", "Png", "WebP", "Avif", "Heif", "Bmp", "Gif", "Tiff", "Ppm")
 _HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
 _ORIENTATION_TAG = 0x0112
 _UPRIGHT = {
@@ -163,10 +163,12 @@ def _formats_for(head: bytes) -> list[str]:
 def _formats() -> tuple[str, ...]:
     import PIL.Image
 
+    for name in _FORMATS:
+        with suppress(ImportError):  # `PIL.Image.init` would import all fifty
+            importlib.import_module(f"PIL.{name}ImagePlugin")
     with suppress(ImportError):
         importlib.import_module("pillow_heif").register_heif_opener()
-    PIL.Image.init()
-    return tuple(name for name in _FORMATS if name in PIL.Image.OPEN)
+    return tuple(name for name in map(str.upper, _FORMATS) if name in PIL.Image.OPEN)
 
 
 def _orientation(image: "Image") -> int:

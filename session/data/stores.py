@@ -115,7 +115,7 @@ class FileStore(EncodedStore):
         return self._names[row]
 
     def encoded(self, row: int) -> bytes:
-        with open_binary(self._start / self._names[row]) as stream:
+        with self.opened(row) as stream:
             if (size := size_of(stream)) > _LONG_FILE_BYTES:
                 check_head(stream.peek(HEAD_BYTES)[:HEAD_BYTES], self.name(row))
             if size > _MOST_FILE_BYTES:
@@ -125,7 +125,7 @@ class FileStore(EncodedStore):
                 )
             return stream.read(size)
 
-    def opened(self, row: int) -> AbstractContextManager[IO[bytes]]:
+    def opened(self, row: int) -> AbstractContextManager[io.BufferedReader]:
         return open_binary(self._start / self._names[row])
 
     def _extent(self, row: int) -> int:

@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import stat
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
@@ -25,10 +26,10 @@ _CHUNK_BYTES = 1 << 20  # small enough to be summed while it is still in the pro
 @contextmanager
 def open_binary(path: str | os.PathLike[str]) -> Iterator[io.BufferedReader]:
     """The file, open for reading. The system's errors become a `FormatError` that names it."""
-    file = Path(path)
+    file = path if isinstance(path, Path) else Path(path)
     try:
         # Opening a pipe would wait for ever.
-        if file.exists() and not file.is_file():
+        if not stat.S_ISREG(file.stat().st_mode):
             raise FormatError(f"{path}: is a folder or a device. Give the name of a file.")
         with file.open("rb") as stream:
             yield stream

@@ -40,7 +40,7 @@ def networks_like(
         name: keys
         for name, network in networks.items()
         if network.block_count == block_count  # which spares building most of them
-        and (keys := same_network(network.as_in(body).body(), body.outputs[0]))
+        and (keys := same_network(Graph.of(network.as_in(body).body()), body))
     }
 
 

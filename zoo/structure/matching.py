@@ -22,11 +22,10 @@ _INPUT = -1
 _CLASS_TOKEN = Slice(((None, None, None), (None, 1, None)))
 
 
-def same_network(ours: Symbol, theirs: Symbol) -> dict[str, str] | None:
+def same_network(ours: Graph, theirs: Graph) -> dict[str, str] | None:
     """Their name for each of our parameters, or None if the networks differ by more than eps."""
-    graphs = Graph.of(ours), Graph.of(theirs)
-    signatures = _signatures(graphs, exact=True)
-    mine, other = (graph.outputs[0] for graph in graphs)
+    signatures = _signatures((ours, theirs), exact=True)
+    mine, other = ours.outputs[0], theirs.outputs[0]
     return _paired(mine, other, signatures) if signatures[mine] == signatures[other] else None
 
 

@@ -78,7 +78,8 @@ class Struct:
     """A record whose fields are numbers, pointers and other structs, eight bytes to a value."""
 
     def __init_subclass__(cls) -> None:
-        dataclass(frozen=True, kw_only=True, eq=False)(cls)
+        # Each method that this makes slows every start. The type checker keeps it frozen.
+        dataclass(kw_only=True, eq=False, repr=False)(cls)
 
     def packed(self, buffers: Mapping[str, int]) -> bytes:
         """The record's bytes, given where the named buffers start."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -87,7 +88,7 @@ class Geometry:
             return self.packing.size
         return aligned(self.inputs) if self.is_transposed and not self.is_lanewise else self.inputs
 
-    @property
+    @cached_property
     def panels(self) -> Offsets:
         """For each panel: its first and last + 1 source channel, and the same of the result."""
         groups = 1 if self.is_lanewise else self.op.groups
