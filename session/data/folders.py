@@ -29,16 +29,21 @@ class Listing(NamedTuple):
 
 def list_folder(folder: Path) -> Listing:
     """What a person would see in the folder, sorted by name."""
-    listing = Listing([], [])
+    return Listing(*([folder / name for name in names] for names in _names_in(folder)))
+
+
+def _names_in(folder: Path) -> tuple[list[str], list[str]]:
+    """Those of its folders, and of its files."""
+    folders: list[str] = []
+    files: list[str] = []
     try:
         with os.scandir(folder) as entries:
-            for entry in sorted(entries, key=lambda entry: entry.name):
+            for entry in entries:
                 if not entry.name.startswith(".") and entry.name.lower() not in _CLUTTER:
-                    kind = listing.folders if entry.is_dir() else listing.files
-                    kind.append(folder / entry.name)
+                    (folders if entry.is_dir() else files).append(entry.name)
     except OSError as error:
         raise DataError(f"{folder}: cannot be read. {error.strerror}.") from error
-    return listing
+    return sorted(folders), sorted(files)
 
 
 def walk(folder: Path) -> Iterator[Path]:
@@ -48,9 +53,10 @@ def walk(folder: Path) -> Iterator[Path]:
         current = waiting.pop()
         if (real := current.resolve()) not in seen:
             seen.add(real)
-            folders, files = list_folder(current)
-            yield from files
-            waiting += reversed(folders)
+            folders, files = _names_in(current)
+            # Paths are slow to make, and many callers stop at the first picture.
+            yield from (current / name for name in files)
+            waiting += (current / name for name in reversed(folders))
 
 
 def is_picture(path: Path) -> bool:

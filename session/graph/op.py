@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import re
@@ -18,6 +19,11 @@ Role = Literal["weight", "bias", "norm", "embedding", "statistic"]
 Slot = Literal["label", "weight", "bias", "gamma", "beta", "slope", "running_mean", "running_var"]
 
 _order = itertools.count()
+
+
+@functools.cache
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,7 +61,7 @@ class Op:
     @property
     def kind(self) -> str:
         """The stem of automatic names, and the word for this operator in plans and errors."""
-        return re.sub(r"(?<!^)(?=[A-Z])", "_", type(self).__name__).lower()
+        return _snake_case(type(self).__name__)
 
     @classmethod
     def is_layer(cls) -> bool:

@@ -18,6 +18,7 @@ from session.graph.ops.tokens import PositionedTokens
 from session.graph.symbol import Graph, Symbol, data_inputs
 
 _INPUT = -1
+_AS_ROWS = Reshape((0, -1))
 #: `x[:, :1]`. A last block has the same weights whether or not it goes on with the other tokens.
 _CLASS_TOKEN = Slice(((None, None, None), (None, 1, None)))
 
@@ -46,7 +47,7 @@ def shared_parameters(ours: Graph, theirs: Graph) -> dict[str, str]:
 
 def passes_through(op: Op) -> bool:
     """Whether a dense layer after `op` sees the same numbers without it, outside training."""
-    return isinstance(op, Identity | Dropout | Flatten) or op == Reshape((0, -1))
+    return isinstance(op, Identity | Dropout | Flatten) or op == _AS_ROWS
 
 
 def _essence(op: Op, *, exact: bool) -> Hashable:

@@ -1,5 +1,6 @@
 """Cuts tensors into bands, and bands into tasks."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 
@@ -108,6 +109,7 @@ class Banding:
         )
 
 
+@functools.lru_cache(maxsize=1024)
 def _even_share(total: int, wanted: float, threads: int, repeats: int = 1) -> int:
     """A share near `wanted`, in which the threads get soonest through `repeats` times `total`."""
     low, high = (min(max(round(wanted * factor), 1), total) for factor in (0.7, 1.4))
