@@ -9,9 +9,9 @@ import numpy as np
 
 from experiments.automatic.budget import AUDIT_SECONDS_A_PICTURE, SLOWDOWNS, Budget, minutes_for
 from experiments.automatic.display import Display
+from experiments.automatic.preparing import Start
 from experiments.probing.features import Extractor, Pass
 from experiments.probing.heads import bytes_a_picture
-from experiments.settings.experiment import Experiment
 from experiments.settings.resolving import contexts
 from experiments.terminal.screen import Screen
 from experiments.terminal.text import duration
@@ -23,6 +23,7 @@ from session.parallel import ranks
 from zoo.backbones import Backbone
 
 _MOST_BYTES = 1200 << 20
+_MOST_IN_FLOAT32 = 2000
 _LEAST_PICTURES, _LEAST_A_CLASS = 32, 2
 
 
@@ -34,13 +35,13 @@ class Passes:
         was_short_of_time: Whether the clock has cut a pass short, or ruled one out.
     """
 
-    def __init__(
-        self, experiment: Experiment, budget: Budget, screen: Screen, display: Display
-    ) -> None:
+    def __init__(self, start: Start, budget: Budget, screen: Screen, display: Display) -> None:
         self.pace: float | None = None
         self.was_short_of_time = False
-        self._experiment = experiment
-        self._dtype = experiment.frozen_dtype or "float32"
+        self._experiment = start.experiment
+        self._dtype = start.experiment.frozen_dtype or "float32"
+        # NumPy is slow with float16. The size is the whole set's, which a resume finds unchanged.
+        self._kept_as = np.float16 if start.sizes[0] > _MOST_IN_FLOAT32 else np.float32
         self._budget, self._screen, self._display = budget, screen, display
         self._is_asked_to_stop = False
         self._stops_at_once = False
@@ -103,7 +104,7 @@ class Passes:
         self, backbone: Backbone, train: Dataset, goes_on: Callable[[Pass], bool] = lambda _: True
     ) -> Array:
         self._display.begin(backbone.title)
-        return self._run(backbone, train, self._dtype, np.float16, goes_on)
+        return self._run(backbone, train, self._dtype, self._kept_as, goes_on)
 
     def validation(self, backbone: Backbone, val: Dataset) -> Array:
         """In float32, as `predict` works, so that the score is that of the saved model."""

@@ -75,7 +75,7 @@ class Search:
         self.history: list[dict[str, Any]] = []
         self.learning_curve: list[tuple[int, float]] = []
         self.display = Display(screen, budget)
-        self.passes = Passes(self.experiment, budget, screen, self.display)
+        self.passes = Passes(start, budget, screen, self.display)
         self.check = Check(start, folder, screen)
         self.head: Head
         self.validation: Validation

@@ -60,7 +60,7 @@ def floored(deviation: Array) -> Array:
 
 def standardiser(features: Array, widths: Sequence[int]) -> tuple[Array, Array]:
     """The mean and scale with which all parts of a row weigh alike, and its norm is near 1."""
-    sample = features[:_SHARD].astype(np.float32)
+    sample = features[:_SHARD].astype(np.float32, copy=False)
     mean, deviation = sample.mean(axis=0), sample.std(axis=0)
     scales = []
     for part in np.split(deviation, np.cumsum(widths)[:-1]):
