@@ -9,6 +9,8 @@ from session.base.arrays import Array
 NEIGHBOURS = 10
 _PRODUCTS_AT_ONCE = 1 << 24
 _BIN = 32
+# Of a row's squared length: what float32 may leave of the squared distance to its exact copy.
+_ROUNDING = 2e-5
 
 
 class Neighbours(NamedTuple):
@@ -42,7 +44,8 @@ def nearest(rows: Array) -> Neighbours:
         best = np.argpartition(binned.max(axis=1), -count, axis=1)[:, -count:]
         columns = (best[:, :, None] + bins * np.arange(binned.shape[1])).reshape(len(own), -1)
         squares = 2 * (halves[own, None] - np.take_along_axis(nearness, columns, axis=1))
+        squares[squares < _ROUNDING * 2 * halves[own, None]] = 0
         order = np.argsort(squares, axis=1, kind="stable")[:, :count]
         found.indices[own] = np.take_along_axis(columns, order, axis=1)
-        found.distances[own] = np.sqrt(np.take_along_axis(squares, order, axis=1).clip(0))
+        found.distances[own] = np.sqrt(np.take_along_axis(squares, order, axis=1))
     return found

@@ -212,6 +212,12 @@ def test_neighbours_are_those_of_the_whole_table_of_distances(count, monkeypatch
     np.testing.assert_allclose(found.distances, np.sort(distances)[:, 1:11], rtol=1e-4)
 
 
+@pytest.mark.parametrize("width", [64, 512, 7000])
+def test_exact_copies_are_at_no_distance_whatever_the_rounding(width):
+    rows = np.random.default_rng(0).standard_normal((20, width), np.float32).repeat(11, axis=0)
+    assert not nearest(rows).distances.any()
+
+
 @pytest.mark.parametrize("spread", [0.1, 2, 6])
 def test_a_hard_set_with_right_labels_raises_few_doubts(spread):
     """The labels are drawn from the very probabilities that judge them."""
