@@ -88,6 +88,17 @@ def test_a_model_is_fetched_once_and_then_needs_no_network(server, tmp_path, wri
     assert not server.requests
 
 
+def test_a_cached_model_is_found_without_the_hubs_client(server):
+    weights = download("us/net")
+    script = (
+        "import sys; from zoo.weights.hub import download; "
+        "print(download('us/net'), 'huggingface_hub.file_download' in sys.modules)"
+    )
+    variables = os.environ | {"HF_HUB_CACHE": constants.HF_HUB_CACHE, "HF_HUB_OFFLINE": "1"}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=variables, text=True)
+    assert printed.strip() == f"{weights} False"
+
+
 def test_only_the_files_that_are_needed_are_fetched(server):
     needed = MODEL | {"config.json": b'{"model_type": "vit"}', "preprocessor_config.json": b"{ }"}
     server.files[OLD] = needed | {"pytorch_model.bin": b"the same", "README.md": b"words"}

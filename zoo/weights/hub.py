@@ -7,6 +7,7 @@ delay every start by a tenth of a second.
 """
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +23,8 @@ CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
 
 logger = logging.getLogger(__name__)
+# Unlike `Path`'s, it does not raise in those parts of a shared cache that are closed to this user.
+_is_file = os.path.isfile
 
 
 def download(name: str) -> Path:
@@ -51,19 +54,19 @@ def _cached_weights(repository: str, revision: str | None) -> Path | None:
 
     folder = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
     commit = revision or "main"
-    if (reference := folder / "refs" / commit).is_file():
+    if _is_file(reference := folder / f"refs/{commit}"):
         commit = reference.read_text()
-    files = (folder / "snapshots" / commit / name for name in WEIGHTS_NAMES)
-    return next(filter(Path.is_file, files), None)
+    files = (folder / f"snapshots/{commit}/{name}" for name in WEIGHTS_NAMES)
+    return next(filter(_is_file, files), None)
 
 
 def _missing_beside(weights: Path) -> list[str]:
     """What an interrupted download, or another program's, has left out."""
     # The cache also remembers that a commit has no such file, and a commit never changes.
     absent = weights.parents[2] / ".no_exist" / weights.parent.name
-    settings = (file for file in _settings_files(weights) if not (absent / file).is_file())
+    settings = (file for file in _settings_files(weights) if not _is_file(absent / file))
     wanted = [*shards_of(weights), *settings]
-    return [file for file in wanted if not weights.with_name(file).is_file()]
+    return [file for file in wanted if not _is_file(weights.with_name(file))]
 
 
 def _settings_files(weights: Path) -> Iterator[str]:
