@@ -9,7 +9,7 @@ import numpy as np
 from experiments.auditing.examining import Examiner
 from experiments.auditing.findings import Audit, Pictures
 from experiments.auditing.page import write_audit
-from experiments.probing.features import Extractor, Pass
+from experiments.probing.features import Extractor, Pass, table_dtype
 from experiments.probing.heads import bytes_a_picture, companies_of, fit_ridges
 from experiments.probing.opening import FIRST, open_first_backbone
 from experiments.probing.reading import read_data
@@ -52,7 +52,7 @@ def run_audit(experiment: Experiment) -> None:
             backbone, notes = open_first_backbone(source, experiment, train)
         screen.note(*splits.notes, *notes)
         with screen.busy("Looking at the pictures"):
-            passes = _Passes(experiment, backbone, len(pictures), screen)
+            passes = _Passes(experiment, backbone, pictures, screen)
             audit = examine(pictures, backbone, passes.training, passes.validation)
     write_audit(folder, audit, experiment)
     screen.say("Found", audit.sentence())
@@ -98,7 +98,7 @@ class _Passes:
     """With the number types of the automatic recipe, so that each finds the other's features."""
 
     def __init__(
-        self, experiment: Experiment, backbone: Backbone, total: int, screen: Screen
+        self, experiment: Experiment, backbone: Backbone, pictures: Pictures, screen: Screen
     ) -> None:
         self._extractor = partial(
             Extractor,
@@ -107,11 +107,12 @@ class _Passes:
             batch_size=experiment.batch_size,
         )
         self._frozen_dtype = experiment.frozen_dtype or "auto"
-        self._title, self._total, self._screen = backbone.title, total, screen
+        self._title, self._total, self._screen = backbone.title, len(pictures), screen
+        self._kept_as = table_dtype(len(pictures.train))
         self._done = self._lines = 0
 
     def training(self, lot: Dataset) -> Array:
-        return self._run(self._extractor(frozen_dtype=self._frozen_dtype), lot, np.float16)
+        return self._run(self._extractor(frozen_dtype=self._frozen_dtype), lot, self._kept_as)
 
     def validation(self, lot: Dataset) -> Array:
         return self._run(self._extractor(frozen_dtype="float32"), lot, np.float32)

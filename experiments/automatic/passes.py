@@ -10,7 +10,7 @@ import numpy as np
 from experiments.automatic.budget import AUDIT_SECONDS_A_PICTURE, SLOWDOWNS, Budget, minutes_for
 from experiments.automatic.display import Display
 from experiments.automatic.preparing import Start
-from experiments.probing.features import Extractor, Pass
+from experiments.probing.features import Extractor, Pass, table_dtype
 from experiments.probing.heads import bytes_a_picture
 from experiments.settings.resolving import contexts
 from experiments.terminal.screen import Screen
@@ -23,7 +23,6 @@ from session.parallel import ranks
 from zoo.backbones import Backbone
 
 _MOST_BYTES = 1200 << 20
-_MOST_IN_FLOAT32 = 2000
 _LEAST_PICTURES, _LEAST_A_CLASS = 32, 2
 
 
@@ -40,8 +39,7 @@ class Passes:
         self.was_short_of_time = False
         self._experiment = start.experiment
         self._dtype = start.experiment.frozen_dtype or "float32"
-        # NumPy is slow with float16. The size is the whole set's, which a resume finds unchanged.
-        self._kept_as = np.float16 if start.sizes[0] > _MOST_IN_FLOAT32 else np.float32
+        self._kept_as = table_dtype(start.sizes[0])  # by the whole set, as a resume must agree
         self._budget, self._screen, self._display = budget, screen, display
         self._is_asked_to_stop = False
         self._stops_at_once = False

@@ -46,13 +46,14 @@ class TrainingFlags(Experiment):
 
         given = given | {"preset": command}
         aliases = {name: given.pop(name) for name in _ALIASES if name in given}
+        flags = validated(cls, aliases) if aliases else None  # its schema is slow to build
         for name in aliases:
             if (setting := _ALIASES[name]) in given:
                 raise ConfigError(
                     f"{flag_name(name)} and {flag_name(setting)} set the same thing. Give one."
                 )
-            given[setting] = getattr(validated(cls, aliases), name)
-        if aliases.get("data_dir"):
+            given[setting] = getattr(flags, name)
+        if flags and flags.data_dir:
             given.setdefault("dataset", "auto")
         if (config := given.pop("config", None)) is not None:
             return read_experiment(Path(config), given)

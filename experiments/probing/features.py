@@ -29,6 +29,7 @@ from zoo.family import INPUT
 
 BATCH_SIZE = 4  # as fast as more on a CPU
 _MOST_AT_ONCE, _MOST_VALUES_AT_ONCE = 16, 16 * 3 * 224 * 224
+_MOST_IN_FLOAT32 = 2000
 _KEYS_A_LOOK = 256
 _BATCHES_A_WRITE = 32
 _PICTURES_TIMED = 32
@@ -48,6 +49,11 @@ class Pass:
     total: int
     pace: float | None
     setup_seconds: float
+
+
+def table_dtype(count: int) -> type[np.floating]:
+    """For so many training pictures' features. float16 saves room, but NumPy is slow in it."""
+    return np.float16 if count > _MOST_IN_FLOAT32 else np.float32
 
 
 class Extractor:

@@ -103,6 +103,13 @@ def check_head(head: bytes, name: str) -> None:
         raise _unknown(head, name)
 
 
+def decoder_settings() -> str:
+    """All that decides, beside its bytes, whether a picture can be decoded."""
+    from PIL import Image, ImageFile, __version__
+
+    return repr((__version__, _formats(), Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES))
+
+
 @contextmanager
 def _opened(encoded: bytes, name: str) -> Iterator["ImageFile"]:
     import PIL.Image

@@ -119,7 +119,9 @@ def test_only_new_pictures_are_computed_and_no_bit_depends_on_that(
     np.testing.assert_array_equal(warm, cold)
 
 
-@pytest.mark.parametrize("frozen_dtype", ["int16", "int8"])
+@pytest.mark.parametrize(
+    "frozen_dtype", ["int16", "int8", pytest.param("bfloat16", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("kind", ["convolutional", "transformer"])
 def test_a_few_pictures_are_one_batch_with_the_bits_that_many_would_give(
     backbones, transformer, monkeypatch, kind, frozen_dtype

@@ -251,6 +251,8 @@ def test_a_large_set_keeps_to_the_minutes_and_says_what_it_gave_up(
     on_hub, slow_machine, tmp_path, monkeypatch
 ):
     on_hub("seeing", "other", "other")
+    # More than it has time for, and fewer than it has.
+    monkeypatch.setattr("experiments.probing.features._MOST_IN_FLOAT32", 299)
     source = write_parts(tmp_path / "large", (100, 100, 100), (40, 40, 40), noise=250)
     out = finetune(source, "--minutes", 1, "--batch-size", 8, "--frozen-dtype", "float32")
     assert 54 <= slow_machine.now <= 66
@@ -341,7 +343,7 @@ def test_without_the_hub_it_says_what_to_fetch_or_what_it_did_without(on_hub, co
 def test_a_second_run_checks_only_the_pictures_that_have_changed(on_hub, colours, monkeypatch):
     on_hub("seeing")
     shutil.copytree(colours, "pictures")
-    finetune("pictures", "--dry-run")
+    finetune("pictures")
     damaged, renamed, *_ = sorted(Path("pictures/train/red").iterdir())
     damaged.write_bytes(damaged.read_bytes()[:100].ljust(damaged.stat().st_size))
     renamed.rename(renamed.with_stem("renamed"))
@@ -352,9 +354,25 @@ def test_a_second_run_checks_only_the_pictures_that_have_changed(on_hub, colours
         return decode(encoded, name, **options)
 
     monkeypatch.setattr("session.data.splits.decode", noting)
-    for _ in range(2):
-        assert damaged.name in finetune("pictures", "--dry-run", "--skip-bad")
-    assert checked == [damaged.name] * 2
+    assert damaged.name in finetune(Path("pictures").absolute(), "--skip-bad", out="again")
+    assert checked == [damaged.name]
+
+
+def test_a_picture_that_only_a_lenient_decoder_took_is_checked_again(on_hub, colours, monkeypatch):
+    on_hub("seeing")
+    shutil.copytree(colours, "pictures")
+    short = min(Path("pictures/train/red").iterdir())
+    short.write_bytes(short.read_bytes()[:-200])
+    with monkeypatch.context() as lenient:
+        lenient.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
+        assert "Skipped" not in finetune("pictures", "--skip-bad")
+    assert "Skipped" in finetune("pictures", "--skip-bad", out="again")
+
+
+def test_a_dry_run_leaves_the_cache_of_features_alone(on_hub, colours):
+    on_hub("seeing")
+    assert "42 to train on" in finetune(colours, "--dry-run")
+    assert not Path("features").exists()
 
 
 def test_a_bad_picture_that_is_found_late_loses_nothing(on_hub, colours, monkeypatch):
