@@ -67,7 +67,7 @@ def folder_name() -> str:
     """A hash of all the sources and settings that decide the machine code."""
     package = Path(__file__).parent.parent
     sources = [package / "host.py", *package.glob("kernels/*.py"), *package.glob("native/*.py")]
-    sources.append(Path(formula.__file__))  # which spells exp, log and the like
+    sources.append(Path(formula.__file__))  # which orders a blend's instructions
     settings = (tile_sizes(), dot_instructions(), _processor(), llvmlite.__version__)
     parts = [repr(settings).encode(), *(path.read_bytes() for path in sorted(sources))]
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:24]
