@@ -47,7 +47,7 @@ class FeatureCache:
         return found
 
     def put(self, rows: Mapping[bytes, bytes]) -> None:
-        if not self._limit:
+        if not (self._limit and rows):
             return
         with self._transaction() as database:
             database.executemany("REPLACE INTO features VALUES (?, ?)", rows.items())

@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -126,7 +127,7 @@ class FileStore(EncodedStore):
             return stream.read(size)
 
     def opened(self, row: int) -> AbstractContextManager[io.BufferedReader]:
-        return open_binary(self._start / self._names[row])
+        return open_binary(os.path.join(self._start, self._names[row]))  # noqa: PTH118 (faster)
 
     def _extent(self, row: int) -> int:
         try:

@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 _IN_USE = (5, 32)  # Windows' ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION
 _PATIENCE_SECONDS = 2.0
+_LARGE_BYTES = 1 << 19
 _FORBIDDEN = (errno.EACCES, errno.EPERM, errno.EROFS)
 _REMEDIES = {
     errno.ENOSPC: "Free some space on that disk, or write somewhere else.",
@@ -52,6 +53,16 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         with suppress(OSError):
             temporary.unlink()
     _sync_folder(target.parent)
+
+
+def write_promptly(stream: BinaryIO, piece: bytes | memoryview) -> None:
+    """Sets the disk going on a large piece, which leaves `atomic_write` less to wait for."""
+    stream.write(piece)
+    if len(piece) >= _LARGE_BYTES and hasattr(os, "posix_fadvise"):
+        # Linux takes this advice as its cue to write. It drops no page that is still unwritten.
+        start = stream.tell() - len(piece)
+        with suppress(OSError):  # as some sandboxes take no advice
+            os.posix_fadvise(stream.fileno(), start, len(piece), os.POSIX_FADV_DONTNEED)
 
 
 def _replace(source: Path, target: Path) -> None:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from session.errors import FormatError
 from session.formats import npz, params, pytorch
-from session.formats.atomic import atomic_write
+from session.formats.atomic import atomic_write, write_promptly
 from session.formats.binary import Reader, open_binary, size_of
 from session.formats.safetensors import read_safetensors
 
@@ -48,7 +48,7 @@ def write_file(
         checksum = 0
         for piece in (params.encode_header(length), *pieces):
             checksum = zlib.crc32(piece, checksum)
-            stream.write(piece)
+            write_promptly(stream, piece)
         if metadata is not None:
             stream.write(_CHECKSUM.pack(checksum))
 

@@ -97,6 +97,12 @@ def test_patches_that_cannot_be_are_refused(backbones, transformer):
             backbone_of(open_weights(transformer), INPUT, patch_size)
 
 
+def features_and_batch_count(extractor, images):
+    batches = []
+    rows = extractor.features(pictures_of(images), goes_on=lambda p: not batches.append(p))
+    return rows, len(batches)
+
+
 @pytest.mark.parametrize("frozen_dtype", ["float32", "auto"])
 def test_only_new_pictures_are_computed_and_no_bit_depends_on_that(
     backbones, monkeypatch, frozen_dtype
@@ -104,10 +110,8 @@ def test_only_new_pictures_are_computed_and_no_bit_depends_on_that(
     backbone = backbone_of(open_weights(backbones["seeing"]), INPUT)
 
     def features(images):
-        batches = []
         extractor = Extractor(backbone, frozen_dtype=frozen_dtype, batch_size=4)
-        rows = extractor.features(pictures_of(images), goes_on=lambda p: not batches.append(p))
-        return rows, len(batches)
+        return features_and_batch_count(extractor, images)
 
     old, new = random_images(22), random_images(3, seed=1)
     assert [features(old)[1], features(old[::-1])[1]] == [6, 0]
@@ -128,22 +132,12 @@ def test_a_few_pictures_are_one_batch_with_the_bits_that_many_would_give(
 ):
     monkeypatch.setenv(LIMIT_VARIABLE, "0")
     weights = open_weights(transformer if kind == "transformer" else backbones["seeing"])
-    extractor, images = (
-        Extractor(backbone_of(weights, INPUT), frozen_dtype=frozen_dtype),
-        random_images(17),
-    )
-
-    def features(count):
-        batches = []
-        rows = extractor.features(
-            pictures_of(images[:count]), goes_on=lambda p: not batches.append(p)
-        )
-        return rows, len(batches)
-
-    many, batches = features(17)
+    extractor = Extractor(backbone_of(weights, INPUT), frozen_dtype=frozen_dtype)
+    images = random_images(17)
+    many, batches = features_and_batch_count(extractor, images)
     assert batches == 5
     for count in (1, 3, 10, 16):
-        few, batches = features(count)
+        few, batches = features_and_batch_count(extractor, images[:count])
         assert batches == 1
         np.testing.assert_array_equal(few, many[:count])
 

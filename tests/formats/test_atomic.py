@@ -4,7 +4,7 @@ import os
 import pytest
 
 from session.errors import FormatError
-from session.formats.atomic import atomic_write
+from session.formats.atomic import atomic_write, write_promptly
 
 
 def test_the_old_file_stays_until_the_new_one_is_whole(tmp_path):
@@ -40,6 +40,20 @@ def test_a_failing_disk_gives_the_remedy_and_keeps_the_old_file(
         pass
     assert list(tmp_path.iterdir()) == [path]
     assert path.read_bytes() == b"old"
+
+
+@pytest.mark.parametrize("takes_advice", [True, False])
+def test_pieces_that_go_to_the_disk_early_all_arrive(tmp_path, monkeypatch, takes_advice):
+    def refuse(*arguments):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    if not takes_advice:
+        monkeypatch.setattr(os, "posix_fadvise", refuse, raising=False)
+    pieces = [bytes([number]) * size for number, size in enumerate([3, 2**20 + 1, 5, 2**21, 7])]
+    with atomic_write(tmp_path / "file") as stream:
+        for piece in pieces:
+            write_promptly(stream, piece)
+    assert (tmp_path / "file").read_bytes() == b"".join(pieces)
 
 
 def test_missing_folders_are_made_and_a_folder_is_not_replaced(tmp_path):
