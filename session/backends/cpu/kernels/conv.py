@@ -7,6 +7,7 @@ A weight gradient stages its second factor in the place of the results. So one p
 gradients: dy is staged once, meets x, and then dx replaces x.
 """
 
+from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels.bands import (
     Sink,
     Source,
@@ -16,6 +17,7 @@ from session.backends.cpu.kernels.bands import (
     stage,
     want_bands,
 )
+from session.backends.cpu.kernels.filters import GradientPlanes, gather_planes
 from session.backends.cpu.kernels.prefetch import clear, want
 from session.backends.cpu.kernels.product import Product, multiply
 from session.backends.cpu.kernels.winograd import PLANES, Planes, transform_band
@@ -46,6 +48,8 @@ class Gathering(Struct):
     #: Each chunk sums into its own copy of the gradient, this far from the last.
     gradient: Floats
     chunk_stride: int
+    #: With Winograd, it first sums into these.
+    summed: GradientPlanes
 
 
 class ConvJob(Struct):
@@ -59,7 +63,7 @@ class ConvJob(Struct):
     #: For each share: its range of panels, of input channels and of output channels.
     shares: Ints
     share_count: int
-    #: With Winograd, the distance between the 36 planes of the filters or their gradient.
+    #: With Winograd, the distance between the 36 planes of the filters.
     filter_stride: int
     #: The tiles of one band in one task, over which it fetches the next band, or none if 0.
     #: With shared planes it fetches those, and this is never 0.
@@ -109,7 +113,8 @@ def convolve(job: ConvJob, task: int, scratch: Floats) -> None:
     (first, stop), inputs, outputs = share_of(job, task)
     near = results.planes if emits else gathering.planes
     own = scratch + near.scratch
-    gradient = gathering.gradient + chunk * gathering.chunk_stride
+    gradient, summed = gathering.gradient + chunk * gathering.chunk_stride, gathering.summed
+    sums = scratch + (summed.scratch - first * summed.depth * LANES) if is_winograd else gradient
     # A lanewise panel has channels of its own, which both products should find in the cache.
     together = 1 if gathering.product.spread else max(stop - first, 1)
     clear_totals(sink, chunk, outputs)
@@ -127,14 +132,19 @@ def convolve(job: ConvJob, task: int, scratch: Floats) -> None:
         want_next(job, band, 1, bands.stop, scratch)
         for plane in range(PLANES if is_winograd else 1):
             a, c = source + plane * job.planes.stride, own + plane * near.stride
-            at = plane * job.filter_stride
+            filters, total = (
+                results.filters + plane * job.filter_stride,
+                sums + plane * summed.stride,
+            )
             for panel in range(first, stop, together):
                 panels, adds = (panel, panel + together), band > bands.start
                 if gathers:
-                    multiply(gathering.product, a, c, gradient + at, panels, adds, scratch)
+                    multiply(gathering.product, a, c, total, panels, adds, scratch)
                 if emits:
-                    multiply(results.product, a, results.filters + at, c, panels, False, scratch)
+                    multiply(results.product, a, filters, c, panels, False, scratch)
         if emits:
             if is_winograd:
                 transform_band(sink.window, results.planes, own, outputs, scratch)
             emit(sink, scratch + sink.window.scratch, band, chunk, outputs, scratch)
+    if gathers and is_winograd:
+        gather_planes(summed, (first, stop), gradient, scratch)

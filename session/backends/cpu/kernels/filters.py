@@ -9,14 +9,13 @@ from session.backends.cpu.kernels.bands import chunk_bands
 from session.backends.cpu.kernels.product import swapped
 from session.backends.cpu.kernels.winograd import (
     PATCH,
-    PLANES,
     gather_filter_3,
     gather_filter_5,
     transform_filter_3,
     transform_filter_5,
 )
 from session.backends.cpu.native.compilation import Kernel
-from session.backends.cpu.native.primitives import inlined
+from session.backends.cpu.native.primitives import compiled, inlined
 from session.backends.cpu.native.simd import (
     keep_first,
     load,
@@ -113,45 +112,51 @@ def winograd_filters(job: WinogradFiltersJob, task: int, scratch: Floats) -> Non
         transform_filter_3(*places) if size == 3 else transform_filter_5(*places)
 
 
+class GradientPlanes(Struct):
+    """Where in scratch a task sums the 36 planes of its own panels' gradient."""
+
+    scratch: int
+    stride: int
+    #: The filters' height and width.
+    size: int
+    depth: int
+    is_flipped: bool
+
+
+@compiled
+def gather_planes(
+    planes: GradientPlanes, panels: tuple[int, int], gradient: Floats, scratch: Floats
+) -> None:
+    """Transforms them back while they are in the cache. As filters they take a quarter the room."""
+    tap, size, stride = planes.depth * LANES, planes.size, planes.stride
+    last, step = ((size * size - 1) * tap, -tap) if planes.is_flipped else (0, tap)
+    for panel in range(panels[0], panels[1]):
+        source = scratch + (planes.scratch + (panel - panels[0]) * tap)
+        target = gradient + (panel * size * size * tap + last)
+        for at in range(0, tap, LANES):
+            places = (source + at, PATCH * stride, stride, target + at, size * step, step)
+            gather_filter_3(*places) if size == 3 else gather_filter_5(*places)
+
+
 class CollectJob(Struct):
     partial: Floats
     chunks: int
     chunk_stride: int
-    #: The distance between Winograd planes, or 0.
-    stride: int
-    is_flipped: bool
     gradient: Floats
-    taps: int
-    depth: int
+    #: The vectors in a panel.
+    vectors: int
     #: How many lanes of each panel are real channels. The others must stay zero.
     lanes: Ints
     pieces: int
 
 
-@inlined
-def _add_chunks(job: CollectJob, start: int, size: int, target: Floats, lanes: int) -> None:
-    for at in range(0, size, LANES):
-        total = load(job.partial, start + at)
-        for chunk in range(1, job.chunks):
-            total += load(job.partial, chunk * job.chunk_stride + start + at)
-        store(target, at, keep_first(total, lanes))
-
-
 @Kernel
 def collect_gradient(job: CollectJob, task: int, scratch: Floats) -> None:
-    """Adds up the chunks' gradients, and transforms them back from Winograd planes."""
-    panel, own = task // job.pieces, chunk_bands(job.depth, job.pieces, task % job.pieces)
-    tap, lanes = job.depth * LANES, job.lanes[panel]
-    first, floats = own.start * LANES, (own.stop - own.start) * LANES
-    if job.stride == 0:
-        start = (panel * tap + first) * job.taps
-        _add_chunks(job, start, floats * job.taps, job.gradient + start, lanes)
-        return
-    start, stride = panel * tap + first, floats + LANES
-    for plane in range(PLANES):
-        _add_chunks(job, plane * job.stride + start, floats, scratch + plane * stride, lanes)
-    gradient, size = job.gradient + (panel * job.taps * tap + first), 3 if job.taps == 9 else 5
-    last, step = ((job.taps - 1) * tap, -tap) if job.is_flipped else (0, tap)
-    for at in range(0, floats, LANES):
-        places = (scratch + at, PATCH * stride, stride, gradient + (last + at), size * step, step)
-        gather_filter_3(*places) if size == 3 else gather_filter_5(*places)
+    """Adds up the chunks' gradients."""
+    panel, own = task // job.pieces, chunk_bands(job.vectors, job.pieces, task % job.pieces)
+    for vector in own:
+        at = (panel * job.vectors + vector) * LANES
+        total = load(job.partial, at)
+        for chunk in range(1, job.chunks):
+            total += load(job.partial, chunk * job.chunk_stride + at)
+        store(job.gradient, at, keep_first(total, job.lanes[panel]))

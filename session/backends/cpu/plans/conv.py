@@ -11,13 +11,14 @@ from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels import filters as filter_kernels
 from session.backends.cpu.kernels import narrow_conv
 from session.backends.cpu.kernels.conv import ConvJob, Gathering, Results, convolve
+from session.backends.cpu.kernels.filters import GradientPlanes
 from session.backends.cpu.kernels.narrowing import Packing
 from session.backends.cpu.kernels.product import BFLOAT16, FLOAT32, INT8, INT16, Product
 from session.backends.cpu.kernels.winograd import PATCHES, PLANES
 from session.backends.cpu.layouts import FilterPanels, LanewiseFilters, panel_count
 from session.backends.cpu.native.structs import Floats, Ints
 from session.backends.cpu.native.threads import Launch
-from session.backends.cpu.plans.bands import piece_count, split_work
+from session.backends.cpu.plans.bands import piece_count, scratch_pitch, split_work
 from session.backends.cpu.plans.direct import direct_scheme
 from session.backends.cpu.plans.geometry import Direction, Geometry, Scheme, Side
 from session.backends.cpu.plans.narrow import NAMES, numbers_for, packing_of
@@ -181,7 +182,7 @@ def _tasks(geometry: Geometry, algorithm: Algorithm) -> tuple[int, list[list[int
     ]
 
 
-def _fetching_filters(geometry: Geometry, scheme: Scheme, side: Side) -> Product:
+def _fetching_filters(geometry: Geometry, scheme: Scheme, side: Side, stride: int) -> Product:
     """The side's product, which fetches its filters ahead if they cannot stay in the cache."""
     pitch = geometry.depth * LANES * (1 if scheme.filter_stride else geometry.taps)
     fetched = math.ceil(pitch / side.product.tile_count)
@@ -192,7 +193,7 @@ def _fetching_filters(geometry: Geometry, scheme: Scheme, side: Side) -> Product
         filter_pitch=pitch,
         fetched_floats=fetched,
         makes_filters=side is scheme.gathering,
-        plane_stride=scheme.filter_stride,
+        plane_stride=stride,
     )
 
 
@@ -203,13 +204,14 @@ def _plan(plan: Plan, geometry: Geometry, weights: Term, algorithm: Algorithm) -
     results, gathering, collecting = _NO_RESULTS, _NO_GATHERING, list[Launch]()
     if side := scheme.results:
         results = Results(
-            product=_fetching_filters(geometry, scheme, side),
+            product=_fetching_filters(geometry, scheme, side, scheme.filter_stride),
             filters=_prepared_filters(plan, geometry, scheme, weights),
             planes=side.planes,
             sink=plan.sink(instruction.epilogue, side.window, chunks, scratch, instruction.sums),
         )
     if side := scheme.gathering:
-        gathering, collecting = _gathering(plan, geometry, scheme, side, chunks)
+        summed = _gradient_planes(geometry, scheme, len(shares), scratch)
+        gathering, collecting = _gathering(plan, geometry, scheme, side, chunks, summed)
     tiles = sum(side.product.tile_count for side in scheme.sides) * len(geometry.panels)
     job = ConvJob(
         # A weight gradient by itself has dy and x as its operands, and x as its source.
@@ -355,8 +357,22 @@ def _narrow_filters(
     return job.narrowed
 
 
+def _gradient_planes(
+    geometry: Geometry, scheme: Scheme, shares: int, scratch: Region
+) -> GradientPlanes:
+    most_panels = math.ceil(len(geometry.panels) / shares)
+    stride = scratch_pitch(most_panels * geometry.depth * LANES) if scheme.filter_stride else 0
+    return GradientPlanes(
+        scratch=scratch.take(PLANES * stride),
+        stride=stride,
+        size=geometry.kernel[0],
+        depth=geometry.depth,
+        is_flipped=_is_flipped(geometry, scheme),
+    )
+
+
 def _gathering(
-    plan: Plan, geometry: Geometry, scheme: Scheme, side: Side, chunks: int
+    plan: Plan, geometry: Geometry, scheme: Scheme, side: Side, chunks: int, summed: GradientPlanes
 ) -> tuple[Gathering, list[Launch]]:
     """And the launches that turn the chunks' sums into the gradient, as the filters are stored."""
     instruction, launches = plan.instruction.weight_gradient or plan.instruction, list[Launch]()
@@ -365,28 +381,25 @@ def _gathering(
         stored, gradient = gradient, plan.temporary(geometry.filter_size)
         launches.append(_transposing(geometry, gradient, stored, back=True))
     lanes = geometry.panels[:, 3] - geometry.panels[:, 2]
-    size = _filter_floats(geometry, scheme) + LANES
-    if chunks > 1 or scheme.filter_stride or lanes.min() < LANES:
+    size, vectors = geometry.filter_size + LANES, geometry.taps * geometry.depth
+    if chunks > 1 or lanes.min() < LANES:
         collect = filter_kernels.CollectJob(
             gradient=gradient,
             partial=(gradient := plan.temporary(chunks * size)),
             chunks=chunks,
             chunk_stride=size,
-            stride=scheme.filter_stride,
-            is_flipped=_is_flipped(geometry, scheme),
-            taps=geometry.taps,
-            depth=geometry.depth,
+            vectors=vectors,
             lanes=Ints.to(lanes),
-            pieces=piece_count(len(lanes), geometry.depth, plan.threads),
+            pieces=piece_count(len(lanes), vectors, plan.threads),
         )
-        scratch = PLANES * (geometry.depth + 1) * LANES if scheme.filter_stride else 0
         tasks = len(lanes) * collect.pieces
-        launches.insert(0, Launch(filter_kernels.collect_gradient, collect, tasks, scratch))
+        launches.insert(0, Launch(filter_kernels.collect_gradient, collect, tasks))
     gathering = Gathering(
-        product=_fetching_filters(geometry, scheme, side),
+        product=_fetching_filters(geometry, scheme, side, summed.stride),
         other=plan.source(instruction.operands[geometry.is_transposed], side.window),
         planes=side.planes,
         gradient=gradient,
         chunk_stride=size,
+        summed=summed,
     )
     return gathering, launches
