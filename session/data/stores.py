@@ -2,7 +2,6 @@
 
 import io
 import math
-import os
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -127,7 +126,7 @@ class FileStore(EncodedStore):
             return stream.read(size)
 
     def opened(self, row: int) -> AbstractContextManager[io.BufferedReader]:
-        return open_binary(os.path.join(self._start, self._names[row]))  # noqa: PTH118 (faster)
+        return open_binary(self._start / self._names[row])
 
     def _extent(self, row: int) -> int:
         try:

@@ -8,6 +8,7 @@ import struct
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -25,11 +26,12 @@ _CHUNK_BYTES = 1 << 20  # small enough to be summed while it is still in the pro
 @contextmanager
 def open_binary(path: str | os.PathLike[str]) -> Iterator[io.BufferedReader]:
     """The file, open for reading. The system's errors become a `FormatError` that names it."""
+    file = path if isinstance(path, Path) else Path(path)
     try:
-        # Opening a pipe would wait for ever. A Path would take as long as reading a small picture.
-        if not stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116
+        # Opening a pipe would wait for ever.
+        if not stat.S_ISREG(file.stat().st_mode):
             raise FormatError(f"{path}: is a folder or a device. Give the name of a file.")
-        with open(path, "rb") as stream:  # noqa: PTH123
+        with file.open("rb") as stream:
             yield stream
     except FileNotFoundError as error:
         raise FormatError(f"{path}: there is no such file.") from error
