@@ -117,13 +117,15 @@ def load_splits(
         raise DataError(
             f"{source}: has the one class {train.classes[0]!r}, and training needs two or more."
         )
-    if split and train.task == "classes":
-        _note_rare_classes(train, reading)
+    if learns_classes := split and train.task == "classes":
+        _refuse_sparse_classes(train)
     if divide is None:
         divide = partial(divided, val_fraction=val_fraction, limit=limit, split=split)
     train, val = divide(Parts(train, val), reading)
     train = _screen(train, reading)
     val = train if val is None else _screen(val, reading)
+    if learns_classes:  # last, as each step may take a class's pictures away
+        _note_rare_classes(train, reading)
     return Splits(train, val, tuple(reading.notes))
 
 
@@ -196,13 +198,14 @@ def _refuse_doubtful_numbers(train: Dataset, reading: Reading) -> None:
         require_classes(train)  # which names the sample
 
 
+def _refuse_sparse_classes(train: Dataset) -> None:
+    most = max(_MANY_CLASSES, 10 * len(np.unique(train.labels)))
+    if len(train.classes) > most and not train.named_classes:
+        raise too_many_classes(train, int(train.labels.argmax()))
+
+
 def _note_rare_classes(train: Dataset, reading: Reading) -> None:
     counts = np.bincount(train.labels, minlength=len(train.classes))
-    if (
-        len(counts) > max(_MANY_CLASSES, 10 * int(np.count_nonzero(counts)))
-        and not train.named_classes
-    ):
-        raise too_many_classes(train, int(train.labels.argmax()))
     for count, finding in enumerate(("no training sample", "one training sample")):
         if rare := [train.classes[label] for label in np.flatnonzero(counts == count)]:
             reading.notes.append(f"{len(rare):,} class(es) have {finding}: {listed(rare)}.")

@@ -6,7 +6,7 @@ import pytest
 from session import data
 from session.data.splits import load_splits
 from session.errors import DataError
-from tests.data.making import class_names, make_tree
+from tests.data.making import class_names, make_tree, noise, save
 
 TRAIN = ["train/ant/1.jpg", "train/bee/1.jpg", "train/cat/1.jpg"]
 VAL = ["val/ant/1.jpg", "val/cat/1.jpg"]
@@ -67,7 +67,7 @@ def test_train_may_be_a_class(tmp_path):
 
 def test_a_share_that_is_not_held_out_is_mentioned(tmp_path):
     make_tree(tmp_path, *(f"{part}/{name}/0.jpg" for part in ("train", "val") for name in "ab"))
-    assert "so 0.5 is not held out" in load_splits(tmp_path, val_fraction=0.5).notes[-1]
+    assert "so 0.5 is not held out" in load_splits(tmp_path, val_fraction=0.5).notes[0]
 
 
 @pytest.mark.parametrize("prefix", ["", "train/"])
@@ -150,3 +150,16 @@ def test_the_flower_photographs(external):
     assert np.bincount(splits.train.labels).tolist() == [80] * 5
     assert np.bincount(splits.val.labels).tolist() == [30] * 5
     assert splits.train.image_size is None
+
+
+@pytest.mark.parametrize("cause", ["held out", "skipped"])
+def test_a_class_that_is_left_with_one_training_picture_is_named(tmp_path, cause):
+    folder = tmp_path if cause == "held out" else tmp_path / "train"
+    for number, name in enumerate(["daisy"] * 25 + ["rose"] * 2):
+        save(folder / name / f"{number}.png", noise(8, 8, 3, seed=number))
+    if cause == "skipped":
+        save(tmp_path / "val/rose/1.png")
+        (folder / "rose/26.png").write_bytes(b"cut short")
+    splits = load_splits(tmp_path, skip_bad=True)
+    assert class_names(splits.train).count("rose") == 1
+    assert "1 class(es) have one training sample: rose." in splits.notes
