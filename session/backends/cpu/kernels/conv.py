@@ -114,7 +114,9 @@ def convolve(job: ConvJob, task: int, scratch: Floats) -> None:
     near = results.planes if emits else gathering.planes
     own = scratch + near.scratch
     gradient, summed = gathering.gradient + chunk * gathering.chunk_stride, gathering.summed
-    sums = scratch + (summed.scratch - first * summed.depth * LANES) if is_winograd else gradient
+    sums = gradient
+    if is_winograd:
+        sums = summed.first + (task * PLANES * summed.stride - first * summed.depth * LANES)
     # A lanewise panel has channels of its own, which both products should find in the cache.
     together = 1 if gathering.product.spread else max(stop - first, 1)
     clear_totals(sink, chunk, outputs)
@@ -147,4 +149,4 @@ def convolve(job: ConvJob, task: int, scratch: Floats) -> None:
                 transform_band(sink.window, results.planes, own, outputs, scratch)
             emit(sink, scratch + sink.window.scratch, band, chunk, outputs, scratch)
     if gathers and is_winograd:
-        gather_planes(summed, (first, stop), gradient, scratch)
+        gather_planes(summed, sums, (first, stop), gradient)

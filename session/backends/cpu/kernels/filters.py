@@ -113,9 +113,9 @@ def winograd_filters(job: WinogradFiltersJob, task: int, scratch: Floats) -> Non
 
 
 class GradientPlanes(Struct):
-    """Where in scratch a task sums the 36 planes of its own panels' gradient."""
+    """Where each task sums the 36 planes of its own panels' gradient, one task after another."""
 
-    scratch: int
+    first: Floats
     stride: int
     #: The filters' height and width.
     size: int
@@ -125,14 +125,13 @@ class GradientPlanes(Struct):
 
 @compiled
 def gather_planes(
-    planes: GradientPlanes, panels: tuple[int, int], gradient: Floats, scratch: Floats
+    planes: GradientPlanes, sums: Floats, panels: tuple[int, int], gradient: Floats
 ) -> None:
     """Transforms them back while they are in the cache. As filters they take a quarter the room."""
     tap, size, stride = planes.depth * LANES, planes.size, planes.stride
     last, step = ((size * size - 1) * tap, -tap) if planes.is_flipped else (0, tap)
     for panel in range(panels[0], panels[1]):
-        source = scratch + (planes.scratch + (panel - panels[0]) * tap)
-        target = gradient + (panel * size * size * tap + last)
+        source, target = sums + panel * tap, gradient + (panel * size * size * tap + last)
         for at in range(0, tap, LANES):
             places = (source + at, PATCH * stride, stride, target + at, size * step, step)
             gather_filter_3(*places) if size == 3 else gather_filter_5(*places)

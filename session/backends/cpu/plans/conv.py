@@ -210,7 +210,7 @@ def _plan(plan: Plan, geometry: Geometry, weights: Term, algorithm: Algorithm) -
             sink=plan.sink(instruction.epilogue, side.window, chunks, scratch, instruction.sums),
         )
     if side := scheme.gathering:
-        summed = _gradient_planes(geometry, scheme, len(shares), scratch)
+        summed = _gradient_planes(plan, geometry, scheme, chunks, len(shares))
         gathering, collecting = _gathering(plan, geometry, scheme, side, chunks, summed)
     tiles = sum(side.product.tile_count for side in scheme.sides) * len(geometry.panels)
     job = ConvJob(
@@ -358,12 +358,12 @@ def _narrow_filters(
 
 
 def _gradient_planes(
-    geometry: Geometry, scheme: Scheme, shares: int, scratch: Region
+    plan: Plan, geometry: Geometry, scheme: Scheme, chunks: int, shares: int
 ) -> GradientPlanes:
     most_panels = math.ceil(len(geometry.panels) / shares)
     stride = scratch_pitch(most_panels * geometry.depth * LANES) if scheme.filter_stride else 0
     return GradientPlanes(
-        scratch=scratch.take(PLANES * stride),
+        first=plan.temporary(chunks * shares * PLANES * stride),
         stride=stride,
         size=geometry.kernel[0],
         depth=geometry.depth,
