@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 import numpy as np
 
 from session.base.arrays import Array
 from session.base.patterns import some_of
+from session.base.records import record
 from session.data.labels import Task, numbered
 from session.data.levels import Range
 from session.data.preprocessing import Preprocessing
@@ -30,7 +31,7 @@ from zoo.weights.opening import Pretrained, single_output, with_graph
 _ENDINGS: dict[Task, Ending] = {"tags": "sigmoid", "number": "values"}
 
 
-@dataclass(frozen=True)
+@record
 class Assembly:
     """A network that is ready for a loss, and the weights to start it from.
 

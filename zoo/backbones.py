@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from session import layers
 from session.base.arrays import Array
 from session.base.machine import usable_cores
+from session.base.records import record
 from session.data.preprocessing import Preprocessing
 from session.errors import GraphError, WeightsError
 from session.formats.graph import encode_graph
@@ -36,7 +37,7 @@ _EPS = 1e-6
 _Statistics = tuple[list[Symbol], list[Symbol], list[Symbol]]
 
 
-@dataclass(frozen=True)
+@record
 class Backbone:
     """A network that gives a row of features for each picture, and is never trained.
 

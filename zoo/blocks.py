@@ -1,10 +1,10 @@
 """The blocks that the convolutional families share. Those of the ResNets have Gluon's names."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import count
 from typing import Literal
 
+from session.base.records import record
 from session.graph.ops.indexing import Pad, SamePad
 from session.graph.ops.linear import Conv
 from session.graph.symbol import Symbol, layer
@@ -16,7 +16,7 @@ Nonlinearity = Callable[[Symbol], Symbol]
 Padding = Literal["even", "same", "late"]
 
 
-@dataclass(frozen=True)
+@record
 class Filters:
     """A convolution that keeps the size of the map, apart from its stride."""
 

@@ -1,10 +1,12 @@
 """How a family of networks is best trained, where the user does not say."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
+from session.base.records import record
 
-@dataclass(frozen=True)
+
+@record
 class Start:
     """The defaults that go with what a run starts from.
 
@@ -37,7 +39,7 @@ class Start:
     deviation: float | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Defaults:
     """A `Start` for no weights, for weights that get a new head, and for those that keep theirs.
 

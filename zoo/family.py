@@ -1,10 +1,11 @@
 """All that the zoo knows of a family of networks. Each module of `zoo.families` fills this in."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
 from session.base.arrays import Array
+from session.base.records import record
 from session.data.preprocessing import Preprocessing
 from session.graph.op import Shape, Slot
 from session.graph.symbol import Graph, Symbol
@@ -28,7 +29,7 @@ _SLOT_NAMES: dict[Library, dict[Slot, str]] = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Network:
     """A network without its head.
 
@@ -51,7 +52,7 @@ class Network:
         return self.features(variable(INPUT), eps)
 
 
-@dataclass(frozen=True)
+@record
 class Naming:
     """One library's way of storing a network's parameters.
 
@@ -85,7 +86,7 @@ class Naming:
 OWN_NAMES = Naming("Gluon and Fei", "gluon")
 
 
-@dataclass(frozen=True)
+@record
 class Clues:
     """A file that has no graph. `config` is its config.json, if that names the family."""
 
@@ -95,7 +96,7 @@ class Clues:
     source: str
 
 
-@dataclass(frozen=True)
+@record
 class Reading:
     """A network that a file may hold. The zoo checks every name and shape.
 
@@ -115,7 +116,7 @@ class Reading:
     preprocessing: Preprocessing | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Family:
     """Networks of one design.
 

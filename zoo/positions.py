@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from session.base.arrays import Array
+from session.base.records import record
 from session.graph.op import Pair, Parameter, Shape
 from session.graph.ops.tokens import PositionedTokens
 from session.graph.symbol import Graph, Symbol
 
 
-@dataclass(frozen=True)
+@record
 class PositionTable:
     """The parameter `name`, of shape (1, side * side, C), and how it is fitted to `patches`."""
 

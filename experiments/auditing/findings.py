@@ -1,7 +1,6 @@
 """What an audit found, as a value, a sentence and a table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +8,7 @@ from experiments.runs.spreadsheet import write_csv
 from experiments.terminal.text import counted
 from experiments.training.excluding import names_of
 from session.base.arrays import Array
+from session.base.records import record
 from session.data import Dataset
 
 Problem = Literal["leak", "label", "duplicate", "outlier", "blank"]
@@ -22,7 +22,7 @@ NOUNS: dict[Problem, str] = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Pictures:
     """Both parts under one numbering, in which the training pictures come first.
 
@@ -52,7 +52,7 @@ class Pictures:
         return str(part.classes[label]) if part.task == "classes" else f"{label:.6g}"
 
 
-@dataclass(frozen=True)
+@record
 class Finding:
     """`score` runs from 0 to 1, and is higher for worse. A copy has an `original`, which stays."""
 
@@ -63,7 +63,7 @@ class Finding:
     original: int | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Audit:
     """`findings` go by problem, and then worst first.
 

@@ -4,12 +4,12 @@ Two pictures from one microscope or one conveyor belt share their layout, and so
 variance. Only copies also share the fine detail of every region, so that is what is compared.
 """
 
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
 from session.base.arrays import Array
+from session.base.records import record
 
 SIDE = 64
 _OUTLINE_SIDE = 12
@@ -33,7 +33,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _PIXELS = (np.arange(SIDE, dtype=np.float32) + 0.5) / SIDE - 0.5
 
 
-@dataclass(frozen=True)
+@record
 class Miniature:
     """A picture stretched to (3, SIDE, SIDE) bytes, and the shorter side that it had."""
 

@@ -1,7 +1,6 @@
 """Every picture in miniature, and those that show nothing."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
@@ -10,6 +9,7 @@ from experiments.auditing.findings import Finding, Pictures
 from experiments.auditing.matching import OUTLINE_WIDTH, SIDE, Miniature, outline
 from experiments.report.pictures import as_rgb
 from session.base.arrays import Array
+from session.base.records import record
 from session.data.levels import Range, to_bytes
 from session.data.survey import preview
 
@@ -18,7 +18,7 @@ _SHARE_OF_USUAL = 1 / 8
 _FEWEST_PEERS = 5
 
 
-@dataclass(frozen=True)
+@record
 class Survey:
     """For each picture: its `outline`, and the span of its values in the liveliest channel."""
 

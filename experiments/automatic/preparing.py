@@ -1,7 +1,5 @@
 """What the automatic recipe starts from: checked settings, the data and the first backbone."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from experiments.automatic.budget import Budget
@@ -15,6 +13,7 @@ from experiments.terminal.screen import Screen
 from experiments.training.parts import Provenance
 from session import Config
 from session.base.arrays import Array
+from session.base.records import record
 from session.data import Dataset
 from session.data.dataset import fair_order
 from session.errors import ConfigError, DataError
@@ -30,7 +29,7 @@ _ITS_SETTINGS = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Start:
     """`train` and `val` are in an order in which the first pictures are always a fair sample.
 

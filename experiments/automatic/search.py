@@ -1,7 +1,7 @@
 """Trying one backbone after another, and keeping those that the training pictures vouch for."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -23,6 +23,7 @@ from experiments.terminal.text import duration, result_heading, result_text
 from experiments.training.recording import Validation
 from experiments.training.tasks import task_of
 from session.base.arrays import Array
+from session.base.records import record
 from session.data import Dataset
 from session.data.dataset import altered
 from session.errors import WeightsError
@@ -39,7 +40,7 @@ _LEAST_ON_CURVE = 16
 Outcome = Literal["kept", "no clear gain", "no time", "no room in memory", "not needed", "missing"]
 
 
-@dataclass(frozen=True)
+@record
 class Member:
     """A backbone of the model. `outputs` are those of each ridge for the validation pictures."""
 
@@ -50,7 +51,7 @@ class Member:
     outputs: list[Array] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@record
 class Step:
     """A backbone that was considered, and the model's estimated score with it."""
 

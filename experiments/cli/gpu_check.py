@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import get_args
@@ -18,6 +17,7 @@ from experiments.runs.folder import check_writable
 from experiments.settings.gpu_check import GpuCheck, Part
 from experiments.terminal.screen import Screen
 from experiments.terminal.text import duration
+from session.base.records import record
 from session.diagnostics.profiling import default_threads
 
 _PROJECT = Path(__file__).parents[2]
@@ -42,7 +42,7 @@ _PRECISIONS = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Step:
     """It is skipped if it `lacks` something."""
 

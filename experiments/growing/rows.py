@@ -1,13 +1,12 @@
 """A head's rows for new classes, new tags or a new task, in closed form."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from experiments.growing.samples import Samples
 from experiments.probing.heads import companies_of, fit_head, targets_of, thresholds_of
 from experiments.probing.ridge import Ridge, fit_ridge
 from session.base.arrays import Array
+from session.base.records import record
 from session.data import Dataset
 from session.data.dataset import altered, fair_order
 from session.data.draws import Purpose, permutation
@@ -21,7 +20,7 @@ def affine(rows: Array, features: Array) -> Array:
     return np.asarray(features @ rows[:, :-1].T + rows[:, -1])
 
 
-@dataclass(frozen=True)
+@record
 class Fitted:
     rows: Array
     thresholds: tuple[float, ...] = ()

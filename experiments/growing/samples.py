@@ -1,13 +1,13 @@
 """Features in place of pictures, with stand-ins for the classes and tags that the data lacks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from experiments.training.job import Job
 from session.base.arrays import Array, Batch
+from session.base.records import record
 from session.callbacks import Callback, Progress
 from session.data.draws import Purpose, permutation
 from session.runtime.batches import CachedBatch
@@ -17,7 +17,7 @@ _SPREAD = 2.0
 _LEAN = 1 / 3
 
 
-@dataclass(frozen=True)
+@record
 class Samples:
     """The rows of `table`, and then the stand-ins: other rows, moved to an absent class's mean.
 

@@ -1,7 +1,6 @@
 """Classes, tags, numbers or embeddings for pictures."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -18,6 +17,7 @@ from experiments.settings.resolving import check_context, contexts
 from experiments.settings.uses import Prediction
 from experiments.terminal.screen import Screen
 from experiments.terminal.text import counted
+from session.base.records import record
 from session.data import Dataset
 from session.data.splits import load_pictures
 from session.errors import ConfigError, DataError
@@ -27,7 +27,7 @@ from zoo.predicting import doubted_rows, rows_for
 _Rows = Iterator[tuple[str, NDArray[Any], list[str]]]
 
 
-@dataclass(frozen=True)
+@record
 class _Columns:
     """Those after the file's name. `numeric` counts that one as 0."""
 

@@ -4,7 +4,6 @@ import hashlib
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
 
@@ -14,6 +13,7 @@ from experiments.probing.cache import FeatureCache
 from experiments.settings.resolving import input_shape
 from session import Config, Session, init
 from session.base.arrays import Array
+from session.base.records import record
 from session.config import FrozenDtype
 from session.data import Dataset, Loader
 from session.data.dataset import storage_of
@@ -35,7 +35,7 @@ _BATCHES_A_WRITE = 32
 _PICTURES_TIMED = 32
 
 
-@dataclass(frozen=True)
+@record
 class Pass:
     """How far a pass has come.
 

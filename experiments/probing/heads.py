@@ -1,13 +1,14 @@
 """From ridges to a head: their weights, and a calibration, both learnt from left-out pictures."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from experiments.probing.ridge import Company, Ridge, fit_ridge, near_copies
 from experiments.training.thresholds import choose_thresholds, count_by_probability
 from session.base.arrays import Array
+from session.base.records import record
 from session.data import Dataset
 from session.data.labels import Task
 from zoo.backbones import Backbone
@@ -20,7 +21,7 @@ _FEW = 5
 _OUTPUT_BYTES = 96  # for each picture and class: the ridges' outputs, and copies at work
 
 
-@dataclass(frozen=True)
+@record
 class Head:
     """logits = slope * (the sum of the ridges' outputs, each times its share) + offset.
 

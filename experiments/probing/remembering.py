@@ -1,12 +1,12 @@
 """From the training pictures' features to what a model stores of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from session.base.arrays import Array
+from session.base.records import record
 from session.data import Dataset
 from session.weights.memory import Memory, Table
 from zoo.doubt import MOST_SKETCHES, familiar_from, sketched
@@ -14,7 +14,7 @@ from zoo.doubt import MOST_SKETCHES, familiar_from, sketched
 _MOST_FOR_A_MEAN = 1000
 
 
-@dataclass(frozen=True)
+@record
 class Summary:
     """One backbone's features, in brief: the first pictures', and each class's mean."""
 

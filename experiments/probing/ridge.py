@@ -5,13 +5,13 @@ them by G[s, s]^-1 a[s]. So one inverse gives the head, and an honest test of it
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from session.base.arrays import Array
+from session.base.records import record
 
 #: For each picture of a shard, all that are left out when it is, itself included.
 Company = Sequence[NDArray[np.intp]]
@@ -26,7 +26,7 @@ _MOST_COMPANY = 16
 _MOST_OF_A_CLASS = 0.75
 
 
-@dataclass(frozen=True)
+@record
 class Ridge:
     """outputs = ((features[:, columns] - mean) * scale) @ weight.T + bias.
 
@@ -139,7 +139,7 @@ def fit_ridge(
     return Ridge(columns, mean, scale, weight, bias.astype(np.float32), alone, apart)
 
 
-@dataclass(frozen=True)
+@record
 class _Fit:
     penalty: float
     dual: Array
@@ -151,7 +151,7 @@ class _Fit:
         return float(np.square(self.errors).mean())
 
 
-@dataclass(frozen=True)
+@record
 class _Problem:
     kernel: Array
     targets: Array
@@ -163,7 +163,8 @@ class _Problem:
         errors = np.stack([dual / inverse.diagonal()[:, None]] * 2)
         known: dict[bytes, Array] = {}  # all pictures of a group have the same company
         for index, others in enumerate(self.company):
-            if len(members := np.sort(others)) > 1:
+            if len(others) > 1:
+                members = np.sort(others)
                 if (key := members.tobytes()) not in known:
                     known[key] = np.linalg.solve(inverse[members[:, None], members], dual[members])
                 errors[1, index] = known[key][members.searchsorted(index)]

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from experiments.report.markup import Markup, tag
 from experiments.terminal.text import SHARES, result_text
+from session.base.records import record
 
 _WIDTH, _HEIGHT = 360, 220
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 342, 10, 182
 _MOST_DOTS = 40
 
 
-@dataclass(frozen=True)
+@record
 class _Axis:
     """Maps values onto the pixels from `start` to `end`."""
 
@@ -26,7 +26,7 @@ class _Axis:
         return round(self.start + share * (self.end - self.start), 1)
 
 
-@dataclass(frozen=True)
+@record
 class Line:
     """`colour` is a class of the style sheet. With `tips`, each point has a dot that tells one."""
 
@@ -36,7 +36,7 @@ class Line:
     tips: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
+@record
 class Across:
     """The horizontal axis: its name, its ends, and the text at some of its values."""
 

@@ -1,7 +1,6 @@
 """What a report is made from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -9,12 +8,13 @@ from experiments.report.estimates import Estimate, estimate_of
 from experiments.report.markup import Markup
 from experiments.settings.experiment import Experiment
 from experiments.training.recording import Validation
+from session.base.records import record
 from session.data import Dataset
 
 Rows = Sequence[Mapping[str, float]]
 
 
-@dataclass(frozen=True)
+@record
 class Report:
     """A model's validation, and what else is known of the run that made it.
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
@@ -11,6 +10,7 @@ from experiments.terminal.text import SHARES, result_text
 from experiments.training.recording import Validation
 from experiments.training.tasks import task_of
 from session.base.arrays import Array
+from session.base.records import record
 from session.data import Dataset
 
 NO_BETTER = "These pictures do not show that the model is better than always guessing the same."
@@ -25,7 +25,7 @@ _SHORT_NAMES = {"val_acc": "accuracy", "val_map": "mAP", "val_r2": "R2"}
 Interval = tuple[float, float]
 
 
-@dataclass(frozen=True)
+@record
 class Estimate:
     """What the validation pictures say of the score on others like them.
 

@@ -1,19 +1,19 @@
 """The worst mistakes, in a form that all tasks share."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from experiments.report.markup import Markup
 from experiments.report.pictures import card, file_name, gallery, thumbnail_of
 from session.base.arrays import Array
+from session.base.records import record
 from session.data import Dataset
 
 _MOST_MISTAKES = 21
 
 
-@dataclass(frozen=True)
+@record
 class Mistake:
     """A validation picture that the model got wrong.
 

@@ -1,7 +1,6 @@
 """`report.html`: one page that loads nothing and runs nothing."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import PurePath
 
 from experiments.report import classes, numbers, tags
@@ -21,6 +20,7 @@ from experiments.settings.experiment import Experiment
 from experiments.terminal.text import counted, duration, result_text, setting_text
 from experiments.training.recording import Validation
 from experiments.training.tasks import Task, task_of
+from session.base.records import record
 from session.data import Dataset
 
 _NAMES = {
@@ -35,7 +35,7 @@ _NAMES = {
 _Part = Callable[[Dataset, Validation], Markup]
 
 
-@dataclass(frozen=True)
+@record
 class _Parts:
     """A task's own parts of the page, from the top."""
 

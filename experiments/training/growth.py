@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from experiments.settings.experiment import Experiment
 from experiments.terminal.text import counted
 from session.base.arrays import Array
 from session.base.patterns import some_of
+from session.base.records import record
 from session.data import Dataset
 from session.errors import ConfigError, DataError
 from session.graph.symbol import Symbol
@@ -24,7 +25,7 @@ from zoo.weights.opening import Pretrained
 _LEAST_STAND_INS, _MOST_STAND_INS = 8, 500
 
 
-@dataclass(frozen=True)
+@record
 class Growth:
     """How a run's classes, or tags, stand to those of its weights.
 

@@ -1,6 +1,6 @@
 """An experiment made ready to run: its session, loaders and optimizer."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from experiments.training.sources import Sources, fixed_by
 from experiments.training.tasks import Task, task_of
 from session import Config, ModelInfo, Session, metrics, optim
 from session.base.patterns import some_of
+from session.base.records import record
 from session.data import Dataset, Loader, Preprocessing
 from session.data.preprocessing import training_transforms
 from session.data.transforms import Transform, TransformFunction
@@ -40,7 +41,7 @@ _HEAD_ALONE = (
 )
 
 
-@dataclass(frozen=True)
+@record
 class Job:
     """`experiment` has every choice filled in. `loaded` is None from scratch and on a resume.
 

@@ -1,13 +1,14 @@
 """The loss of each task, on top of a network."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from experiments.settings.experiment import Experiment
 from session import init, layers
 from session.base.arrays import Array
+from session.base.records import record
 from session.data import Dataset
 from session.errors import ConfigError, DataError
 from session.graph.ops.arithmetic import ScalarAffine
@@ -17,7 +18,7 @@ from zoo.structure.heads import Head, find_head
 from zoo.structure.units import rescaled
 
 
-@dataclass(frozen=True)
+@record
 class Objective:
     """The network with its loss, the weights to load into it, and how a new head starts."""
 

@@ -3,7 +3,6 @@
 import math
 import sys
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from experiments.settings.experiment import Experiment
@@ -11,6 +10,7 @@ from experiments.training.presets import method_of
 from experiments.training.recipes import Recipe
 from session import optim, schedules
 from session.base.patterns import match_rules
+from session.base.records import record
 from session.graph.symbol import Graph
 from zoo.structure.blocks import parameters_by_block
 
@@ -19,7 +19,7 @@ _FEI_FACTOR = 0.75
 _WARMUP_SHARE = 0.25
 
 
-@dataclass(frozen=True)
+@record
 class FallingRate:
     """MXNet drops an epoch's short last batch. Ours does not move `schedule`, so the two agree."""
 

@@ -1,6 +1,5 @@
 """How a run's data falls into its two parts, given what its weights have been trained on."""
 
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from experiments.runs.roster import PARTS, Roster, entries_of
 from experiments.settings.experiment import Experiment
 from experiments.training.excluding import without_excluded
 from session import ModelInfo
+from session.base.records import record
 from session.data import Dataset, Loader
 from session.data.dataset import Parts, Reading, marks_of
 from session.data.loader import checksums
@@ -22,7 +22,7 @@ from session.parallel import ranks
 from session.training.resuming import callback_state
 
 
-@dataclass(frozen=True)
+@record
 class Provenance:
     """What is known of a run's samples.
 

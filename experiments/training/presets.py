@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
 from experiments.settings.experiment import Experiment
 from session import init
+from session.base.records import record
 from session.graph.op import Op
 from session.graph.ops.arithmetic import Add
 from session.graph.ops.linear import Conv
@@ -16,7 +17,7 @@ from session.graph.symbol import Graph, Symbol
 _HEAD = init.Normal(0.01)  # small, so that the first guesses are near even
 
 
-@dataclass(frozen=True)
+@record
 class Method:
     """How a way of training departs from the defaults that are chosen to suit the case.
 
@@ -82,7 +83,7 @@ MXNET = Method(
 )
 
 
-@dataclass(frozen=True)
+@record
 class Preset:
     """What a command takes where no flag says otherwise. `networks` go by `--recipe`."""
 

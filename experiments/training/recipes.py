@@ -1,7 +1,7 @@
 """The defaults of training and of the input, for each kind of start."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from statistics import median_low
 
 from experiments.settings.experiment import Experiment, OptimizerName, ScheduleName
@@ -10,6 +10,7 @@ from experiments.settings.resolving import with_overrides
 from experiments.training.growth import Growth, asks_to_tune, gentle_start
 from experiments.training.presets import USUAL, method_of
 from experiments.training.tasks import task_of
+from session.base.records import record
 from session.data import Dataset, Preprocessing
 from session.data.survey import size_at
 from session.graph.symbol import Graph
@@ -34,7 +35,7 @@ _LEAST_UPDATES = 120
 _MOST_EPOCHS = 20
 
 
-@dataclass(frozen=True)
+@record
 class Recipe:
     """The fields of `Experiment` that have no fixed default, all decided."""
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, Literal, Self
 
@@ -20,6 +20,7 @@ from experiments.training.tasks import task_of
 from experiments.training.thresholds import choose_thresholds
 from session import Session, evaluate, metrics
 from session.base.arrays import Batch
+from session.base.records import record
 from session.base.values import changes
 from session.callbacks import Callback, Progress, improves
 from session.data import Dataset, Loader
@@ -31,7 +32,7 @@ from session.weights.stored import save_weights
 from zoo.structure.units import in_users_units
 
 
-@dataclass(frozen=True)
+@record
 class Validation:
     """An epoch's scores, and what its weights said of each validation sample.
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,6 +25,7 @@ from experiments.training.optimizers import rate_scales
 from experiments.training.parts import Division, Provenance
 from experiments.training.presets import MXNET, PRESETS
 from session.base.patterns import match_rules, some_of
+from session.base.records import record
 from session.data import Preprocessing, mnist
 from session.data.cifar10 import default_source, find_source
 from session.data.splits import VAL_FRACTION, Splits, load_splits
@@ -41,7 +41,7 @@ from zoo.weights.sources import MissingWeightsError, check_source
 DATA_FOLDER = Path("data")
 
 
-@dataclass(frozen=True)
+@record
 class Sources:
     """`experiment` names the data and the network exactly. `weights` is what was opened.
 

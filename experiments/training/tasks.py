@@ -1,7 +1,7 @@
 """All that training does differently for classes, for tags and for a number."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from experiments.training import losses
 from experiments.training.thresholds import count_by_probability
 from session import metrics
 from session.base.arrays import Array
+from session.base.records import record
 from session.data import Dataset
 from session.data.preprocessing import Fit
 from session.errors import ConfigError
@@ -19,7 +20,7 @@ from zoo.assembly import Assembly
 from zoo.defaults import Start
 
 
-@dataclass(frozen=True)
+@record
 class Task:
     """A kind of label.
 

@@ -4,13 +4,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from session.backends.gather import Gather, Pixels
+from session.base.records import record
 from session.compiler.layout import Array, Target
 from session.compiler.program import Phase, Program, Space
 from session.graph.op import Term
@@ -23,7 +23,7 @@ PLAIN, MOMENTUM, NESTEROV, ADAM, DECOUPLED_ADAM = range(5)
 AllGather = Callable[[Any], list[Any]]
 
 
-@dataclass(frozen=True)
+@record
 class Memory:
     """A program's terms in a device's flat buffers."""
 
@@ -43,7 +43,7 @@ class Memory:
         place.number_type.write(self.flat(term), place.layout, term.shape, values)
 
 
-@dataclass(frozen=True)
+@record
 class Segment:
     """Elements of the flat buffers that an update treats alike."""
 
@@ -53,7 +53,7 @@ class Segment:
     decay: float
 
 
-@dataclass(frozen=True)
+@record
 class Update:
     """One optimizer step in place. `state` has a buffer for each of the rule's slots.
 
@@ -109,7 +109,7 @@ class Executable(ABC):
         """A call for each instruction that returns when it is done, for profiling."""
 
 
-@dataclass(frozen=True)
+@record
 class ClassCounts:
     """Totals over the samples that the loss does not ignore. A tie goes to the lowest class.
 

@@ -2,9 +2,10 @@
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
+from session.base.records import record
 from session.compiler.layout import ROW_ORDER, Layout
 from session.graph.formula import Formula, variables
 from session.graph.op import Shape, Term
@@ -27,7 +28,7 @@ class Access(NamedTuple):
     by_channel: bool
 
 
-@dataclass(frozen=True)
+@record
 class Blend:
     """A formula of `inputs`, whose elements are all in the order of `layout`.
 

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from session.base.records import record
 from session.graph.op import Shape, Term
 
 #: An array of NumPy or of a library that mimics it.
 Array = Any
 
 
-@dataclass(frozen=True)
+@record
 class Layout:
     """Row order: NCHW for images, and MXNet's order for weights. Subclasses are other orders."""
 
@@ -50,7 +50,7 @@ class Layout:
         self.read(flat, shape)[...] = values
 
 
-@dataclass(frozen=True)
+@record
 class Permuted(Layout):
     """Row order of the array whose axes are put in `order`."""
 
@@ -83,7 +83,7 @@ def with_order(axes: tuple[int, ...]) -> Layout:
     return ROW_ORDER if axes == tuple(range(len(axes))) else Permuted(axes)
 
 
-@dataclass(frozen=True)
+@record
 class NumberType:
     """The buffer's own type. Subclasses pack narrower numbers into its elements."""
 

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
+from session.base.records import record
 from session.compiler.parameters import ParameterTable
 from session.compiler.reorder import pooled_first
 from session.graph.autodiff import Applied, differentiate
@@ -15,7 +16,7 @@ from session.graph.ops.norm import BatchNorm, values_per_channel
 from session.graph.symbol import Graph, Symbol
 
 
-@dataclass(frozen=True)
+@record
 class Request:
     """Which step to compile. `inputs` may name inner nodes, and the step then starts from them."""
 

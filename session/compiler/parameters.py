@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 
+from session.base.records import record
 from session.compiler.layout import Layout, Target
 from session.compiler.program import aligned
 from session.graph.op import Shape
@@ -12,7 +12,7 @@ from session.graph.ops.norm import BatchNorm
 from session.graph.symbol import Graph, Use
 
 
-@dataclass(frozen=True)
+@record
 class Entry:
     """One parameter's segment of the buffer."""
 

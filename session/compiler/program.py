@@ -1,9 +1,9 @@
 """What the compiler makes and a backend runs."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Literal
 
+from session.base.records import record
 from session.compiler.blend import Blend
 from session.compiler.layout import OWN_TYPE, Layout, NumberType
 from session.graph.op import Op, Shape, Term
@@ -20,7 +20,7 @@ def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-@dataclass(frozen=True)
+@record
 class Instruction:
     """output = epilogue(op(*operands)), and optionally sums by channel over that output.
 
@@ -54,7 +54,7 @@ class Instruction:
         return tuple(term for term in (self.output, self.sums, gradient) if term is not None)
 
 
-@dataclass(frozen=True)
+@record
 class Place:
     """Where and how an array is stored. The offset counts elements."""
 
@@ -67,7 +67,7 @@ class Place:
         return self.number_type.size(self.layout.size(shape))
 
 
-@dataclass(frozen=True)
+@record
 class Program:
     """One step of a network for inputs of known shapes, with all of its memory planned.
 

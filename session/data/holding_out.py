@@ -5,11 +5,10 @@ its group's number, and is held out if that is below the fraction. No other unit
 except where chance would leave the share far off, or a class out of a part.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import NDArray
 
+from session.base.records import record
 from session.data.draws import Purpose, uniform
 from session.data.marks import Marks
 from session.errors import DataError
@@ -26,7 +25,7 @@ _LEEWAY = 0.5
 _MANY_COPIES, _MOST_OF_A_CLASS = 5, 0.9
 
 
-@dataclass(frozen=True)
+@record
 class _Units:
     """Numbered in the order of their draws. `of_class` lists the units that have each class."""
 

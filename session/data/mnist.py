@@ -2,18 +2,18 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from session.base.records import record
 from session.data.fetch import alone_with, cache_entry, download, scratch_folder, verify
 from session.errors import DataError, SessionError
 from session.formats.idx import FILES, read_idx
 
 
-@dataclass(frozen=True)
+@record
 class Edition:
     """A published set. The two have the same file names, so only their labels tell them apart.
 

@@ -3,13 +3,13 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from session.base.records import record
 from session.data.dataset import (
     Dataset,
     Parts,
@@ -42,7 +42,7 @@ _SPOT_CHECK_PICTURES = 2000
 _SPOT_CHECK_BYTES = 32 << 20
 
 
-@dataclass(frozen=True)
+@record
 class Splits:
     train: Dataset
     val: Dataset

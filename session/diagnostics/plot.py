@@ -6,10 +6,10 @@ import math
 import shutil
 import subprocess
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from session.base.patterns import match_rules
+from session.base.records import record
 from session.errors import ConfigError, FormatError
 from session.formats.atomic import atomic_write
 from session.graph.op import Constant, Op, Shape, Variable
@@ -38,7 +38,7 @@ _COLOURS = (
 _OTHER_COLOUR, _FIXED_COLOUR = "#fbe0c4", "#dddddd"
 
 
-@dataclass(frozen=True)
+@record
 class Box:
     """An input, a label or a layer. Parameters are part of their layer's box.
 

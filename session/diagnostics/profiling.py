@@ -3,15 +3,15 @@
 import math
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from session.base.arrays import Batch
+from session.base.records import record
 from session.graph.op import Shape
 from session.models.session import Session, engine_of
 from session.runtime.batches import check_batch
 
 
-@dataclass(frozen=True)
+@record
 class KernelTime:
     """One call in a step. `shape` is its layer's output, and `reference` means plain NumPy."""
 

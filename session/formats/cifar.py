@@ -1,12 +1,12 @@
 """The binary editions of CIFAR-10 and CIFAR-100."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from session.base.records import record
 from session.errors import FormatError
 from session.formats.binary import read_bytes
 from session.formats.text import read_text
@@ -19,7 +19,7 @@ _IMAGE_SHAPE = (3, 32, 32)
 _IMAGE_BYTES = 3072
 
 
-@dataclass(frozen=True)
+@record
 class Edition:
     name: str
     train_files: tuple[str, ...]

@@ -8,11 +8,11 @@ import os
 import struct
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
 
+from session.base.records import record
 from session.errors import FormatError
 from session.formats import npz, params, pytorch
 from session.formats.atomic import atomic_write, write_promptly
@@ -26,7 +26,7 @@ _CHECKSUM = struct.Struct("<I")
 _PICKLE_STARTS = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
 
 
-@dataclass(frozen=True)
+@record
 class StoredFile:
     arrays: dict[str, NDArray[Any]]
     metadata: dict[str, Any] | None

@@ -3,10 +3,10 @@
 import os
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from session.base.records import record
 from session.errors import FormatError
 from session.formats.atomic import atomic_write
 from session.formats.binary import open_binary, size_of
@@ -19,7 +19,7 @@ _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _IMAGE = struct.Struct("<IfQQ")  # the number of array labels, the lone label, two ids
 
 
-@dataclass(frozen=True)
+@record
 class ImageRecord:
     label: float | tuple[float, ...]
     image: bytes

@@ -1,14 +1,14 @@
 """Reverse-mode differentiation. A gradient is more terms, which the compiler prunes and fuses."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
+from session.base.records import record
 from session.graph.op import Op, Term
 from session.graph.ops.arithmetic import Add, Multiply
 from session.graph.ops.loss import Loss
 
 
-@dataclass(frozen=True)
+@record
 class Applied:
     """One node of a network as a step computes it."""
 

@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
+from session.base.records import record
 from session.errors import GraphError
 
 Shape = tuple[int, ...]
@@ -45,7 +46,7 @@ class Term:
 Gradients = tuple[Term | None, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Op:
     """An operator: its attributes, its shape rule and its gradient. It knows no array or device.
 
@@ -102,7 +103,7 @@ class Op:
         return Term(self, inputs, self.shape(*(term.shape for term in inputs)))
 
 
-@dataclass(frozen=True)
+@record
 class Sized(Op):
     """An operator whose result has a shape that its inputs do not tell."""
 
@@ -112,14 +113,14 @@ class Sized(Op):
         return self.result
 
 
-@dataclass(frozen=True)
+@record
 class Variable(Op):
     """A node with no inputs. As it stands, an input or a label: the layers that read it decide."""
 
     arity: ClassVar[int | None] = 0
 
 
-@dataclass(frozen=True)
+@record
 class Parameter(Variable):
     """An array that is stored with the network.
 
@@ -137,7 +138,7 @@ class Parameter(Variable):
             raise GraphError(f"parameter: initial must be a finite number, not {self.initial}.")
 
 
-@dataclass(frozen=True)
+@record
 class Constant(Variable):
     """An array that is part of the graph, with its `values` in row order."""
 
@@ -166,7 +167,7 @@ SLOT_PARAMETERS: dict[Slot, Parameter] = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Given(Sized):
     """An array that a step reads and does not compute."""
 

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
+from session.base.records import record
 from session.errors import GraphError, did_you_mean
 from session.graph.op import SLOT_PARAMETERS, Constant, Op, Parameter, Role, Shape, Slot, Variable
 from session.graph.ops.arithmetic import Add, Divide, Multiply, Power, ScalarAffine
@@ -146,7 +146,7 @@ def layer(op: Op, *given: Symbol, name: str | None = None) -> Symbol:
     return Symbol(op, (*given, *parameters), name and _scope.get() + name)
 
 
-@dataclass(frozen=True)
+@record
 class Use:
     """A parameter, with the first layer that reads it and its slot there, if it fills one."""
 

@@ -1,7 +1,6 @@
 """A network's outputs, and each beside its label in the forms that metrics read."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,13 +13,14 @@ from session.base.arrays import (
     check_probabilities,
     refuse_any,
 )
+from session.base.records import record
 from session.errors import ConfigError, DataError, did_you_mean
 from session.graph.ops.loss import Loss, MeanLoss, SigmoidOutput, SoftmaxOutput
 
 _ROUNDING = 1e-3
 
 
-@dataclass(frozen=True)
+@record
 class Objective:
     """A loss layer's operator, and the name of its label."""
 
@@ -74,7 +74,7 @@ def pick_output(
     return array, None, outputs._usual_label
 
 
-@dataclass(frozen=True)
+@record
 class Prediction:
     """What the metric called `metric` sees of one batch."""
 

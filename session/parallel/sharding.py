@@ -2,11 +2,11 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from session.base.arrays import Array, Batch
+from session.base.records import record
 from session.data.loader import Loader, index_batches, load_batches
 from session.errors import DataError
 from session.parallel.base import Ranks
@@ -20,7 +20,7 @@ class LoadedPart(dict[str, Array]):
         self.indices = indices
 
 
-@dataclass(frozen=True)
+@record
 class Part:
     """`batch` is for the metrics, and `inputs`, checked, for the engine; both may be empty.
 

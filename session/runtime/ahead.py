@@ -2,9 +2,10 @@
 
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from session.backends.base import FiniteCheck, Memory
+from session.base.records import record
 from session.errors import DivergenceError
 from session.graph.op import Term
 from session.runtime.passes import Passes
@@ -14,7 +15,7 @@ from session.runtime.updates import Updater
 _STEPS_KEPT = 64
 
 
-@dataclass(frozen=True)
+@record
 class _Started:
     """A batch whose outputs have the check ids from `first` on, and the counts from before it."""
 

@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from session.backends.base import REFERENCE, Backend, Executable, Memory, Segment, Update
+from session.base.records import record
 from session.compiler.compile import compile_program
 from session.compiler.cost import elements_moved, flops
 from session.compiler.layout import Array
@@ -48,7 +49,7 @@ class PlannedKernel:
     reference: bool
 
 
-@dataclass(frozen=True)
+@record
 class Description:
     """What a step runs, the bytes that each kernel moves, and those of all the step's arrays."""
 

@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeAlias, TypeVar
 
@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field, PositiveInt, ValidationError, model_valid
 
 from session.base.arrays import Array
 from session.base.checks import require_path
+from session.base.records import record
 from session.base.values import Value
 from session.config import Config
 from session.data import Preprocessing
@@ -73,7 +74,7 @@ class ModelInfo(Value):
         return self
 
 
-@dataclass(frozen=True)
+@record
 class Weights:
     """Parameters under their bare names. Only our own files have the rest."""
 

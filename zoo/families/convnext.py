@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from pydantic import BaseModel, PositiveFloat
 
+from session.base.records import record
 from session.graph.ops.arithmetic import Add
 from session.graph.ops.norm import LayerNorm
 from session.graph.symbol import Graph, Symbol
@@ -18,7 +19,7 @@ from zoo.family import OWN_NAMES, Arrays, Clues, Family, Naming, Network, Readin
 EPS = 1e-6
 
 
-@dataclass(frozen=True)
+@record
 class ConvNeXt:
     """A network up to its pooled and normalised features. The width doubles with each stage."""
 

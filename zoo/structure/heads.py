@@ -1,9 +1,10 @@
 """Finding a classifier's head by the structure of its graph, and putting another in its place."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 from typing import Literal
 
+from session.base.records import record
 from session.errors import GraphError
 from session.graph.op import Op
 from session.graph.ops.activation import Activation, Clip, Prelu, Relu, Softmax
@@ -28,7 +29,7 @@ _NONLINEAR = (Relu, Prelu, Activation, Clip, Dropout)
 Ending = Literal["softmax", "sigmoid", "values"]
 
 
-@dataclass(frozen=True)
+@record
 class Head:
     """The layer that has one output for each class, then each node up to the logits."""
 

@@ -1,13 +1,14 @@
 """Opening anyone's weights: their arrays, their network, and what it expects of its input."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 import numpy as np
 
 from session.base.arrays import Array
 from session.base.patterns import guess_prefix, some_of
+from session.base.records import record
 from session.data.labels import Task, numbered
 from session.data.levels import SIXTEEN_BITS, Range
 from session.data.preprocessing import Preprocessing
@@ -29,7 +30,7 @@ from zoo.weights.shards import read_whole
 from zoo.weights.sources import find_symbol, locate, synset_beside
 
 
-@dataclass(frozen=True)
+@record
 class Pretrained:
     """Opened weights.
 

@@ -3,10 +3,11 @@
 import math
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from session.base.arrays import Array
 from session.base.patterns import some_of
+from session.base.records import record
 from session.errors import GraphError, WeightsError
 from session.graph.symbol import Graph
 from session.layers import dense
@@ -16,7 +17,7 @@ from zoo.weights.configs import HubConfig
 from zoo.weights.stored_heads import stored_head
 
 
-@dataclass(frozen=True)
+@record
 class Fit:
     """How well a file's arrays suit one reading.
 

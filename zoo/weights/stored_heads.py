@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from string import digits
 
 import numpy as np
 
+from session.base.records import record
 from zoo.family import Arrays, Naming
 
 # What people call the head that they put on a backbone.
@@ -14,7 +14,7 @@ _USUAL_NAMES = ("fc", "head", "classifier")
 _SLOTS = ("weight", "gamma", "bias", "beta", "mean", "var")
 
 
-@dataclass(frozen=True)
+@record
 class StoredHead:
     """A head's keys, layer by layer.
 

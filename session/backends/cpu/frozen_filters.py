@@ -1,14 +1,14 @@
 """A replica's filters as rounded or transformed ahead, which all of its programs share."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 from session.backends.cpu.native.threads import Batch, Launch, aligned_zeros
 from session.backends.host_memory import allocate
+from session.base.records import record
 from session.compiler.layout import Array
 
 
-@dataclass(frozen=True)
+@record
 class FilterCopy:
     """`launch` fills the buffer called `name` from the parameters that start at `offset`."""
 

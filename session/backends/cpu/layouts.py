@@ -1,11 +1,11 @@
 """How the CPU backend stores filters: in panels of `LANES` output channels, padded with zeros."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from session.backends.cpu.host import LANES
+from session.base.records import record
 from session.compiler.layout import Array, Layout
 from session.graph.op import Shape
 from session.graph.ops.linear import as_maps
@@ -17,7 +17,7 @@ def panel_count(channels: int) -> int:
     return math.ceil(channels / LANES)
 
 
-@dataclass(frozen=True)
+@record
 class FilterPanels(Layout):
     """[group][panel][tap][input channel][lane], where a lane is an output channel."""
 
@@ -46,7 +46,7 @@ class FilterPanels(Layout):
         target[...] = grouped.reshape(target.shape)
 
 
-@dataclass(frozen=True)
+@record
 class LanewiseFilters(FilterPanels):
     """For narrow groups: [panel][tap][m][lane] is the weight from channel lane ^ m to `lane`."""
 

@@ -6,7 +6,6 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -15,6 +14,7 @@ import numpy as np
 
 from session.backends.gpu.numbers import HALVES, Precision
 from session.base.cache_folder import cache_folder
+from session.base.records import record
 from session.compiler.layout import Array
 from session.errors import DeviceError
 from session.graph.op import Shape
@@ -32,7 +32,7 @@ _CLEAR_WIN = 0.95
 _DATA_TYPES = {"float32": "FLOAT", "tf32": "FLOAT", "bfloat16": "BFLOAT16", "float16": "HALF"}
 
 
-@dataclass(frozen=True)
+@record
 class Problem:
     """y = op(x, weight), or one of its gradients. A dense layer is a 1x1 one on 1x1 maps."""
 

@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from session.backends.gpu.device import Device
 from session.backends.gpu.sources import Module, Parameter
+from session.base.records import record
 
 #: The threads of a block, which is MOST_THREADS in the sources.
 THREADS = 256
@@ -27,7 +27,7 @@ def power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
 
 
-@dataclass(frozen=True)
+@record
 class Launch:
     """A kernel with its arguments by name. An array that is None or left out is a null pointer."""
 

@@ -5,12 +5,12 @@ Two halves fill one float32 element of the arena. `read` and `write` take and gi
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from session.backends.base import Memory
+from session.base.records import record
 from session.compiler.layout import CHANNELS_LAST, OWN_TYPE, Array, Layout, NumberType
 from session.graph.op import Constant, Given, Op, Shape, Term
 from session.graph.ops.channel import ChannelSum, SumTo
@@ -24,13 +24,13 @@ _NAN_BITS = 0x7FC0
 _PRODUCTS = (Convolve, ConvolveInputGradient, ConvolveWeightGradient, Attention, AttentionGradient)
 
 
-@dataclass(frozen=True)
+@record
 class _Half(NumberType):
     def size(self, count: int) -> int:
         return (count + 1) // 2
 
 
-@dataclass(frozen=True)
+@record
 class _Bfloat16(_Half):
     """It works on the bits, as NumPy has no such type."""
 
@@ -46,7 +46,7 @@ class _Bfloat16(_Half):
         _first(flat, shape, np.uint16)[...] = kept
 
 
-@dataclass(frozen=True)
+@record
 class _Float16(_Half):
     def read(self, flat: Array, layout: Layout, shape: Shape) -> Array:
         return layout.read(_first(flat, shape, np.float16).astype(np.float32), shape)

@@ -2,13 +2,13 @@
 
 import functools
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
 import numpy as np
 
 from session.backends.gpu.numbers import C_NAMES, dtype_of
+from session.base.records import record
 from session.compiler.layout import OWN_TYPE, NumberType
 
 FOLDER = Path(__file__).with_name("kernels")
@@ -28,7 +28,7 @@ _TYPES: dict[str, type[np.generic]] = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Parameter:
     """A number of `type`, or with an `alignment` in bytes, an array of them."""
 
@@ -37,7 +37,7 @@ class Parameter:
     alignment: int | None
 
 
-@dataclass(frozen=True)
+@record
 class Module:
     """A source file, compiled for its types `In`, `Out` and `Other`, and one width of pack."""
 

@@ -1,12 +1,12 @@
 """The records that describe a tensor: a type, and a strided view of a storage's bytes."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from session.base.records import record
 from session.errors import FormatError
 from session.formats.binary import MAX_AXES, widen_bfloat16
 from session.formats.pytorch.records import Call, Global
@@ -31,7 +31,7 @@ _DTYPES = {
 _MAX_COUNT = 1 << 48
 
 
-@dataclass(frozen=True)
+@record
 class Tensor:
     """`offset` and `strides` count values, not bytes."""
 

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
+from session.base.records import record
 from session.errors import FormatError
 
 MAX_NODES = 200_000
@@ -23,7 +23,7 @@ class DocumentError(FormatError):
     """What is wrong with a document, for a caller that knows where the document came from."""
 
 
-@dataclass(frozen=True)
+@record
 class Node:
     op: str
     name: str

@@ -1,8 +1,9 @@
 """A graph as a symbol document. Every attribute whose default differs from ours is stated."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from session.base.records import record
 from session.errors import FormatError, GraphError
 from session.formats.symbol_json.attributes import Attributes
 from session.formats.symbol_json.document import (
@@ -29,7 +30,7 @@ from session.graph.symbol import Graph, Symbol
 _MXNET_VERSION = 10901
 
 
-@dataclass(frozen=True)
+@record
 class Spelling:
     """An MXNet operator, and the one that its first input must pass through beforehand, if any."""
 

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from session.base.records import record
 from session.errors import GraphError
 from session.graph import formula as f
 from session.graph.formula import Formula
@@ -45,7 +45,7 @@ ACTIVATIONS: dict[str, Callable[[Formula, float], Formula]] = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Relu(Elementwise):
     """y = max(x, 0)."""
 
@@ -53,7 +53,7 @@ class Relu(Elementwise):
         return f.maximum(*inputs, 0)
 
 
-@dataclass(frozen=True)
+@record
 class Activation(Elementwise):
     """y = function(x). `slope` scales the negative side of `leaky_relu` and `elu`."""
 
@@ -73,7 +73,7 @@ class Activation(Elementwise):
         return ACTIVATIONS[self.function](inputs[0], self.slope)
 
 
-@dataclass(frozen=True)
+@record
 class Prelu(ByChannel):
     """y = x above 0, and elsewhere x times a learnt slope for each channel."""
 
@@ -90,7 +90,7 @@ class Prelu(ByChannel):
         return f.where_above(x, 0, x, x * slope)
 
 
-@dataclass(frozen=True)
+@record
 class Clip(Elementwise):
     """x limited to [low, high]. The gradient passes at the bounds too."""
 
@@ -106,7 +106,7 @@ class Clip(Elementwise):
         return f.where_above(x, self.high, self.high, f.where_above(self.low, x, self.low, x))
 
 
-@dataclass(frozen=True)
+@record
 class Softmax(Op):
     """exp(x), divided by its sum along `axis`."""
 

@@ -1,16 +1,16 @@
 """Element-wise arithmetic."""
 
 import math
-from dataclasses import dataclass
 from typing import ClassVar
 
+from session.base.records import record
 from session.graph.formula import Formula
 from session.graph.op import Gradients, Op, Shape, Term
 from session.graph.ops.checks import require_between
 from session.graph.ops.elementwise import Elementwise
 
 
-@dataclass(frozen=True)
+@record
 class Identity(Op):
     """y = x."""
 
@@ -21,7 +21,7 @@ class Identity(Op):
         return (dy,)
 
 
-@dataclass(frozen=True)
+@record
 class StopGradient(Identity):
     """y = x, and no gradient passes."""
 
@@ -29,7 +29,7 @@ class StopGradient(Identity):
         return (None,)
 
 
-@dataclass(frozen=True)
+@record
 class ScalarAffine(Elementwise):
     """y = scale * x + shift."""
 
@@ -41,7 +41,7 @@ class ScalarAffine(Elementwise):
         return scaled + self.shift if self.shift else scaled
 
 
-@dataclass(frozen=True)
+@record
 class Add(Elementwise):
     """y = a + b."""
 
@@ -51,7 +51,7 @@ class Add(Elementwise):
         return inputs[0] + inputs[1]
 
 
-@dataclass(frozen=True)
+@record
 class Multiply(Elementwise):
     """y = a * b."""
 
@@ -61,7 +61,7 @@ class Multiply(Elementwise):
         return inputs[0] * inputs[1]
 
 
-@dataclass(frozen=True)
+@record
 class Divide(Elementwise):
     """y = a / b."""
 
@@ -71,7 +71,7 @@ class Divide(Elementwise):
         return inputs[0] / inputs[1]
 
 
-@dataclass(frozen=True)
+@record
 class Power(Elementwise):
     """y = x ** exponent."""
 
@@ -84,7 +84,7 @@ class Power(Elementwise):
         return inputs[0] * 1 if self.exponent == 1 else inputs[0] ** self.exponent
 
 
-@dataclass(frozen=True)
+@record
 class ByChannel(Elementwise):
     """A formula of x, and of vectors with a number for each position on its axis 1."""
 
@@ -95,7 +95,7 @@ class ByChannel(Elementwise):
         return x, *((1, *vector, *[1] * (len(x) - 2)) for vector in vectors)
 
 
-@dataclass(frozen=True)
+@record
 class ChannelAffine(ByChannel):
     """y = x * scale + shift. The inputs are x and whichever of the two vectors there are."""
 
@@ -108,6 +108,6 @@ class ChannelAffine(ByChannel):
         return y + inputs[-1] if self.shifted else y
 
 
-@dataclass(frozen=True)
+@record
 class Copy(Op):
     """y = x, in memory of its own."""

@@ -1,12 +1,12 @@
 """Sums that only the compiler makes, for normalisation and the gradients of what is broadcast."""
 
 import math
-from dataclasses import dataclass
 
+from session.base.records import record
 from session.graph.op import Op, Shape, Sized
 
 
-@dataclass(frozen=True)
+@record
 class Sums(Op):
     """Sums over all axes but that of the channels."""
 
@@ -16,7 +16,7 @@ class Sums(Op):
         return (2, inputs[0][self.axis])
 
 
-@dataclass(frozen=True)
+@record
 class ChannelSum(Sums):
     """The sum of x."""
 
@@ -24,7 +24,7 @@ class ChannelSum(Sums):
         return (inputs[0][self.axis],)
 
 
-@dataclass(frozen=True)
+@record
 class Moments(Sums):
     """Two rows: the mean of x and its biased variance.
 
@@ -33,19 +33,19 @@ class Moments(Sums):
     """
 
 
-@dataclass(frozen=True)
+@record
 class CentredSums(Sums):
     """Two rows, from dy, x and a mean: the sum of dy, and the sum of dy * (x - mean)."""
 
 
-@dataclass(frozen=True)
+@record
 class SumTo(Sized):
     """`scale` times the sum of x along the axes on which `result` has a 1."""
 
     scale: float = 1.0
 
 
-@dataclass(frozen=True)
+@record
 class RowSums(Op):
     """Two arrays of means along `axis`, flat and one after the other."""
 
@@ -55,13 +55,13 @@ class RowSums(Op):
         return (2 * math.prod(inputs[0]) // inputs[0][self.axis],)
 
 
-@dataclass(frozen=True)
+@record
 class RowMoments(RowSums):
     """The mean of x, and 1 / sqrt(its biased variance + eps)."""
 
     eps: float
 
 
-@dataclass(frozen=True)
+@record
 class RowProducts(RowSums):
     """The means of a and of a * b."""

@@ -1,7 +1,6 @@
 """Dropout, whose mask is a function of the step's noise key and the layer."""
 
-from dataclasses import dataclass
-
+from session.base.records import record
 from session.errors import GraphError
 from session.graph.op import Given, Gradients, Op, Shape, Sized, Term
 from session.graph.ops.arithmetic import Identity, Multiply
@@ -11,7 +10,7 @@ from session.graph.ops.checks import checked_axis
 NOISE_KEY = Given((4,), "noise key", "noise")
 
 
-@dataclass(frozen=True)
+@record
 class DropoutMask(Sized):
     """0 with probability `rate` and 1 / (1 - rate) otherwise, from the noise key and `salt`."""
 
@@ -19,7 +18,7 @@ class DropoutMask(Sized):
     salt: int
 
 
-@dataclass(frozen=True)
+@record
 class Dropout(Op):
     """In training, x times a random mask that is shared along `axes`, or all through a sample.
 

@@ -2,9 +2,9 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import zip_longest
 
+from session.base.records import record
 from session.errors import GraphError
 from session.graph.formula import Formula, variables
 from session.graph.op import Gradients, Op, Shape, Term
@@ -12,7 +12,7 @@ from session.graph.ops.channel import ChannelSum, SumTo
 from session.graph.ops.shape import reshaped
 
 
-@dataclass(frozen=True)
+@record
 class Elementwise(Op):
     """Inputs are broadcast together, as in NumPy."""
 
@@ -46,7 +46,7 @@ class Elementwise(Op):
         return tuple(gradients)
 
 
-@dataclass(frozen=True)
+@record
 class Map(Elementwise):
     """Any formula, of inputs that are broadcast under `shapes`, and further to any `result`."""
 

@@ -1,8 +1,8 @@
 """Operators that take parts of arrays, or put them together."""
 
-from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+from session.base.records import record
 from session.errors import GraphError
 from session.graph.op import Gradients, Op, Pair, Shape, Sized, Term
 from session.graph.ops.checks import checked_axis, require_at_least, require_images
@@ -13,7 +13,7 @@ from session.graph.ops.shape import reshaped
 Index = int | tuple[int | None, int | None, int | None] | Literal["...", "new"]
 
 
-@dataclass(frozen=True)
+@record
 class Crop(Op):
     """The elements of x at these positions along each axis."""
 
@@ -23,7 +23,7 @@ class Crop(Op):
         return tuple(map(len, self.block))
 
 
-@dataclass(frozen=True)
+@record
 class Uncrop(Sized):
     """x at the positions of `block`, and `value` everywhere else."""
 
@@ -31,7 +31,7 @@ class Uncrop(Sized):
     value: float = 0.0
 
 
-@dataclass(frozen=True)
+@record
 class Slice(Op):
     """x[indices], as in NumPy. A single number has the shape (1,)."""
 
@@ -78,7 +78,7 @@ class Slice(Op):
         return (Uncrop(x, block)(reshaped(dy, Crop(block).shape())),)
 
 
-@dataclass(frozen=True)
+@record
 class Concat(Op):
     """The inputs joined along `axis`. One with a batch axis of 1 is repeated for every sample."""
 
@@ -109,7 +109,7 @@ class Concat(Op):
         return tuple(summed_to(x.shape, Crop(block)(dy)) for x, block in pairs)
 
 
-@dataclass(frozen=True)
+@record
 class Pad(Op):
     """x with a border of `value`; `widths` has (before, after) for each axis."""
 
@@ -136,7 +136,7 @@ class Pad(Op):
         return (Crop(self._inside(inputs[0].shape))(dy),)
 
 
-@dataclass(frozen=True)
+@record
 class SamePad(Op):
     """TensorFlow's "same" padding for the convolution that follows: the odd zero comes last."""
 

@@ -1,8 +1,8 @@
 """Convolutions and dense layers. Both run as `Convolve`: a dense layer is a 1x1 one on 1x1 maps."""
 
 import math
-from dataclasses import dataclass
 
+from session.base.records import record
 from session.errors import GraphError
 from session.graph.op import Gradients, Op, Pair, Shape, Sized, Slot, Term
 from session.graph.ops.arithmetic import Add, ChannelAffine
@@ -23,7 +23,7 @@ def as_maps(shape: Shape) -> tuple[int, int, int, int]:
     return first, channels, height, width
 
 
-@dataclass(frozen=True)
+@record
 class Convolve(Op):
     """The cross-correlation of x with weights (filters, C / groups, kh, kw), or x @ weights.T."""
 
@@ -40,14 +40,14 @@ class Convolve(Op):
         return (x[0], weight[0], *window_counts(x, (height, width), self.stride, self.padding))
 
 
-@dataclass(frozen=True)
+@record
 class ConvolveInputGradient(Sized):
     """The gradient of `forward` for x, from dy and the weights."""
 
     forward: Convolve
 
 
-@dataclass(frozen=True)
+@record
 class ConvolveWeightGradient(Sized):
     """The gradient of `forward` for the weights, from dy and x."""
 
@@ -66,7 +66,7 @@ def _gradients(product: Convolve, dy: Term, x: Term, weight: Term, *bias: Term) 
     return ConvolveInputGradient(x.shape, product)(dy, weight), dweight, *dbias
 
 
-@dataclass(frozen=True)
+@record
 class Conv(Op):
     """A 2-D convolution layer, padded with zeros equally on both sides."""
 
@@ -114,7 +114,7 @@ class Conv(Op):
         return _gradients(self._product, dy, *inputs)
 
 
-@dataclass(frozen=True)
+@record
 class Dense(Op):
     """y = x @ weight.T + bias, over all axes after the first or, without `flatten`, the last."""
 

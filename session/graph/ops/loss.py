@@ -1,8 +1,9 @@
 """Losses. Each outputs a prediction, and sends back the gradient of its summed loss."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 
+from session.base.records import record
 from session.errors import GraphError
 from session.graph.op import Constant, Gradients, Op, Shape, Slot, Term
 from session.graph.ops.activation import Activation, Softmax
@@ -12,10 +13,11 @@ from session.graph.ops.elementwise import spread
 from session.graph.ops.shape import Flatten, reshaped
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Loss(Op):
     """An output that training starts from. `weight` scales its loss among the others."""
 
+    _: KW_ONLY
     weight: float = 1.0
 
     def __post_init__(self) -> None:
@@ -26,7 +28,7 @@ class Loss(Op):
         return ("label",)
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class SoftmaxOutput(Loss):
     """Probabilities (N, K) over all axes after the first, with the cross-entropy as the loss.
 
@@ -35,6 +37,7 @@ class SoftmaxOutput(Loss):
     `mean_over_valid` the batch's mean counts only the samples that are not ignored.
     """
 
+    _: KW_ONLY
     smoothing: float = 0.0
     class_weights: tuple[float, ...] | None = None
     ignore_label: float | None = None
@@ -64,14 +67,14 @@ class SoftmaxOutput(Loss):
         return reshaped(CrossEntropyGradient(self)(y, label), x.shape), None
 
 
-@dataclass(frozen=True)
+@record
 class CrossEntropyGradient(Op):
     """The gradient of `forward` for the logits, from the probabilities and the labels."""
 
     forward: SoftmaxOutput
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class _ElementwiseLoss(Loss):
     """A loss whose gradient is prediction - label, averaged over each sample's outputs."""
 
@@ -83,7 +86,7 @@ class _ElementwiseLoss(Loss):
         return ScalarAffine(self.weight / math.prod(y.shape[1:]))(error), None
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class SigmoidOutput(_ElementwiseLoss):
     """sigmoid(x), with the binary cross-entropy as the loss."""
 
@@ -91,7 +94,7 @@ class SigmoidOutput(_ElementwiseLoss):
         return Activation("sigmoid")(inputs[0])
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class SquaredError(_ElementwiseLoss):
     """x itself, with (x - label) ** 2 / 2 as the loss."""
 
@@ -99,13 +102,14 @@ class SquaredError(_ElementwiseLoss):
         return inputs[0]
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class MeanLoss(Loss):
     """x itself, with the mean of its elements as the batch's mean loss. It has no label.
 
     The compiler sets `samples`, since x need not have a batch axis.
     """
 
+    _: KW_ONLY
     samples: int = 1
 
     @property

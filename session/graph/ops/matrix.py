@@ -1,9 +1,9 @@
 """Products of two computed arrays: of matrices, and attention."""
 
 import math
-from dataclasses import dataclass
 from typing import ClassVar
 
+from session.base.records import record
 from session.errors import GraphError
 from session.graph.op import Gradients, Op, Shape, Term
 from session.graph.ops.arithmetic import Add
@@ -18,7 +18,7 @@ def transposed(x: Term) -> Term:
     return Transpose((*batch, columns, rows))(x)
 
 
-@dataclass(frozen=True)
+@record
 class MatMul(Op):
     """a @ b on the last two axes. The axes before them are broadcast."""
 
@@ -42,7 +42,7 @@ class MatMul(Op):
         return da, summed_to(b.shape, self(transposed(a), dy))
 
 
-@dataclass(frozen=True)
+@record
 class Attention(Op):
     """softmax(q k' / sqrt(width / heads)) v for each head, on (N, tokens, width).
 
@@ -70,7 +70,7 @@ class Attention(Op):
         return pieces(AttentionGradient(self.heads)(dy, *inputs), *(x.shape for x in inputs))
 
 
-@dataclass(frozen=True)
+@record
 class AttentionGradient(Op):
     """From dy, q, k and v, the gradients of the last three, flat and one after another."""
 

@@ -1,8 +1,9 @@
 """Normalisation."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from session.base.records import record
 from session.errors import GraphError
 from session.graph.op import Gradients, Op, Shape, Slot, Term
 from session.graph.ops.arithmetic import Add, ChannelAffine, Multiply
@@ -25,7 +26,7 @@ def _rows(table: Term) -> tuple[Term, ...]:
     return pieces(table, *[table.shape[1:]] * table.shape[0])
 
 
-@dataclass(frozen=True)
+@record
 class NormCoefficients(Op):
     """From mean, variance, gamma and beta, three rows: scale, shift and 1 / deviation."""
 
@@ -36,7 +37,7 @@ class NormCoefficients(Op):
         return (3, *inputs[0])
 
 
-@dataclass(frozen=True)
+@record
 class NormGradientCoefficients(Op):
     """From `CentredSums`, the mean and `NormCoefficients`, three rows: dgamma, slope and offset.
 
@@ -49,14 +50,14 @@ class NormGradientCoefficients(Op):
         return inputs[2]
 
 
-@dataclass(frozen=True)
+@record
 class MovingAverage(Op):
     """momentum * running + (1 - momentum) * batch."""
 
     momentum: float
 
 
-@dataclass(frozen=True)
+@record
 class BatchNorm(Op):
     """y = gamma * (x - mean) / sqrt(variance + eps) + beta, for each channel.
 
@@ -109,7 +110,7 @@ class BatchNorm(Op):
         return dx, None if self.fix_gamma else dgamma, _rows(sums)[0], None, None
 
 
-@dataclass(frozen=True)
+@record
 class LayerNorm(Op):
     """y = gamma * (x - mean) / sqrt(variance + eps) + beta, with the statistics along `axis`.
 
@@ -161,7 +162,7 @@ class LayerNorm(Op):
         return dx, dgamma, dbeta
 
 
-@dataclass(frozen=True)
+@record
 class LocalResponseNorm(Op):
     """y = x * (bias + alpha / size * the sum of x**2 over `size` channels around it) ** -beta."""
 
@@ -183,7 +184,7 @@ class LocalResponseNorm(Op):
         return (LocalResponseNormGradient(self)(dy, *inputs),)
 
 
-@dataclass(frozen=True)
+@record
 class LocalResponseNormGradient(Op):
     """The gradient of `forward`, from dy and x."""
 

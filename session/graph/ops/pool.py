@@ -1,8 +1,8 @@
 """Pooling."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from session.base.records import record
 from session.graph.op import Gradients, Op, Pair, Shape, Sized, Term
 from session.graph.ops.checks import require_at_least, require_images, window_counts
 from session.graph.ops.elementwise import spread
@@ -10,7 +10,7 @@ from session.graph.ops.elementwise import spread
 Reduction = Literal["max", "avg", "sum"]
 
 
-@dataclass(frozen=True)
+@record
 class Pool(Op):
     """The maximum, mean or sum of each window.
 
@@ -60,21 +60,21 @@ class Pool(Op):
         return (SumPoolGradient(x.shape, self)(dy),)
 
 
-@dataclass(frozen=True)
+@record
 class MaxPoolGradient(Sized):
     """The gradient of a `max` pool, from dy and x."""
 
     forward: Pool
 
 
-@dataclass(frozen=True)
+@record
 class SumPoolGradient(Sized):
     """The gradient of an `avg` or `sum` pool, from dy."""
 
     forward: Pool
 
 
-@dataclass(frozen=True)
+@record
 class GlobalPool(Op):
     """One window over each whole map, giving (N, C, 1, 1)."""
 

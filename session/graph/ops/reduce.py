@@ -1,9 +1,9 @@
 """Sums and means along axes."""
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
+from session.base.records import record
 from session.errors import GraphError
 from session.graph.op import Gradients, Op, Shape, Term
 from session.graph.ops.channel import SumTo
@@ -12,7 +12,7 @@ from session.graph.ops.elementwise import spread
 from session.graph.ops.shape import reshaped
 
 
-@dataclass(frozen=True)
+@record
 class Reduce(Op):
     """The sum or mean along `axes`, or along all. A single number has the shape (1,)."""
 

@@ -1,16 +1,16 @@
 """Operators that see the same elements under another shape."""
 
 import math
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import ClassVar
 
+from session.base.records import record
 from session.errors import GraphError
 from session.graph.op import Gradients, Op, Shape, Sized, Term
 from session.graph.ops.checks import checked_axis, require_at_least
 
 
-@dataclass(frozen=True)
+@record
 class Reinterpret(Sized):
     """The elements of x, in row order and from `offset` on, under another shape."""
 
@@ -28,7 +28,7 @@ def reshaped(x: Term, shape: Shape) -> Term:
     return x if x.shape == shape else Reinterpret(shape)(x)
 
 
-@dataclass(frozen=True)
+@record
 class _Reshaping(Op):
     def expand(self, *inputs: Term) -> Term:
         return reshaped(inputs[0], self.shape(inputs[0].shape))
@@ -37,7 +37,7 @@ class _Reshaping(Op):
         return (reshaped(dy, inputs[0].shape),)
 
 
-@dataclass(frozen=True)
+@record
 class Flatten(_Reshaping):
     """(N, everything else)."""
 
@@ -45,7 +45,7 @@ class Flatten(_Reshaping):
         return (inputs[0][0], math.prod(inputs[0][1:]))
 
 
-@dataclass(frozen=True)
+@record
 class Reshape(_Reshaping):
     """A new shape, in MXNet's codes.
 
@@ -93,7 +93,7 @@ def _filled(sizes: list[int], total: int) -> list[int]:
     return sizes if math.prod(sizes) == total and min(sizes) > 0 else [0]
 
 
-@dataclass(frozen=True)
+@record
 class Transpose(Op):
     """The result's axis n is axis `axes[n]` of x."""
 

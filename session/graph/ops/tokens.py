@@ -2,9 +2,9 @@
 
 import functools
 import math
-from dataclasses import dataclass
 from typing import ClassVar
 
+from session.base.records import record
 from session.errors import GraphError
 from session.graph.op import Constant, Gradients, Op, Shape, Term
 from session.graph.ops.arithmetic import Add
@@ -14,7 +14,7 @@ from session.graph.ops.matrix import MatMul, transposed
 from session.graph.ops.shape import Transpose, reshaped
 
 
-@dataclass(frozen=True)
+@record
 class PositionedTokens(Op):
     """A map (N, C, H, W) as tokens (N, H * W, C), plus a square table of positions (1, G * G, C).
 

@@ -4,10 +4,10 @@ Each acts on weights w, their summed gradient G and its own state, which starts 
 a `scale` for G, and a rate `lr` and a `decay` for each segment of the buffer.
 """
 
-from dataclasses import dataclass
+from session.base.records import record
 
 
-@dataclass(frozen=True)
+@record
 class SgdRule:
     """u = lr * (clip(scale * G) + decay * w); m = momentum * m - u; w += m.
 
@@ -23,7 +23,7 @@ class SgdRule:
         return ("momentum",) if self.momentum else ()
 
 
-@dataclass(frozen=True)
+@record
 class AdamRule:
     """g = clip(scale * G + decay * w); w -= lr * mean / (sqrt(variance) + epsilon).
 

@@ -1,9 +1,10 @@
 """How timm, torchvision and Transformers name the layers of MobileNets and EfficientNets."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
+from session.base.records import record
 from session.graph.symbol import Graph
 from zoo.family import Arrays, Naming
 
@@ -11,7 +12,7 @@ from zoo.family import Arrays, Naming
 Pair = tuple[str, str]
 
 
-@dataclass(frozen=True)
+@record
 class Place:
     """Where a unit sits. All counts are from 0.
 
@@ -26,7 +27,7 @@ class Place:
     parts: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Layers:
     """One library's names. `top` is given the place that a further stage would start at."""
 

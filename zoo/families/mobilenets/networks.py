@@ -1,9 +1,10 @@
 """MobileNets and EfficientNets: stages of inverted residual units."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 
+from session.base.records import record
 from session.graph.ops.indexing import Pad, SamePad
 from session.graph.symbol import Graph, Symbol
 from session.layers import (
@@ -32,7 +33,7 @@ from zoo.family import Network
 TENSORFLOW_EPS = 1e-3
 
 
-@dataclass(frozen=True)
+@record
 class Unit:
     """Widens to `inner` channels, filters each by itself, and narrows to `width`.
 
@@ -49,7 +50,7 @@ class Unit:
     activation: Nonlinearity | None = None
 
 
-@dataclass(frozen=True)
+@record
 class MobileNet:
     """A network up to the input of its head.
 

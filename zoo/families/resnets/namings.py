@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
+from session.base.records import record
 from session.graph.ops.norm import BatchNorm
 from session.graph.symbol import Graph
 from zoo.families.resnets import networks as resnets
@@ -15,7 +16,7 @@ from zoo.family import OWN_NAMES, Naming
 Part = Literal["input", "stem", "body", "shortcut", "final"]
 
 
-@dataclass(frozen=True)
+@record
 class Place:
     """Where a convolution or a norm sits. All counts are from 0.
 

@@ -1,8 +1,9 @@
 """ResNets and ResNeXts: a style, which says how layers are wired, and a table of stages."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
+from session.base.records import record
 from session.graph.symbol import Symbol
 from session.layers import batch_norm, flatten, global_avg_pool, max_pool, relu, scope
 from zoo.blocks import Filters, numbered, preactivated_unit, residual_unit
@@ -11,7 +12,7 @@ from zoo.family import Network
 StemLayer = Literal["input_norm", "conv7", "conv3", "norm", "relu", "pool"]
 
 
-@dataclass(frozen=True)
+@record
 class Style:
     """What the publishers of residual networks disagree on.
 
@@ -44,7 +45,7 @@ CIFAR_V2 = Style(("input_norm", "conv3"), preactivated=True, project_raw=True)
 CIFAR_RESNEXT = Style(("conv3", "norm", "relu"))
 
 
-@dataclass(frozen=True)
+@record
 class Stage:
     """Units that give `width` channels: bottlenecks of `inner` channels, or else two 3x3s."""
 
@@ -54,7 +55,7 @@ class Stage:
     groups: int = 1
 
 
-@dataclass(frozen=True)
+@record
 class ResNet:
     """A residual network up to its pooled features. Each stage but the first halves the map."""
 

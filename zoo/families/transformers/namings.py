@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from session.base.arrays import Array
+from session.base.records import record
 from session.graph.ops.tokens import PositionedTokens
 from session.graph.symbol import Graph
 from zoo.families.transformers.networks import BLOCKS, EMBEDDING, NORM
@@ -19,7 +20,7 @@ _TABLE = re.compile(r"(.*\.)?(pos_embed|pos_embedding|position_embeddings)")
 _FIRST_ROW = "[0]"
 
 
-@dataclass(frozen=True)
+@record
 class Dialect:
     """One library's names, and what it does that its files do not show.
 
@@ -34,7 +35,7 @@ class Dialect:
     block: str
     inner: Mapping[str, str]
     head: str
-    resampling: PositionedTokens = PositionedTokens()  # noqa: RUF009
+    resampling: PositionedTokens = PositionedTokens()
     library: Library = "torch"
 
     def in_block(self, number: int, part: str) -> str:

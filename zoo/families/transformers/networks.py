@@ -1,8 +1,9 @@
 """The vision transformer. With layer scales it is DINOv2's."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
+from session.base.records import record
 from session.graph.ops.activation import Activation
 from session.graph.ops.arithmetic import Add, Multiply, Power
 from session.graph.ops.reduce import Reduce
@@ -28,7 +29,7 @@ HEAD_WIDTH = 64
 USUAL_SIDE = 224
 
 
-@dataclass(frozen=True)
+@record
 class Transformer:
     """Patches and a class token, blocks of attention and an MLP, and a last norm.
 
@@ -49,7 +50,7 @@ class Transformer:
     layer_scale: bool = False
     qkv_bias: bool = True
     eps: float = 1e-6
-    resampling: PositionedTokens = PositionedTokens()  # noqa: RUF009
+    resampling: PositionedTokens = PositionedTokens()
     with_mean: bool = False
     with_quarters: bool = False
 

@@ -7,7 +7,6 @@ import queue
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +23,7 @@ from session.backends.cpu.native.dispatch import (
     offer,
 )
 from session.backends.cpu.native.structs import Struct
+from session.base.records import record
 
 POOL_KERNELS = dispatch, offer
 #: The spins for which a worker listens for another run: a few tenths of a millisecond.
@@ -38,7 +38,7 @@ def aligned_zeros(size: int) -> NDArray[np.float32]:
     return raw[start : start + size]
 
 
-@dataclass(frozen=True)
+@record
 class Launch:
     """Runs `kernel(job, task, scratch)` for each task, in any order. `scratch` counts floats."""
 

@@ -2,12 +2,13 @@
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels.bands import Window
 from session.backends.cpu.layouts import panel_count
 from session.backends.cpu.plans.operands import Region
+from session.base.records import record
 from session.compiler.program import aligned
 
 Maps = tuple[int, int, int, int]
@@ -16,7 +17,7 @@ Maps = tuple[int, int, int, int]
 TASKS_PER_THREAD = 16
 
 
-@dataclass(frozen=True)
+@record
 class Span:
     """The `extent` positions first, first + step, ... along an axis. Some may be padding."""
 
@@ -27,7 +28,7 @@ class Span:
     advance: int = 0
 
 
-@dataclass(frozen=True)
+@record
 class Banding:
     """Bands of `rows` rows, from `images` images, over a tensor (N, C, H, W)."""
 

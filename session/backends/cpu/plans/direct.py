@@ -7,7 +7,7 @@ on small maps, the taps that meet padding.
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from session.backends.cpu.plans.product import (
     grid,
     tile_heights,
 )
+from session.base.records import record
 from session.compiler.program import aligned
 from session.graph.op import Pair
 from session.graph.ops.linear import Convolve
@@ -48,7 +49,7 @@ _AMX_SPEEDUP = 4
 _Links = tuple[tuple[int, int], ...]
 
 
-@dataclass(frozen=True)
+@record
 class _Axis:
     """Along one axis: the source positions that a band stages, and each result's links to them."""
 
@@ -91,7 +92,7 @@ def _axis(geometry: Geometry, axis: int, results: int, skips_padding: bool) -> _
     return _Axis(span, [tuple((tap, (at - first) // step) for tap, at in each) for each in links])
 
 
-@dataclass(frozen=True)
+@record
 class _Cut:
     banding: Banding
     down: _Axis

@@ -1,7 +1,6 @@
 """A convolution as its kernels see it, and what both of its algorithms work out."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
@@ -15,6 +14,7 @@ from session.backends.cpu.kernels.winograd import Planes
 from session.backends.cpu.layouts import panel_count
 from session.backends.cpu.plans.bands import Banding, Maps
 from session.backends.cpu.plans.product import Offsets, tiles_for
+from session.base.records import record
 from session.compiler.program import aligned
 from session.graph.op import Pair
 from session.graph.ops.linear import Convolve
@@ -24,7 +24,7 @@ Direction = Literal["forward", "input gradient", "weight gradient", "gradients"]
 _LARGE_FILTERS = 64 * 1024
 
 
-@dataclass(frozen=True)
+@record
 class Geometry:
     """A product from the tensor `source` to `result`, which are dy and dx when transposed."""
 
@@ -133,7 +133,7 @@ class Geometry:
         return np.stack([sources, b, c, stops - results], axis=1)
 
 
-@dataclass(frozen=True)
+@record
 class Side:
     """A product of the staged source, and the band that it fills or has as its other factor."""
 
@@ -142,7 +142,7 @@ class Side:
     planes: Planes
 
 
-@dataclass(frozen=True)
+@record
 class Scheme:
     """One algorithm's way of computing a geometry, with no addresses in it yet."""
 

@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +14,7 @@ from session.backends.cpu.kernels import product as table
 from session.backends.cpu.kernels.product import BROAD, FLAT, FLOAT32, SHORT, TALL, Product
 from session.backends.cpu.native.amx import MOST_STEPS
 from session.backends.cpu.native.structs import Ints
+from session.base.records import record
 from session.graph.op import Pair
 
 Offsets = NDArray[np.int64]
@@ -33,7 +33,7 @@ def grid(*axes: tuple[Iterable[int], int]) -> Offsets:
     return offsets
 
 
-@dataclass(frozen=True)
+@record
 class Block:
     """Rows that sum over the same terms: c[c_row] = the sum of a[a_row + a_k] * b[b_k]."""
 

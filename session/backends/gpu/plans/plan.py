@@ -6,7 +6,7 @@ An array is a `View`, `Scratch`, `HALTED`, or a small NumPy table.
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from session.backends.gpu.convolution import Problem
 from session.backends.gpu.launch import Launch, blocks
 from session.backends.gpu.numbers import dtype_of
 from session.backends.gpu.sources import PACK_BYTES, Module
+from session.base.records import record
 from session.compiler.layout import OWN_TYPE, ROW_ORDER, Layout, NumberType
 from session.compiler.program import Program, Space, aligned
 from session.graph.op import Shape, Term
@@ -24,7 +25,7 @@ from session.graph.op import Shape, Term
 HALTED = object()
 
 
-@dataclass(frozen=True)
+@record
 class View:
     """Numbers in a flat buffer. `start` and `strides` count numbers, not the buffer's elements.
 
@@ -77,7 +78,7 @@ class View:
         return is_alike and self.start % self.pack == 0
 
 
-@dataclass(frozen=True)
+@record
 class Scratch:
     """Room for other things than activations. `start` counts float32."""
 
@@ -85,7 +86,7 @@ class Scratch:
     start: int
 
 
-@dataclass(frozen=True)
+@record
 class Convolution:
     """A call to cuDNN, on two operands and a result."""
 
@@ -93,7 +94,7 @@ class Convolution:
     arrays: tuple[View, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Product:
     """A call to cuBLAS: c = scale * a @ b, with either factor transposed first.
 
