@@ -170,8 +170,10 @@ def test_winograd_matches(check, draw):
     assert algorithms(check(net, shape, algorithm="winograd", **draw.machine())) == {"winograd"}
 
 
+@pytest.mark.parametrize("room", [0, 1 << 30], ids=["in the workspace", "in scratch"])
 @pytest.mark.parametrize(("chunks", "size"), [(1, 3), (3, 3), (2, 5)])
-def test_uneven_shares_each_transform_their_own_gradient(check, monkeypatch, chunks, size):
+def test_uneven_shares_each_transform_their_own_gradient(check, monkeypatch, chunks, size, room):
+    monkeypatch.setattr(conv_plans, "_SCRATCH_PLANES", room)
     monkeypatch.setattr(conv_plans, "split_work", lambda bands, *_, **__: (min(bands, chunks), 2))
     net = layers.conv2d(x, 80, size, padding=1)
     check(net, (6, 40, 18, 17), algorithm="winograd", apart=True)

@@ -116,7 +116,9 @@ def convolve(job: ConvJob, task: int, scratch: Floats) -> None:
     gradient, summed = gathering.gradient + chunk * gathering.chunk_stride, gathering.summed
     sums = gradient
     if is_winograd:
-        sums = summed.first + (task * PLANES * summed.stride - first * summed.depth * LANES)
+        apart = summed.first + task * PLANES * summed.stride
+        sums = scratch + summed.scratch if summed.scratch else apart
+        sums = sums + -first * summed.depth * LANES
     # A lanewise panel has channels of its own, which both products should find in the cache.
     together = 1 if gathering.product.spread else max(stop - first, 1)
     clear_totals(sink, chunk, outputs)

@@ -113,9 +113,11 @@ def winograd_filters(job: WinogradFiltersJob, task: int, scratch: Floats) -> Non
 
 
 class GradientPlanes(Struct):
-    """Where each task sums the 36 planes of its own panels' gradient, one task after another."""
+    """Where each task sums the 36 planes of its own panels' gradient."""
 
+    #: They lie one task after another from `first`, or else at that place in scratch.
     first: Floats
+    scratch: int
     stride: int
     #: The filters' height and width.
     size: int

@@ -15,6 +15,8 @@ Maps = tuple[int, int, int, int]
 
 #: Tasks for each thread, where they cost nothing, so that a slow thread can fall behind.
 TASKS_PER_THREAD = 16
+#: What a task costs beside its bands: nothing has fetched the first, and it has sums of its own.
+_TASK_COST = 30_000
 
 
 @record
@@ -173,6 +175,7 @@ def split_work(
         share = math.ceil(panels / shares)
         task = math.ceil(bands / chunks) * (staging + share * panel) + share * chunk
         total = bands * (shares * staging + panels * panel) + chunks * panels * chunk
+        task, total = task + _TASK_COST, total + chunks * shares * _TASK_COST
         # Threads never run equally fast, so part of one task is spent waiting for the slowest.
         straggling = 0.15 * task if threads > 1 else 0
         return (

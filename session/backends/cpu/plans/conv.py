@@ -49,6 +49,8 @@ _USUAL_BATCH = 8
 _JOINED_FILTERS = 64 * 1024
 #: Transformed filters take four times the memory.
 _KEPT_PLANES = 1024 * 1024
+#: Scratch is still in the cache from the last layer, but every thread has it, and it never shrinks.
+_SCRATCH_PLANES = 160 * 1024
 _NO_RESULTS, _NO_GATHERING = blank(Results), blank(Gathering)
 #: Pixels wait to be rounded in the first-level cache.
 _WAITING_FLOATS, _LEAST_WAITING = 3072, 4
@@ -210,7 +212,7 @@ def _plan(plan: Plan, geometry: Geometry, weights: Term, algorithm: Algorithm) -
             sink=plan.sink(instruction.epilogue, side.window, chunks, scratch, instruction.sums),
         )
     if side := scheme.gathering:
-        summed = _gradient_planes(plan, geometry, scheme, chunks, len(shares))
+        summed = _gradient_planes(plan, geometry, scheme, chunks, len(shares), scratch)
         gathering, collecting = _gathering(plan, geometry, scheme, side, chunks, summed)
     tiles = sum(side.product.tile_count for side in scheme.sides) * len(geometry.panels)
     job = ConvJob(
@@ -358,12 +360,14 @@ def _narrow_filters(
 
 
 def _gradient_planes(
-    plan: Plan, geometry: Geometry, scheme: Scheme, chunks: int, shares: int
+    plan: Plan, geometry: Geometry, scheme: Scheme, chunks: int, shares: int, scratch: Region
 ) -> GradientPlanes:
     most_panels = math.ceil(len(geometry.panels) / shares)
     stride = scratch_pitch(most_panels * geometry.depth * LANES) if scheme.filter_stride else 0
+    is_small = PLANES * stride <= _SCRATCH_PLANES
     return GradientPlanes(
-        first=plan.temporary(chunks * shares * PLANES * stride),
+        first=Floats() if is_small else plan.temporary(chunks * shares * PLANES * stride),
+        scratch=scratch.take(PLANES * stride) if is_small else 0,
         stride=stride,
         size=geometry.kernel[0],
         depth=geometry.depth,
