@@ -4,7 +4,7 @@
 
 The step is planned for that many threads, and each of its tasks is timed alone, on one. They are
 then dealt out as the threads would claim them. Memory's bandwidth and the traffic between caches
-are left out, so the figure is an upper bound.
+are left out, so the figures are upper bounds. The whole step adds Python's part, on one thread.
 """
 
 import ctypes
@@ -25,19 +25,20 @@ from session.backends.cpu.native.compilation import load_kernels
 from session.backends.cpu.native.threads import Batch, aligned_zeros
 
 THREADS = (1, 16, 64)
-STEPS = 15
+STEPS = 40
 BARRIER_SECONDS, CLAIM_SECONDS = 1e-6, 1e-7
 TASK = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)
 SCRATCH = aligned_zeros(1 << 24)
 OPTIMIZER = optim.SGD(1e-4, momentum=0.9)
+PYTHON = "outside the kernels"
 LAUNCHES = []
 
 
 def task_seconds(address, job, tasks):
-    kernel, room, marks = TASK(address), SCRATCH.ctypes.data, [time.thread_time()]
+    kernel, room, marks = TASK(address), SCRATCH.ctypes.data, [time.perf_counter()]
     for task in range(tasks):
         kernel(job, task, room)
-        marks.append(time.thread_time())
+        marks.append(time.perf_counter())
     return np.diff(marks)
 
 
@@ -49,21 +50,26 @@ def stopwatch_seconds():
     return task_seconds(moving_average.address, no_channels.ctypes.data, 10_000).min()
 
 
-def run_alone(batch, _):
-    """In place of `Batch.run`. Notes each launch's kernel, its tasks' seconds and any barrier."""
-    began = time.thread_time()
+def note_launches(batch):
+    """Each one's kernel, its tasks' seconds and any barrier."""
     rows = batch.table[:-1].tolist()
     for launch, (address, job, tasks, sequels, *_) in zip(batch._launches, rows, strict=True):
         seconds = task_seconds(address, job, tasks) - stopwatch_seconds() + CLAIM_SECONDS
         LAUNCHES.append((launch.kernel.name, seconds, not sequels))
-    LAUNCHES[0][1][0] -= time.thread_time() - began
+
+
+def run_alone(batch, _):
+    """In place of `Batch.run`."""
+    began = time.perf_counter()
+    note_launches(batch)
+    LAUNCHES[0][1][0] -= time.perf_counter() - began
 
 
 def timed_step(session, batch):
-    outside = [-time.thread_time()]
-    LAUNCHES[:] = [("outside the kernels", outside, True)]
+    LAUNCHES[:] = [(PYTHON, outside := [0.0], True)]
+    outside[0] -= time.perf_counter()
     session.fit_and_eval(OPTIMIZER, batch, None)
-    outside[0] += time.thread_time()
+    outside[0] += time.perf_counter()
     return [*LAUNCHES]
 
 
@@ -99,6 +105,8 @@ if __name__ == "__main__":
     for workload in select_workloads(sys.argv[1:], "training"):
         (_, alone), *others = estimate(workload).items()
         for threads, seconds in others:
-            print(f"{workload} on {threads} threads: {alone.total() / seconds.total():.1f} times")
+            tasks = (alone.total() - alone[PYTHON]) / (seconds.total() - seconds[PYTHON])
+            step = alone.total() / seconds.total()
+            print(f"{workload} on {threads} threads: tasks {tasks:.1f} times, the step {step:.1f}")
             for name, spent in seconds.most_common(6):
                 print(f"  {spent * 1e3:7.2f} ms, {alone[name] / spent:4.1f} times: {name}")
