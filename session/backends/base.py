@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from session.backends.gather import Gather, Pixels
+from session.base.arrays import all_finite
 from session.base.records import record
 from session.compiler.layout import Array, Target
 from session.compiler.program import Phase, Program, Space
@@ -74,17 +75,18 @@ class Update:
         scaled_norm = self.scale * norm(self.gradients)
         return self.scale * (self.clip_norm / scaled_norm if scaled_norm > self.clip_norm else 1)
 
-    def settings(self) -> dict[str, Any]:
-        """The rule, as the fast kernels take it."""
-        if isinstance(rule := self.rule, SgdRule):
-            kind = PLAIN if not rule.slots else NESTEROV if rule.nesterov else MOMENTUM
-            first, second, epsilon = rule.momentum, 0.0, 0.0
-        else:
-            kind = DECOUPLED_ADAM if rule.decoupled else ADAM
-            first, second, epsilon = rule.beta1, rule.beta2, rule.epsilon
-        momenta = {"first_momentum": first, "second_momentum": second}
-        clip = math.inf if rule.clip is None else rule.clip
-        return {"rule": kind, "epsilon": epsilon, "clip": clip, **momenta}
+
+def rule_settings(rule: UpdateRule) -> dict[str, Any]:
+    """The rule, as the fast kernels take it."""
+    if isinstance(rule, SgdRule):
+        kind = PLAIN if not rule.slots else NESTEROV if rule.nesterov else MOMENTUM
+        first, second, epsilon = rule.momentum, 0.0, 0.0
+    else:
+        kind = DECOUPLED_ADAM if rule.decoupled else ADAM
+        first, second, epsilon = rule.beta1, rule.beta2, rule.epsilon
+    momenta = {"first_momentum": first, "second_momentum": second}
+    clip = math.inf if rule.clip is None else rule.clip
+    return {"rule": kind, "epsilon": epsilon, "clip": clip, **momenta}
 
 
 class Executable(ABC):
@@ -185,6 +187,10 @@ class Backend(Target, ABC):
     def to_host(self, values: Array) -> NDArray[Any]:
         """A copy in row order."""
         return np.array(values, order="C")
+
+    def all_finite(self, values: NDArray[Any]) -> bool:
+        """Looks at an array on the host, and so needs no `active`."""
+        return all_finite(values)
 
     def write_input(
         self, memory: Memory, term: Term, values: NDArray[Any] | Gather | Pixels

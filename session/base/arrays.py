@@ -33,15 +33,19 @@ def as_array(value: Any, what: str, error: type[SessionError] = DataError) -> Ar
 
 def as_floats(array: Array, dtype: str) -> Array:
     """`array` in the session's type. What overflows becomes infinite, for the caller to find."""
-    if array.dtype == dtype:
-        return array
+    if array.dtype == dtype or array.dtype.kind != "f":
+        return array.astype(dtype, copy=False)
     with np.errstate(over="ignore"):
         return array.astype(dtype)
 
 
+def all_finite(array: Array) -> bool:
+    return bool(np.isfinite(array).all())
+
+
 def first_not_finite(arrays: Mapping[str, Array]) -> str | None:
     """The name of the first array that holds NaN or an infinity."""
-    return next((name for name, array in arrays.items() if not np.isfinite(array).all()), None)
+    return next((name for name, array in arrays.items() if not all_finite(array)), None)
 
 
 def refuse_any(wrong: Array, values: Array, what: str, expected: str) -> None:
@@ -55,6 +59,8 @@ def refuse_any(wrong: Array, values: Array, what: str, expected: str) -> None:
 
 def check_class_ids(ids: Array, classes: int, what: str, ignored: float | None = None) -> None:
     """Refuses anything but whole numbers below `classes`, and `ignored`."""
+    if ids.dtype.kind in "iu" and ids.size and ids.min() >= 0 and ids.max() < classes:
+        return
     valid = (ids >= 0) & (ids < classes) & (np.floor(ids) == ids)
     if ignored is not None:
         valid |= ids == ignored

@@ -1,6 +1,6 @@
 """Checking a batch, so that the engine only ever sees sound inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
 import numpy as np
@@ -9,6 +9,7 @@ from session.backends.gather import Gather, Pixels
 from session.base.arrays import (
     Array,
     Batch,
+    all_finite,
     as_array,
     as_floats,
     check_class_ids,
@@ -19,6 +20,8 @@ from session.errors import DataError
 from session.graph.ops.loss import SigmoidOutput, SoftmaxOutput
 from session.runtime.binding import Binding
 
+IsFinite = Callable[[Array], bool]
+
 
 class CachedBatch(dict[str, Array]):
     """A batch in which the outputs of frozen layers, named in `features`, replace the images."""
@@ -28,7 +31,9 @@ class CachedBatch(dict[str, Array]):
         self.features = tuple(features)
 
 
-def check_batch(binding: Binding, batch: Batch, names: Sequence[str]) -> dict[str, Array]:
+def check_batch(
+    binding: Binding, batch: Batch, names: Sequence[str], is_finite: IsFinite = all_finite
+) -> dict[str, Array]:
     """The arrays called `names`, in the session's type or as pixels in bytes.
 
     Other entries are left to the metrics.
@@ -43,7 +48,7 @@ def check_batch(binding: Binding, batch: Batch, names: Sequence[str]) -> dict[st
         inputs = {name: batch[name] for name in batch.features}
         names = [name for name in names if name not in binding.graph.inputs]
     check_names(names, list(batch))
-    inputs |= {name: check_input(binding, name, batch[name]) for name in names}
+    inputs |= {name: check_input(binding, name, batch[name], is_finite) for name in names}
     check_counts(inputs)
     return inputs
 
@@ -62,7 +67,9 @@ def check_names(needed: Sequence[str], given: Sequence[str]) -> None:
         )
 
 
-def check_input(binding: Binding, name: str, value: object) -> Array:
+def check_input(
+    binding: Binding, name: str, value: object, is_finite: IsFinite = all_finite
+) -> Array:
     """One input or label, for any number of samples."""
     is_label = name in binding.graph.labels
     what = f"{'label' if is_label else 'input'} {name!r}"
@@ -89,7 +96,7 @@ def check_input(binding: Binding, name: str, value: object) -> Array:
     if array.dtype == np.uint8 and array.ndim == 4 and not is_label:
         return array  # the device widens pixels itself
     floats = as_floats(array, binding.host_dtype)
-    if not np.isfinite(floats).all():
+    if array.dtype.kind == "f" and not is_finite(floats):
         refuse_any(~np.isfinite(floats), array, what, f"it must be a finite {floats.dtype}")
     return floats
 

@@ -224,10 +224,12 @@ class Engine(Trainable):
         return (*self.replicas.trainable, *self.binding.adapting)
 
     def check_to_infer(self, nodes: tuple[str, ...], batch: Batch) -> Values:
-        return check_batch(self.binding, batch, self.binding.inputs_for(nodes))
+        names = self.binding.inputs_for(nodes)
+        return check_batch(self.binding, batch, names, self.replicas.first.all_finite)
 
     def check_to_train(self, batch: Batch) -> Values:
-        return check_batch(self.binding, batch, self.binding.training_inputs())
+        names = self.binding.training_inputs()
+        return check_batch(self.binding, batch, names, self.replicas.first.all_finite)
 
     def infer(self, inputs: Values, nodes: tuple[str, ...]) -> Values:
         self.settle()

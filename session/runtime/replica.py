@@ -6,7 +6,6 @@ gradients are those of the loss summed over the batch.
 
 import gc
 import hashlib
-import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,7 +22,7 @@ from session.compiler.cost import elements_moved, flops
 from session.compiler.layout import Array
 from session.compiler.lower import Request
 from session.compiler.parameters import ParameterTable
-from session.compiler.program import Program, aligned
+from session.compiler.program import Program
 from session.errors import ConfigError
 from session.graph.op import Shape
 from session.graph.ops.update import UpdateRule
@@ -32,7 +31,8 @@ from session.runtime.lock import holding
 
 Arrays = dict[str, NDArray[Any]]
 NoiseKey = tuple[int, ...]
-Rates = Mapping[str, tuple[float, float]]
+#: For consecutive trainable parameters: how many they are, their rate and their decay.
+Rates = Sequence[tuple[int, float, float]]
 
 #: Each batch size has a program. Few recur, so the ones used longest ago are dropped.
 _MAX_PROGRAMS = 64
@@ -86,6 +86,9 @@ class Replica:
         self._table = ParameterTable(graph, parameter_shapes, fixed, backend)
         self.trainable = self._table.trainable
         self.device, self.finite_check = backend.description, backend.finite_check
+        self.all_finite = backend.all_finite
+        starts = (self._table.slots[name].offset for name in self.trainable)
+        self._edges = (*starts, self._table.trainable_size)
         #: Whether replicas like this one gain from being driven by a thread each.
         self.runs_apart = backend.finite_check is not None
         with backend.active():
@@ -202,14 +205,14 @@ class Replica:
 
     @_on_device
     def update(self, rule: UpdateRule, rates: Rates, scale: float, clip_norm: float | None) -> None:
-        """One optimizer step, with each trainable parameter's (rate, decay) in `rates`.
+        """One optimizer step.
 
         The gradient is multiplied by `scale`, and then shrunk to a norm of at most `clip_norm`.
         """
-        segments = []
-        for rate, names in itertools.groupby(self.trainable, rates.__getitem__):
-            slots = [self._table.slots[name] for name in names]
-            segments.append(Segment(slots[0].offset, aligned(slots[-1].stop), *rate))
+        segments, done = [], 0
+        for count, lr, decay in rates:
+            segments.append(Segment(self._edges[done], self._edges[done + count], lr, decay))
+            done += count
         state = [self._slot(slot) for slot in rule.slots]
         buffers = (self._parameters, self._gradients, state)
         self._backend.update(Update(rule, *buffers, segments, scale, clip_norm))

@@ -1,5 +1,6 @@
 """From an optimizer's settings to the replicas' update, and the counts that go with it."""
 
+import itertools
 import logging
 import math
 from collections.abc import Mapping
@@ -65,7 +66,11 @@ class Updater:
             if lr and not replicas.trainable:
                 logger.warning("No parameter is trainable, so updates change no weight.")
         updates = {name: self.updates.get(name, 0) + 1 for name in replicas.trainable}
-        rates = {name: self._rates(optimizer, lr, name, count) for name, count in updates.items()}
+        traits = zip(map(self._matched[1].get, updates), updates.values(), strict=True)
+        rates = [
+            (len(list(alike)), *_rates(optimizer, lr, *trait))
+            for trait, alike in itertools.groupby(traits)
+        ]
         replicas.sum_gradients()
         for replica in replicas.local:
             replica.update(rule, rates, scale=1 / samples, clip_norm=optimizer.clip_norm)
@@ -76,12 +81,13 @@ class Updater:
         self.updates = {n: self.updates[n] for n in replicas.trainable if n in self.updates}
         replicas.write_state(slots)
 
-    def _rates(self, optimizer: Optimizer, lr: float, name: str, count: int) -> tuple[float, float]:
-        rule = self._matched[1].get(name)
-        group = _NO_GROUP if rule is None else optimizer.groups[rule]
-        lr *= group.lr_scale
-        decay = optimizer.weight_decay if group.weight_decay is None else group.weight_decay
-        if isinstance(optimizer, SGD):
-            return lr, decay
-        correction = math.sqrt(1 - optimizer.beta2**count) / (1 - optimizer.beta1**count)
-        return lr * correction, lr * decay if isinstance(optimizer, AdamW) else decay
+
+def _rates(optimizer: Optimizer, lr: float, rule: str | None, count: int) -> tuple[float, float]:
+    """The rate and the decay of parameters that match a rule of `groups`, or none."""
+    group = _NO_GROUP if rule is None else optimizer.groups[rule]
+    lr *= group.lr_scale
+    decay = optimizer.weight_decay if group.weight_decay is None else group.weight_decay
+    if isinstance(optimizer, SGD):
+        return lr, decay
+    correction = math.sqrt(1 - optimizer.beta2**count) / (1 - optimizer.beta1**count)
+    return lr * correction, lr * decay if isinstance(optimizer, AdamW) else decay

@@ -29,7 +29,7 @@ from session.backends.cpu.native import threads as pool
 from session.backends.cpu.native.dispatch import FINISHED, HAS_TAKEN, ROW, TASKS
 from session.backends.cpu.native.structs import Floats, Struct
 from session.backends.reference.backend import ReferenceBackend
-from session.errors import ConfigError
+from session.errors import ConfigError, DataError
 from session.graph.ops.update import AdamRule, SgdRule
 from tests.backends.harness import Trial
 
@@ -147,7 +147,21 @@ def test_a_large_batch_of_images_arrives_whole_however_it_is_stored(shape, store
     images = stored(np.random.default_rng(0).integers(256, size=shape).astype(np.float32))
     net = layers.max_pool(layers.variable("x"), 1)
     session = Session(net, Config(data={"x": shape}, context="cpu"))
-    np.testing.assert_array_equal(session.forward_only({"x": images})[0], images)
+    for batch in (images, 255 - images):
+        np.testing.assert_array_equal(session.forward_only({"x": batch})[0], batch)
+
+
+@pytest.mark.parametrize("wrong", [np.nan, np.inf, -np.inf])
+def test_one_wrong_number_in_a_large_batch_is_found_wherever_it_is(wrong):
+    shape = (5, 3, 161, 127)  # which ends in part of a vector
+    session = Session(layers.relu(layers.variable("x")), Config(data={"x": shape}, context="cpu"))
+    sound = np.full(shape, np.finfo(np.float32).max)
+    for place in (0, 15, 16, sound.size // 2, sound.size - 2, sound.size - 1):
+        images = sound.copy()
+        images.flat[place] = wrong
+        with pytest.raises(DataError, match=f"sample {place // sound[0].size} has the value"):
+            session.forward_only({"x": images})
+        assert session.forward_only({"x": sound})[0].min() == sound.min()
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
@@ -191,9 +205,9 @@ def test_optimizers_match_the_reference(rule):
         rng = np.random.default_rng(0)
         weights, gradients, *state = (backend.zeros(size) for _ in range(2 + len(rule.slots)))
         weights[:] = rng.standard_normal(size, np.float32)
-        for _ in range(3):
+        for scale in (0.25, 1, 0.5):
             gradients[:] = rng.standard_normal(size, np.float32)
-            backend.update(Update(rule, weights, gradients, state, segments, 0.25))
+            backend.update(Update(rule, weights, gradients, state, segments, scale, clip_norm=200))
         assert backend.norm(gradients) == pytest.approx(np.linalg.norm(np.float64(gradients)))
         results.append([weights, *state])
     for found, expected in zip(*results, strict=True):

@@ -2,22 +2,20 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from session.backends.base import REFERENCE, Backend, Executable, Memory, Update
+from session.backends.cpu.calls import Calls
 from session.backends.cpu.frozen_filters import FrozenFilters
 from session.backends.cpu.host import LANES, dot_instructions, thread_count
-from session.backends.cpu.kernels import update as optimizers
 from session.backends.cpu.kernels.product import FLOAT32
 from session.backends.cpu.layouts import filter_layout
 from session.backends.cpu.native.compilation import Kernel, load_kernels
-from session.backends.cpu.native.structs import Doubles, Floats, Longs
-from session.backends.cpu.native.threads import POOL_KERNELS, Batch, Launch, aligned_zeros
+from session.backends.cpu.native.threads import POOL_KERNELS, Batch, aligned_zeros
 from session.backends.cpu.plans.conv import Algorithm, joins_gradients, plan_conv
-from session.backends.cpu.plans.copy import plan_copy, to_channels_last
+from session.backends.cpu.plans.copy import plan_copy
 from session.backends.cpu.plans.elementwise import plan_map, plan_vector_step
 from session.backends.cpu.plans.matrix import plan_attention, plan_matmul, plan_narrow_attention
 from session.backends.cpu.plans.narrow import NUMBERS, frozen_products
@@ -73,7 +71,7 @@ class CpuBackend(Backend):
             self.description = f"cpu, products in {_as_run(learning_dtype)}"
         if frozen_dtype != "float32":
             self.description = f"{self.description}, frozen layers in {_as_run(self.frozen_dtype)}"
-        self._frozen_filters = FrozenFilters()
+        self._frozen_filters, self._calls = FrozenFilters(), Calls(self.threads)
 
     def filter_layout(self, shape: Shape, groups: int) -> Layout:
         layout = filter_layout(shape, groups)
@@ -91,16 +89,23 @@ class CpuBackend(Backend):
         work = sum(flops(each) + LANES * elements_moved(each) for each in program.instructions)
         return _Planned(plans, 1 if work < _BRIEF_WORK else self.threads, self._frozen_filters)
 
+    def all_finite(self, values: Array) -> bool:
+        is_shared = self._is_worth_sharing(values)
+        return self._calls.all_finite(values) if is_shared else super().all_finite(values)
+
     def write_input(self, memory: Memory, term: Term, values: Array) -> None:
-        """All threads reorder a large batch of images, or many cores would wait for one."""
         values, layout = np.asarray(values), memory.program.places[term].layout
-        is_plain = values.dtype == self.dtype and values.flags.carray and values.shape == term.shape
+        is_shared = self._is_worth_sharing(values) and values.shape == term.shape
         # One channel needs no reordering, and its whole vectors would be read past the array's end.
-        is_in_colour = layout == CHANNELS_LAST and 1 < term.shape[1] <= 4
-        if not (is_plain and is_in_colour and values.size >= _LARGE_INPUT):
-            return super().write_input(memory, term, values)
-        arrays = Floats(values), Floats(memory.flat(term))
-        return Batch([to_channels_last(term.shape, *arrays, self.threads)], {}).run(self.threads)
+        if is_shared and layout == CHANNELS_LAST and 1 < term.shape[1] <= 4:
+            return self._calls.to_channels_last(values, memory.flat(term))
+        return super().write_input(memory, term, values)
+
+    def _is_worth_sharing(self, values: Array) -> bool:
+        """All threads check and reorder a large batch, or many cores would wait for one."""
+        return bool(
+            values.size >= _LARGE_INPUT and values.dtype == self.dtype and values.flags.carray
+        )
 
     def note_written(self, start: int, stop: int) -> None:
         self._frozen_filters.forget(start, stop)
@@ -144,28 +149,11 @@ class CpuBackend(Backend):
         return plan
 
     def norm(self, values: Array) -> float:
-        tasks = math.ceil(values.size / optimizers.SLICE)
-        totals = np.zeros(tasks * LANES)
-        job = optimizers.SquaresJob(values=Floats(values), size=values.size, totals=Doubles(totals))
-        Batch([Launch(optimizers.sum_squares, job, tasks)], {}).run(self.threads)
-        return math.sqrt(totals.sum())
+        return self._calls.norm(values)
 
     def update(self, step: Update) -> None:
         self.note_written(0, step.gradients.size)
-        first, second, *_ = (*step.state, None, None)
-        job = optimizers.UpdateJob(
-            weights=Floats(step.weights),
-            gradients=Floats(step.gradients),
-            first=Floats(first),
-            second=Floats(second),
-            scale=step.clipped_scale(self.norm),
-            bounds=Longs.to([(segment.start, segment.stop) for segment in step.segments]),
-            rates=Doubles.to([(segment.lr, segment.decay) for segment in step.segments]),
-            segments=len(step.segments),
-            **step.settings(),
-        )
-        tasks = math.ceil(step.gradients.size / optimizers.SLICE)
-        Batch([Launch(optimizers.update, job, tasks)], {}).run(self.threads)
+        self._calls.update(step)
 
 
 def _as_run(dtype: str) -> str:

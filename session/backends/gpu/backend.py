@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from session.backends.base import AllGather, Backend, Executable, Memory, Update
+from session.backends.base import AllGather, Backend, Executable, Memory, Update, rule_settings
 from session.backends.gather import Gather, Pixels, Stock
 from session.backends.gpu.device import AMPERE, Device
 from session.backends.gpu.executable import GpuExecutable
@@ -149,7 +149,8 @@ class GpuBackend(Backend):
     def update(self, step: Update) -> None:
         if not step.segments:
             return
-        arguments = step.settings() | dict(zip(("firsts", "seconds"), step.state, strict=False))
+        arguments = rule_settings(step.rule)
+        arguments |= dict(zip(("firsts", "seconds"), step.state, strict=False))
         # In float32, 1 - 0.999 would keep only four digits.
         arguments |= {f"{n}_rest": 1 - arguments[f"{n}_momentum"] for n in ("first", "second")}
         arguments |= {"weights": step.weights, "gradients": step.gradients, "scale": step.scale}

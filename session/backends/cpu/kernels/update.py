@@ -5,7 +5,7 @@ from session.backends.cpu.host import LANES
 from session.backends.cpu.native.compilation import Kernel
 from session.backends.cpu.native.primitives import inlined
 from session.backends.cpu.native.simd import Vec, at_least, at_most, fma, load, splat, sqrt, store
-from session.backends.cpu.native.structs import Doubles, Floats, Longs, Struct
+from session.backends.cpu.native.structs import Doubles, Floats, Struct
 
 #: The floats in one task.
 SLICE = 32768
@@ -23,10 +23,9 @@ class UpdateJob(Struct):
     epsilon: float
     scale: float
     clip: float
-    #: (start, stop) and (lr, decay) for each segment. They start and stop on whole vectors.
-    bounds: Longs
-    rates: Doubles
-    segments: int
+    #: (start, stop, lr, decay) for each. They start and stop on whole vectors.
+    segments: Doubles
+    segment_count: int
 
 
 @inlined
@@ -70,10 +69,10 @@ def _adam(job: UpdateJob, start: int, stop: int, lr: Vec, decay: Vec) -> None:
 
 @Kernel
 def update(job: UpdateJob, task: int, scratch: Floats) -> None:
-    for segment in range(job.segments):
-        start = max(job.bounds[2 * segment], task * SLICE)
-        stop = min(job.bounds[2 * segment + 1], (task + 1) * SLICE)
-        lr, decay = splat(job.rates[2 * segment]), splat(job.rates[2 * segment + 1])
+    for number in range(job.segment_count):
+        segment = job.segments + 4 * number
+        start, stop = max(int(segment[0]), task * SLICE), min(int(segment[1]), (task + 1) * SLICE)
+        lr, decay = splat(segment[2]), splat(segment[3])
         if job.rule >= ADAM:
             _adam(job, start, stop, lr, decay)
         else:

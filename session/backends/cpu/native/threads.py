@@ -7,6 +7,7 @@ import queue
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +23,7 @@ from session.backends.cpu.native.dispatch import (
     dispatch,
     offer,
 )
-from session.backends.cpu.native.structs import Struct
+from session.backends.cpu.native.structs import Struct, layout_of
 from session.base.records import record
 
 POOL_KERNELS = dispatch, offer
@@ -68,6 +69,26 @@ class Batch:
 
     def run(self, threads: int) -> None:
         _pool.run(self, min(threads, self.most_tasks))
+
+
+class Call(Batch):
+    """One launch, whose job is given other arrays and floats for each run.
+
+    After a step's kernels Python has left the caches, and packing takes longer than a brief launch.
+    """
+
+    def __init__(self, launch: Launch) -> None:
+        super().__init__([launch], {})
+        self._words = {name: offset // 8 for name, _, offset in layout_of(type(launch.job))[0]}
+        self._floats, self._addresses = self._jobs[0], self._jobs[0].view(np.int64)
+
+    def __call__(self, threads: int, **fields: NDArray[Any] | float) -> None:
+        for name, value in fields.items():
+            if isinstance(value, np.ndarray):
+                self._addresses[self._words[name]] = value.ctypes.data
+            else:
+                self._floats[self._words[name]] = value
+        self.run(threads)
 
 
 class _Worker:
