@@ -4,6 +4,7 @@ import ctypes
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from session.backends.cpu import backend as cpu
 from session.backends.cpu import frozen_filters, self_check
 from session.backends.cpu.host import LANES, DotInstructions, dot_instructions
 from session.backends.cpu.native import threads, words
-from session.backends.cpu.native.compilation import machine_code
+from session.backends.cpu.native.compilation import Kernel, machine_code
 from session.backends.reference.backend import ReferenceBackend
 from session.errors import ConfigError, DeviceError
 from session.runtime.frozen_dtype import resolve_frozen_dtype
@@ -295,12 +296,40 @@ def test_other_backends_take_auto_as_float32_and_refuse_the_rest():
 
 
 def test_a_kernel_that_fails_its_check_is_never_used(monkeypatch):
-    monkeypatch.setattr(cpu, "_checked", {"float32"})
+    monkeypatch.setattr(self_check, "_checked", set())
     monkeypatch.setitem(self_check._TOLERANCES, "int16", 1e-9)
     session = two_layers(frozen_dtype="int16")
     for _ in range(2):
         with pytest.raises(DeviceError, match="a product in int16 differs from float32's"):
             session.forward_only(BATCH)
+
+
+def test_every_narrow_kernel_has_a_trial():
+    narrow = {kernel for kernel in Kernel.defined if kernel.name.endswith(tuple(ERRORS))}
+    assert narrow == self_check.TRIALS.keys()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kernel", self_check.TRIALS, ids=lambda kernel: kernel.name)
+def test_a_trial_fails_if_its_own_kernel_does_nothing(monkeypatch, kernel):
+    def without_kernel(launches, buffers):
+        kept = [replace(each, tasks=0) if each.kernel is kernel else each for each in launches]
+        return threads.Batch(kept, buffers)
+
+    monkeypatch.setattr(self_check, "_checked", set())
+    self_check.check_once(kernel, cpu._backend_in)
+    self_check._checked.remove(kernel)
+    monkeypatch.setattr(cpu, "Batch", without_kernel)
+    with pytest.raises(DeviceError, match="differs from float32's"):
+        self_check.check_once(kernel, cpu._backend_in)
+
+
+def test_attention_is_checked_where_no_layer_has_its_type(monkeypatch):
+    monkeypatch.setattr(self_check, "_checked", set())
+    monkeypatch.setitem(self_check._TOLERANCES, "int16", 1e-9)
+    config = Config(data={"x": (1, 67, 64)}, context="cpu", frozen_dtype="int8")
+    with pytest.raises(DeviceError, match="a product in int16 differs"):
+        Session(layers.attention(x, x, x, 1), config).forward_only({"x": np.ones((1, 67, 64))})
 
 
 def run_again(chosen, *options, **variables):

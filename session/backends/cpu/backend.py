@@ -22,7 +22,7 @@ from session.backends.cpu.plans.narrow import NUMBERS, frozen_products
 from session.backends.cpu.plans.operands import WORKSPACE, Plan
 from session.backends.cpu.plans.pool import plan_pool, plan_pool_gradient
 from session.backends.cpu.plans.rows import plan_cross_entropy, plan_dropout, plan_reduction
-from session.backends.cpu.self_check import check_against_float32
+from session.backends.cpu.self_check import check_once
 from session.backends.host_memory import allocate
 from session.backends.reference.interpreter import interpret
 from session.compiler.cost import elements_moved, flops
@@ -164,17 +164,10 @@ def compile_all() -> None:
     load_kernels(Kernel.defined)
 
 
-_checked = {"float32"}
-
-
-def _check_once(frozen_dtype: str) -> None:
-    if frozen_dtype not in _checked:
-        _checked.add(frozen_dtype)  # first, because the check itself comes here
-        try:
-            check_against_float32(CpuBackend(1, frozen_dtype=frozen_dtype))
-        except BaseException:
-            _checked.discard(frozen_dtype)
-            raise
+def _backend_in(dtype: str) -> CpuBackend:
+    """One that rounds to `dtype` wherever it can."""
+    learning_dtype = dtype if dtype == "bfloat16" else "float32"
+    return CpuBackend(1, frozen_dtype=dtype, learning_dtype=learning_dtype)
 
 
 class _Planned(Executable):
@@ -194,8 +187,8 @@ class _Planned(Executable):
         launches = [launch for plan in self._plans for launch in plan.launches]
         launches += [copy.launch for copy in self._copies]
         load_kernels([*POOL_KERNELS, *(launch.kernel for launch in launches)])
-        for copy in self._copies:
-            _check_once(copy.dtype)
+        for launch in launches:
+            check_once(launch.kernel, _backend_in)
         self._buffers: dict[str, int] = self._filters.addresses(self._copies)
         for name, flat in memory.spaces.items():
             self._buffers[name] = flat.ctypes.data

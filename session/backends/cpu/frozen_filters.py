@@ -13,7 +13,6 @@ class FilterCopy:
     """`launch` fills the buffer called `name` from the parameters that start at `offset`."""
 
     name: str
-    dtype: str
     size: int
     offset: int
     launch: Launch

@@ -331,7 +331,7 @@ def _winograd_filters(
     )
     launch = Launch(filter_kernels.winograd_filters, job, panels * job.pieces)
     if is_kept:
-        plan.filter_copy = FilterCopy(name, "float32", size, offset, launch)
+        plan.filter_copy = FilterCopy(name, size, offset, launch)
     else:
         plan.launches.append(launch)
     return job.planes
@@ -355,7 +355,7 @@ def _narrow_filters(
     if geometry.is_transposed:
         plan.launches.append(launch)
     else:
-        plan.filter_copy = FilterCopy(name, dtype, size, offset, launch)
+        plan.filter_copy = FilterCopy(name, size, offset, launch)
     return job.narrowed
 
 
