@@ -3,6 +3,7 @@
 import gc
 import sys
 import tracemalloc
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from session import Config, Session, layers, optim
 from session.backends.cpu.backend import CpuBackend
 from session.backends.cpu.native import threads
+from session.runtime import replica
 
 SGD = optim.SGD(0.01, momentum=0.9)
 
@@ -68,3 +70,12 @@ def test_a_first_step_leaves_the_collector_as_it_was(switch):
         assert gc.isenabled() == (switch is gc.enable)
     finally:
         gc.enable()
+
+
+def test_many_batch_sizes_in_turn_keep_their_programs(monkeypatch):
+    compiling = Mock(wraps=replica.compile_program)
+    monkeypatch.setattr(replica, "compile_program", compiling)
+    session, batch = session_and_batch(1)
+    for size in [*range(16, 0, -1)] * 2:
+        session.forward_only({"x": batch["x"][:size]})
+    assert compiling.call_count == 16
