@@ -2,6 +2,8 @@
 
 Threads claim tasks as they come free. A task's result does not depend on which thread ran it, so a
 run repeats bit for bit, and a thread that the system has paused holds up only its own task.
+Every other thread claims from the last task down. So each tends to meet the same weights as in the
+last run, and the same pixels as in the last layer, which are still in its cache.
 
 Waking a thread takes as long as a small network does. So after a run a worker listens at its
 mailbox for a moment, where it can be offered the next with no help from Python or the system.
@@ -20,9 +22,11 @@ from session.backends.cpu.native.structs import Longs
 KERNEL, JOB, TASKS, SEQUELS, CLAIMED, FINISHED = range(6)
 ROW = 8
 #: A mailbox is such a row too. Its state is one of these two, or the address of a run.
-#: It also notes whether the last offer was taken, and the last run that was refused.
-STATE, SCRATCH, HAS_TAKEN, _REFUSED = range(4)
+#: It also notes whether the last offer was taken, the last run that was refused, and at which end
+#: of a launch its thread claims tasks.
+STATE, SCRATCH, HAS_TAKEN, _REFUSED, FROM_END = range(5)
 _AWAY, _LISTENING = range(2)
+_HALF = 1 << 32
 _SPINS_BEFORE_YIELDING = 200
 _FLUSH_DENORMALS = 0x8040  # MXCSR's flush-to-zero and denormals-are-zero bits
 _I32, _I64, _VOID = ir.IntType(32), ir.IntType(64), ir.VoidType()
@@ -30,9 +34,9 @@ _BYTES = ir.IntType(8).as_pointer()
 
 
 @primitive
-def _increment(builder: Builder, counter: Longs) -> int:
-    """Adds 1 atomically, and gives the value before."""
-    return builder.atomic_rmw("add", counter, _I64(1), "acq_rel")
+def _add(builder: Builder, counter: Longs, amount: int) -> int:
+    """Adds atomically, and gives the value before."""
+    return builder.atomic_rmw("add", counter, amount, "acq_rel")
 
 
 @primitive
@@ -92,17 +96,25 @@ def _wait(spins: int, give_way: int) -> int:
 
 
 @inlined
-def _work_through(launch: Longs, scratch: int, give_way: int) -> None:
+def _claim(launch: Longs, tasks: int, from_end: int) -> int:
+    """A task, or else `tasks`. The counter's halves count the claims at either end."""
+    before = _add(launch + CLAIMED, _HALF if from_end else 1)
+    first, last = before % _HALF, tasks - 1 - before // _HALF
+    return tasks if first > last else last if from_end else first
+
+
+@inlined
+def _work_through(launch: Longs, scratch: int, from_end: int, give_way: int) -> None:
     while launch[KERNEL]:
         kernel, job, tasks, sequels = launch[KERNEL], launch[JOB], launch[TASKS], launch[SEQUELS]
-        task, spins = _increment(launch + CLAIMED), 0
+        task, spins = _claim(launch, tasks, from_end), 0
         while task < tasks:
             _call_kernel(kernel, job, task, scratch)
-            if _increment(launch + FINISHED) == tasks - 1 and sequels:
+            if _add(launch + FINISHED, 1) == tasks - 1 and sequels:
                 for row in range(ROW, (1 + sequels) * ROW, ROW):
                     _call_kernel(launch[row + KERNEL], launch[row + JOB], 0, scratch)
-                _increment(launch + FINISHED)
-            task = _increment(launch + CLAIMED)
+                _add(launch + FINISHED, 1)
+            task = _claim(launch, tasks, from_end)
         while _current(launch + FINISHED) < tasks + min(sequels, 1):
             spins = _wait(spins, give_way)
         launch = launch + (1 + sequels) * ROW
@@ -118,7 +130,7 @@ def dispatch(run: int, mailbox: Longs, patience: int, give_way: int) -> None:
     mode, first = _float_mode(), run
     _set_float_mode(mode | _FLUSH_DENORMALS)
     while True:
-        _work_through(as_longs(floats_at(run)), mailbox[SCRATCH], give_way)
+        _work_through(as_longs(floats_at(run)), mailbox[SCRATCH], mailbox[FROM_END], give_way)
         _swap_if(mailbox + STATE, _AWAY, _LISTENING)
         spins = 0
         while spins < patience and _current(mailbox + STATE) == _LISTENING:

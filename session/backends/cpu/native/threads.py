@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from session.backends.cpu.host import LANES, MOST_THREADS
 from session.backends.cpu.native.compilation import Kernel, load_kernels
 from session.backends.cpu.native.dispatch import (
+    FROM_END,
     HAS_TAKEN,
     ROW,
     SCRATCH,
@@ -115,6 +116,7 @@ class _Pool:
         self._scratch: list[NDArray[np.float32]] = []
         self._workers: list[_Worker] = []
         self._mailboxes = np.zeros((MOST_THREADS, ROW), np.int64)
+        self._mailboxes[1::2, FROM_END] = 1
         self._own_mailbox = self._mailboxes.ctypes.data
 
     def run(self, batch: Batch, threads: int) -> None:
