@@ -24,16 +24,19 @@ PLAIN, MOMENTUM, NESTEROV, ADAM, DECOUPLED_ADAM = range(5)
 AllGather = Callable[[Any], list[Any]]
 
 
-@record
 class Memory:
     """A program's terms in a device's flat buffers."""
 
-    program: Program
-    spaces: Mapping[Space, Array]
+    def __init__(self, program: Program, spaces: Mapping[Space, Array]) -> None:
+        self.program, self.spaces = program, spaces
+        self._views: dict[Term, Array] = {}
 
     def flat(self, term: Term) -> Array:
-        place = self.program.places[term]
-        return self.spaces[place.space][place.offset : place.offset + place.size(term.shape)]
+        if term not in self._views:
+            place = self.program.places[term]
+            stop = place.offset + place.size(term.shape)
+            self._views[term] = self.spaces[place.space][place.offset : stop]
+        return self._views[term]
 
     def read(self, term: Term) -> Array:
         place = self.program.places[term]

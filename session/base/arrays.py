@@ -40,7 +40,7 @@ def as_floats(array: Array, dtype: str) -> Array:
 
 
 def all_finite(array: Array) -> bool:
-    return bool(np.isfinite(array).all())
+    return bool(np.count_nonzero(np.isfinite(array)) == array.size)  # all() is slower to start
 
 
 def first_not_finite(arrays: Mapping[str, Array]) -> str | None:

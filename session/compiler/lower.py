@@ -3,8 +3,8 @@
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from session.base.records import record
 from session.compiler.parameters import ParameterTable
 from session.compiler.reorder import pooled_first
 from session.graph.autodiff import Applied, differentiate
@@ -16,8 +16,7 @@ from session.graph.ops.norm import BatchNorm, values_per_channel
 from session.graph.symbol import Graph, Symbol
 
 
-@record
-class Request:
+class Request(NamedTuple):  # which is quick to look up, as every step does
     """Which step to compile. `inputs` may name inner nodes, and the step then starts from them."""
 
     inputs: tuple[tuple[str, Shape], ...]

@@ -54,8 +54,8 @@ def check_batch(
 
 
 def check_counts(inputs: Mapping[str, Array]) -> None:
-    counts = {name: len(array) for name, array in inputs.items()}
-    if len(set(counts.values())) > 1:
+    if len(set(map(len, inputs.values()))) > 1:
+        counts = {name: len(array) for name, array in inputs.items()}
         raise DataError(f"The arrays of a batch must have as many samples each, not {counts}.")
 
 
@@ -74,7 +74,7 @@ def check_input(
     is_label = name in binding.graph.labels
     what = f"{'label' if is_label else 'input'} {name!r}"
     sample = binding.shapes[name][1:]
-    if isinstance(value, Gather | Pixels) and value.shape[1:] == sample and not is_label:
+    if isinstance(value, (Gather, Pixels)) and value.shape[1:] == sample and not is_label:
         return cast(Array, value)  # the engine takes it as it is, and bytes are finite
     array = as_array(value, what)
     if is_label and array.ndim and {array.shape[1:], sample} == {(), (1,)}:

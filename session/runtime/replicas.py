@@ -50,6 +50,8 @@ class Replicas:
 
     def infer(self, inputs: Arrays, nodes: Sequence[str]) -> Arrays:
         self.statistics.use_average()
+        if inputs and len(self.local) == 1:  # dealing would show in a small network's latency
+            return dict(zip(nodes, self.first.infer(inputs, nodes), strict=True))
         calls = [partial(replica.infer, part, nodes) for replica, part in self._deal(inputs)]
         return join([dict(zip(nodes, arrays, strict=True)) for arrays in self._run(calls)])
 
@@ -128,7 +130,7 @@ class Replicas:
     def _deal(self, inputs: Arrays) -> list[tuple[Replica, Arrays]]:
         """The replicas that get samples, which are the first ones, each with its slice."""
         count = len(next(iter(inputs.values()), ()))
-        if count and len(self.local) == 1:  # slicing would show in a small network's latency
+        if count and len(self.local) == 1:
             return [(self.first, inputs)]
         return [
             (replica, {name: array[rows] for name, array in inputs.items()})

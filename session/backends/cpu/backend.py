@@ -211,7 +211,8 @@ class _Planned(Executable):
                     yield functools.partial(interpret, np, plan.instruction, memory)
 
     def run(self, phase: Phase) -> None:
-        self._filters.refresh(self._copies, self._buffers, self._threads)
+        if self._copies:
+            self._filters.refresh(self._copies, self._buffers, self._threads)
         for step in self._steps[phase]:
             step()
 

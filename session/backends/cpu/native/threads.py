@@ -141,7 +141,7 @@ class _Pool:
         workers = self._workers[: threads - 1]
         for worker in workers:
             worker.offered.append(run)
-        _offering()(run.ctypes.data, self._own_mailbox, threads)
+        _offering()(_address(run), self._own_mailbox, threads)
         for number, worker in enumerate(workers, 1):
             if self._mailboxes[number, HAS_TAKEN]:
                 del worker.offered[:-1]
@@ -159,8 +159,13 @@ class _Pool:
             self._scratch = fresh
 
 
+def _address(run: _Run) -> int:
+    """In a third of the time of `run.ctypes.data`, which shows in a small network's latency."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(run.data))
+
+
 def _work(run: _Run, mailbox: int, patience: int) -> None:
-    _dispatching()(run.ctypes.data, mailbox, patience, _give_way())
+    _dispatching()(_address(run), mailbox, patience, _give_way())
 
 
 @functools.cache

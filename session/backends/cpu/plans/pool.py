@@ -23,8 +23,8 @@ from session.compiler.program import aligned
 from session.graph.ops.linear import as_maps
 from session.graph.ops.pool import Pool
 
-#: The floats of x in a band.
-_BAND_FLOATS = 32 * 1024
+#: The floats of x in a band, and the fewest that are worth a thread.
+_BAND_FLOATS, _LEAST_FLOATS = 32 * 1024, 8 * 1024
 _LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -35,7 +35,8 @@ def plan_pool(plan: Plan, op: Pool) -> None:
         plan_map(plan, operand, x[0], 1 / math.prod(op.kernel) if op.reduction == "avg" else 1)
         return
     pitch, scratch = aligned(x[1]), Region()
-    banding = Banding.of(y, _BAND_FLOATS / pitch * (y[2] * y[3]) / (x[2] * x[3]))
+    floats = min(max(x[0] * x[2] * x[3] * pitch / plan.threads, _LEAST_FLOATS), _BAND_FLOATS)
+    banding = Banding.of(y, floats / pitch * (y[2] * y[3]) / (x[2] * x[3]))
     rows, columns = banding.own_rows, Span(0, y[3])
     staged = banding.window(x, _covered(op, 0, rows), _covered(op, 1, columns), pitch, scratch)
     windows = _windows(plan, op, x, banding, staged, rows, first=0)
