@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from session.backends.gather import Gather, Pixels
 from session.base.arrays import all_finite
 from session.base.records import record
-from session.compiler.layout import Array, Target
+from session.compiler.layout import OWN_TYPE, ROW_ORDER, Array, Target
 from session.compiler.program import Phase, Program, Space
 from session.graph.op import Term
 from session.graph.ops.loss import SoftmaxOutput
 from session.graph.ops.update import SgdRule, UpdateRule
 
 REFERENCE = "reference"
+_ANYWHERE = nullcontext()
 PLAIN, MOMENTUM, NESTEROV, ADAM, DECOUPLED_ADAM = range(5)
 #: Gives each rank the list of what all of them passed to it.
 AllGather = Callable[[Any], list[Any]]
@@ -29,22 +30,33 @@ class Memory:
 
     def __init__(self, program: Program, spaces: Mapping[Space, Array]) -> None:
         self.program, self.spaces = program, spaces
+        #: Of the terms in plain row order. Making one would show in a small network's latency.
         self._views: dict[Term, Array] = {}
 
     def flat(self, term: Term) -> Array:
-        if term not in self._views:
-            place = self.program.places[term]
-            stop = place.offset + place.size(term.shape)
-            self._views[term] = self.spaces[place.space][place.offset : stop]
-        return self._views[term]
+        place = self.program.places[term]
+        return self.spaces[place.space][place.offset : place.offset + place.size(term.shape)]
 
     def read(self, term: Term) -> Array:
+        if (view := self._view(term)) is not None:
+            return view
         place = self.program.places[term]
         return place.number_type.read(self.flat(term), place.layout, term.shape)
 
     def write(self, term: Term, values: Array) -> None:
+        if (view := self._view(term)) is not None:
+            view[...] = values
+            return
         place = self.program.places[term]
         place.number_type.write(self.flat(term), place.layout, term.shape, values)
+
+    def _view(self, term: Term) -> Array | None:
+        if term not in self._views:
+            place = self.program.places[term]
+            is_plain = place.number_type is OWN_TYPE and bool(place.layout.axes(term.shape))
+            is_in_order = is_plain and place.layout.agrees(ROW_ORDER, term.shape)
+            self._views[term] = self.flat(term).reshape(term.shape) if is_in_order else None
+        return self._views[term]
 
 
 @record
@@ -178,7 +190,7 @@ class Backend(Target, ABC):
 
     def active(self) -> AbstractContextManager[object]:
         """All work on this backend's arrays, and every other call to it, happens inside this."""
-        return nullcontext()
+        return _ANYWHERE
 
     @abstractmethod
     def zeros(self, size: int) -> Array:

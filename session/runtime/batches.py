@@ -72,10 +72,14 @@ def check_input(
 ) -> Array:
     """One input or label, for any number of samples."""
     is_label = name in binding.graph.labels
-    what = f"{'label' if is_label else 'input'} {name!r}"
     sample = binding.shapes[name][1:]
     if isinstance(value, (Gather, Pixels)) and value.shape[1:] == sample and not is_label:
         return cast(Array, value)  # the engine takes it as it is, and bytes are finite
+    if type(value) is np.ndarray and value.dtype == binding.host_dtype and not is_label:
+        is_shaped = value.ndim and len(value) and value.shape[1:] == sample
+        if is_shaped and is_finite(value):
+            return value  # the rest would show in a small network's latency
+    what = f"{'label' if is_label else 'input'} {name!r}"
     array = as_array(value, what)
     if is_label and array.ndim and {array.shape[1:], sample} == {(), (1,)}:
         array = array.reshape(len(array), *sample)

@@ -25,6 +25,7 @@ from session.backends.cpu.plans.rows import plan_cross_entropy, plan_dropout, pl
 from session.backends.cpu.self_check import check_once
 from session.backends.host_memory import allocate
 from session.backends.reference.interpreter import interpret
+from session.base.arrays import all_finite
 from session.compiler.cost import elements_moved, flops
 from session.compiler.layout import CHANNELS_LAST, Array, Layout
 from session.compiler.program import PHASES, Instruction, Phase, Program
@@ -91,7 +92,7 @@ class CpuBackend(Backend):
 
     def all_finite(self, values: Array) -> bool:
         is_shared = self._is_worth_sharing(values)
-        return self._calls.all_finite(values) if is_shared else super().all_finite(values)
+        return self._calls.all_finite(values) if is_shared else all_finite(values)
 
     def write_input(self, memory: Memory, term: Term, values: Array) -> None:
         values, layout = np.asarray(values), memory.program.places[term].layout
@@ -99,7 +100,7 @@ class CpuBackend(Backend):
         # One channel needs no reordering, and its whole vectors would be read past the array's end.
         if is_shared and layout == CHANNELS_LAST and 1 < term.shape[1] <= 4:
             return self._calls.to_channels_last(values, memory.flat(term))
-        return super().write_input(memory, term, values)
+        return memory.write(term, values)
 
     def _is_worth_sharing(self, values: Array) -> bool:
         """All threads check and reorder a large batch, or many cores would wait for one."""
