@@ -6,20 +6,24 @@ import math
 from dataclasses import replace
 from typing import Literal
 
-from session.backends.cpu.frozen_filters import FilterCopy
 from session.backends.cpu.host import LANES
 from session.backends.cpu.kernels import filters as filter_kernels
 from session.backends.cpu.kernels import narrow_conv
 from session.backends.cpu.kernels.conv import ConvJob, Gathering, Results, convolve
 from session.backends.cpu.kernels.filters import GradientPlanes
-from session.backends.cpu.kernels.narrowing import Packing
 from session.backends.cpu.kernels.product import BFLOAT16, FLOAT32, INT8, INT16, Product
-from session.backends.cpu.kernels.winograd import PATCHES, PLANES
+from session.backends.cpu.kernels.winograd import PLANES
 from session.backends.cpu.layouts import FilterPanels, LanewiseFilters, panel_count
 from session.backends.cpu.native.structs import Floats, Ints
 from session.backends.cpu.native.threads import Launch
 from session.backends.cpu.plans.bands import piece_count, scratch_pitch, split_work
 from session.backends.cpu.plans.direct import direct_scheme
+from session.backends.cpu.plans.filters import (
+    is_flipped,
+    needs_transposing,
+    prepared_filters,
+    transposing,
+)
 from session.backends.cpu.plans.geometry import Direction, Geometry, Scheme, Side
 from session.backends.cpu.plans.narrow import NAMES, numbers_for, packing_of
 from session.backends.cpu.plans.operands import Plan, Region, blank
@@ -47,8 +51,6 @@ _CACHED_FILTERS = 64 * 1024
 _MOST_FETCHED = 1024
 _USUAL_BATCH = 8
 _JOINED_FILTERS = 64 * 1024
-#: Transformed filters take four times the memory.
-_KEPT_PLANES = 1024 * 1024
 #: Scratch is still in the cache from the last layer, but every thread has it, and it never shrinks.
 _SCRATCH_PLANES = 160 * 1024
 _NO_RESULTS, _NO_GATHERING = blank(Results), blank(Gathering)
@@ -207,7 +209,7 @@ def _plan(plan: Plan, geometry: Geometry, weights: Term, algorithm: Algorithm) -
     if side := scheme.results:
         results = Results(
             product=_fetching_filters(geometry, scheme, side, scheme.filter_stride),
-            filters=_prepared_filters(plan, geometry, scheme, weights),
+            filters=prepared_filters(plan, geometry, scheme, weights),
             planes=side.planes,
             sink=plan.sink(instruction.epilogue, side.window, chunks, scratch, instruction.sums),
         )
@@ -269,96 +271,6 @@ def _sharing_planes(plan: Plan, job: ConvJob, tiles: int, scratch: int) -> ConvJ
     return job
 
 
-def _transposing(geometry: Geometry, filters: Floats, target: Floats, *, back: bool) -> Launch:
-    """From the stored filters to those of a transposed product, or `back`."""
-    groups, taps = geometry.op.groups, geometry.taps
-    # The real vectors of a tap, and the stored ones, in either order of channels.
-    usual = (geometry.result[1] // groups,) * 2
-    transposed = (geometry.inputs, replace(geometry, packing=None).depth)
-    (depth, stored), (lanes, stored_after) = (transposed, usual) if back else (usual, transposed)
-    panels = len(geometry.panels) if geometry.is_lanewise else groups * panel_count(depth)
-    job = filter_kernels.TransposeJob(
-        filters=filters,
-        transposed=target,
-        taps=taps,
-        depth=depth,
-        stored=stored,
-        transposed_stored=stored_after,
-        panels=0 if geometry.is_lanewise else panel_count(lanes),
-        transposed_panels=panel_count(depth),
-        pieces=piece_count(panels, taps, geometry.threads),
-    )
-    return Launch(filter_kernels.transpose_filters, job, panels * job.pieces)
-
-
-def _is_flipped(geometry: Geometry, scheme: Scheme) -> bool:
-    return geometry.is_transposed and scheme.planes.kind == PATCHES
-
-
-def _needs_transposing(geometry: Geometry) -> bool:
-    """Depthwise filters are their own transpose."""
-    return geometry.is_transposed and not (geometry.is_lanewise and geometry.inputs == 1)
-
-
-def _prepared_filters(plan: Plan, geometry: Geometry, scheme: Scheme, weights: Term) -> Floats:
-    """Adds the launches that make the filters as the product reads them."""
-    filters = plan.pointer(weights)
-    if _needs_transposing(geometry):
-        stored, filters = filters, plan.temporary(replace(geometry, packing=None).filter_size)
-        plan.launches.append(_transposing(geometry, stored, filters, back=False))
-    if scheme.filter_stride:
-        return _winograd_filters(plan, geometry, scheme, weights, filters)
-    if geometry.packing:
-        return _narrow_filters(plan, geometry, geometry.packing, weights, filters)
-    return filters
-
-
-def _winograd_filters(
-    plan: Plan, geometry: Geometry, scheme: Scheme, weights: Term, filters: Floats
-) -> Floats:
-    """Frozen filters are transformed only when they have changed, unless they are large."""
-    offset, panels = plan.program.places[weights].offset, len(geometry.panels)
-    name, size = f"Winograd filters from {offset}", PLANES * scheme.filter_stride
-    is_kept = plan.is_frozen and size <= _KEPT_PLANES
-    job = filter_kernels.WinogradFiltersJob(
-        filters=filters,
-        planes=Floats(name) if is_kept else plan.temporary(size),
-        stride=scheme.filter_stride,
-        size=geometry.kernel[0],
-        depth=geometry.depth,
-        is_flipped=_is_flipped(geometry, scheme),
-        pieces=piece_count(panels, geometry.depth, plan.threads),
-    )
-    launch = Launch(filter_kernels.winograd_filters, job, panels * job.pieces)
-    if is_kept:
-        plan.filter_copy = FilterCopy(name, size, offset, launch)
-    else:
-        plan.launches.append(launch)
-    return job.planes
-
-
-def _narrow_filters(
-    plan: Plan, geometry: Geometry, packing: Packing, weights: Term, filters: Floats
-) -> Floats:
-    """Transposed filters are rounded in every pass, and the others whenever they have changed."""
-    dtype, offset = NAMES[packing.numbers], plan.program.places[weights].offset
-    name, size = f"{dtype} filters from {offset}", geometry.filter_size
-    job = narrow_conv.NarrowFiltersJob(
-        filters=filters,
-        narrowed=plan.temporary(size) if geometry.is_transposed else Floats(name),
-        packing=packing,
-        taps=geometry.taps,
-        depth=replace(geometry, packing=None).depth,
-    )
-    room = 2 * LANES * packing.pitch
-    launch = Launch(narrow_conv.narrow_filters, job, len(geometry.panels), room)
-    if geometry.is_transposed:
-        plan.launches.append(launch)
-    else:
-        plan.filter_copy = FilterCopy(name, size, offset, launch)
-    return job.narrowed
-
-
 def _gradient_planes(
     plan: Plan, geometry: Geometry, scheme: Scheme, chunks: int, shares: int, scratch: Region
 ) -> GradientPlanes:
@@ -371,7 +283,7 @@ def _gradient_planes(
         stride=stride,
         size=geometry.kernel[0],
         depth=geometry.depth,
-        is_flipped=_is_flipped(geometry, scheme),
+        is_flipped=is_flipped(geometry, scheme),
     )
 
 
@@ -381,9 +293,9 @@ def _gathering(
     """And the launches that turn the chunks' sums into the gradient, as the filters are stored."""
     instruction, launches = plan.instruction.weight_gradient or plan.instruction, list[Launch]()
     gradient = plan.pointer(instruction.output)
-    if _needs_transposing(geometry):
+    if needs_transposing(geometry):
         stored, gradient = gradient, plan.temporary(geometry.filter_size)
-        launches.append(_transposing(geometry, gradient, stored, back=True))
+        launches.append(transposing(geometry, gradient, stored, back=True))
     lanes = geometry.panels[:, 3] - geometry.panels[:, 2]
     size, vectors = geometry.filter_size + LANES, geometry.taps * geometry.depth
     if chunks > 1 or lanes.min() < LANES:
