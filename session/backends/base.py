@@ -19,7 +19,6 @@ from session.graph.ops.loss import SoftmaxOutput
 from session.graph.ops.update import SgdRule, UpdateRule
 
 REFERENCE = "reference"
-_ANYWHERE = nullcontext()
 PLAIN, MOMENTUM, NESTEROV, ADAM, DECOUPLED_ADAM = range(5)
 #: Gives each rank the list of what all of them passed to it.
 AllGather = Callable[[Any], list[Any]]
@@ -190,7 +189,7 @@ class Backend(Target, ABC):
 
     def active(self) -> AbstractContextManager[object]:
         """All work on this backend's arrays, and every other call to it, happens inside this."""
-        return _ANYWHERE
+        return nullcontext()
 
     @abstractmethod
     def zeros(self, size: int) -> Array:

@@ -212,8 +212,7 @@ class _Planned(Executable):
                     yield functools.partial(interpret, np, plan.instruction, memory)
 
     def run(self, phase: Phase) -> None:
-        if self._copies:
-            self._filters.refresh(self._copies, self._buffers, self._threads)
+        self._filters.refresh(self._copies, self._buffers, self._threads)
         for step in self._steps[phase]:
             step()
 
